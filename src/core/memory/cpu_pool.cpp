@@ -1,0 +1,181 @@
+#include "core/memory/cpu_pool.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+
+#include "core/memory/pages.h"
+#include "core/memory/system.h"
+
+namespace torchmem::memory {
+namespace {
+
+constexpr Bytes kPage = 4 * kKiB;
+constexpr Bytes kLargestRequest = kNoLimit / 4;  // keeps sums of sizes from overflowing
+
+[[noreturn]] void refuse(Bytes size, Bytes allocated, Bytes limit) {
+  C10_THROW_ERROR(OutOfMemoryError,
+                  c10::str("torchmem: CPU out of memory. Tried to allocate ", size, " bytes (",
+                           allocated, " bytes already allocated",
+                           limit == kNoLimit ? "" : c10::str("; ", limit, " bytes allowed"), ")."));
+}
+
+}  // namespace
+
+// Holds the pool's mutex, and unmaps evicted blocks once it has let go.
+class CpuPool::Lock {
+ public:
+  explicit Lock(CpuPool& pool) : pool_(pool), guard_(pool.mutex_) {}
+  ~Lock() {
+    guard_.unlock();
+    for (const Block& block : evicted_) unmap_pages(block.data, block.size);
+  }
+
+  void evict(const std::vector<Block>& blocks) {
+    for (const Block& block : blocks) pool_.released_ += block.size;
+    evicted_.insert(evicted_.end(), blocks.begin(), blocks.end());
+  }
+
+ private:
+  CpuPool& pool_;
+  std::unique_lock<std::mutex> guard_;
+  std::vector<Block> evicted_;
+};
+
+CpuPool::CpuPool() : upstream_(c10::GetCPUAllocator()) {}
+
+CpuPool& CpuPool::instance() {
+  static auto* const pool = new CpuPool;
+  return *pool;
+}
+
+void CpuPool::deleter(void* data) {
+  if (data != nullptr) instance().free(data);
+}
+
+Usage CpuPool::usage() {
+  const Lock lock(*this);
+  return {allocated_, in_use_ + cache_.size(), limit_, released_};
+}
+
+Capacity CpuPool::capacity() {
+  const SystemMemory memory = system_memory();
+  return {memory.available, memory.total};
+}
+
+Bytes CpuPool::take_peak() {
+  const Lock lock(*this);
+  return std::exchange(peak_, allocated_);
+}
+
+c10::DataPtr CpuPool::allocate(Bytes size) {
+  if (size == 0) return {nullptr, nullptr, deleter, device()};
+  Live live{size, size, Source::kUpstream};
+  void* data = obtain(live);
+  const Lock lock(*this);
+  if (data == nullptr) {
+    uncount(live);
+    refuse(size, allocated_, kNoLimit);
+  }
+  live_.emplace(data, live);
+  peak_ = std::max(peak_, allocated_);
+  most_in_use_ = std::max(most_in_use_, in_use_);
+  return {data, data, deleter, device()};
+}
+
+// Counts the request before it asks the system, so that threads cannot pass the limit together.
+void* CpuPool::obtain(Live& live) {
+  {
+    Lock lock(*this);
+    draining_ = false;
+    if (live.size < 0 || live.size > kLargestRequest) refuse(live.size, allocated_, limit_);
+    if (caching_) live.source = live.size < kSmallestCached ? Source::kHeap : Source::kPages;
+    std::optional<Block> cached;
+    if (live.source == Source::kPages) {
+      cached = cache_.take(live.size);
+      live.footprint = cached ? cached->size : (live.size + kPage - 1) / kPage * kPage;
+    }
+    if (!cached && live.footprint > limit_ - in_use_) refuse(live.size, allocated_, limit_);
+    allocated_ += live.size;
+    in_use_ += live.footprint;
+    if (cached) return cached->data;
+
+    // A loop's phases use different sizes, so the cache may take the total a little past the most
+    // that was ever needed at once. Shapes that never recur cannot take it further.
+    const Bytes most = std::max(most_in_use_, in_use_);
+    const Bytes ceiling = std::min(limit_, most + std::max(most / 8, 16 * kMiB));
+    lock.evict(cache_.shrink_to(ceiling - in_use_));
+  }
+  if (void* data = from_source(live)) return data;
+  {
+    Lock lock(*this);
+    lock.evict(cache_.shrink_to(0));
+  }
+  return from_source(live);
+}
+
+void* CpuPool::from_source(const Live& live) {
+  if (live.source == Source::kPages) return map_pages(live.footprint);
+  try {
+    return live.source == Source::kHeap ? c10::alloc_cpu(live.size)
+                                        : upstream_->raw_allocate(live.size);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+void CpuPool::uncount(const Live& live) {
+  allocated_ -= live.size;
+  in_use_ -= live.footprint;
+}
+
+void CpuPool::free(void* data) {
+  // oneDNN frees through whichever allocator is current, so `data` may predate this one.
+  Source source = Source::kUpstream;
+  {
+    Lock lock(*this);
+    if (const auto found = live_.find(data); found != live_.end()) {
+      const Live live = found->second;
+      live_.erase(found);
+      uncount(live);
+      source = live.source;
+      if (source == Source::kPages) {
+        cache_.put({data, live.footprint}, {step_, steady_seconds()});
+        lock.evict(cache_.shrink_to(caching_ && !draining_ ? limit_ - in_use_ : 0));
+      }
+    }
+  }
+  if (source == Source::kHeap) c10::free_cpu(data);
+  if (source == Source::kUpstream) upstream_->raw_deallocate(data);
+}
+
+void CpuPool::set_limit(Bytes limit) {
+  Lock lock(*this);
+  limit_ = limit;
+  lock.evict(cache_.shrink_to(limit_ - in_use_));
+}
+
+void CpuPool::set_caching(bool on) {
+  Lock lock(*this);
+  caching_ = on;
+  if (!on) lock.evict(cache_.shrink_to(0));
+  most_in_use_ = in_use_;
+}
+
+void CpuPool::start_step(std::int64_t step) {
+  const Lock lock(*this);
+  step_ = step;
+}
+
+void CpuPool::release() {
+  Lock lock(*this);
+  draining_ = true;
+  most_in_use_ = 0;
+  lock.evict(cache_.shrink_to(0));
+}
+
+void CpuPool::release_idle(const Moment& cutoff) {
+  Lock lock(*this);
+  lock.evict(cache_.evict_idle(cutoff));
+}
+
+}  // namespace torchmem::memory

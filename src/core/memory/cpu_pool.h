@@ -1,0 +1,68 @@
+// Main memory: exact counts, an optional limit, and a cache of large, directly mapped blocks.
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include <mutex>
+
+#include "core/memory/block_cache.h"
+#include "core/memory/pool.h"
+
+namespace torchmem::memory {
+
+// There is one, for ever: its deleter has nothing but an address to go by, and tensors outlive
+// any owner that it could have.
+class CpuPool final : public Pool {
+ public:
+  static CpuPool& instance();
+  static void deleter(void* data);
+
+  static constexpr Bytes kSmallestCached = 64 * kKiB;
+
+  c10::Device device() const override { return c10::kCPU; }
+  Usage usage() override;
+  Capacity capacity() override;
+  Bytes take_peak() override;
+  c10::DataPtr allocate(Bytes size) override;
+  void set_limit(Bytes limit) override;
+  void set_caching(bool on) override;
+  void start_step(std::int64_t step) override;
+  void release() override;
+  void release_idle(const Moment& cutoff) override;
+  Bytes least_garbage() override { return 32 * kMiB; }
+  bool overcommits() const override { return true; }
+
+ private:
+  enum class Source : std::uint8_t { kUpstream, kHeap, kPages };
+
+  struct Live {
+    Bytes size;       // as requested
+    Bytes footprint;  // as reserved
+    Source source;
+  };
+
+  class Lock;
+
+  CpuPool();
+  void* obtain(Live& live);
+  void* from_source(const Live& live);
+  void free(void* data);
+  void uncount(const Live& live);
+
+  c10::Allocator* const
+      upstream_;  // the allocator that was installed before; it serves until caching starts
+  std::mutex mutex_;
+  ska::flat_hash_map<void*, Live> live_;
+  BlockCache cache_;
+  Bytes allocated_ = 0;
+  Bytes in_use_ = 0;  // the footprints of what is allocated
+  Bytes peak_ = 0;
+  Bytes most_in_use_ = 0;  // since the cache was last emptied
+  Bytes limit_ = kNoLimit;
+  Bytes released_ = 0;
+  std::int64_t step_ = 0;
+  bool caching_ = false;
+  bool draining_ = false;
+};
+
+}  // namespace torchmem::memory

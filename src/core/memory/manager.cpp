@@ -1,0 +1,346 @@
+#include "core/memory/manager.h"
+
+#include <ATen/Parallel.h>
+
+#include "core/error.h"
+
+namespace torchmem::memory {
+namespace {
+
+// Cached blocks go back to the system after this long without use.
+constexpr std::int64_t kIdleSteps = 2;
+constexpr double kIdleSeconds = 2;
+
+constexpr Bytes kSystemCheckInterval = 64 * kMiB;
+constexpr Bytes kSystemReserve = 256 * kMiB;  // for the host, and for growth between checks
+constexpr Bytes kSurelyFits = 16 * kMiB;      // not worth asking the system about
+
+}  // namespace
+
+void Manager::add(Pool& pool) {
+  const Lock lock(mutex_);
+  ledgers_.emplace_back(pool);
+  update_caching();
+}
+
+bool Manager::has(c10::Device device) {
+  const Lock lock(mutex_);
+  return std::any_of(ledgers_.begin(), ledgers_.end(),
+                     [&](const Ledger& books) { return books.pool.device() == device; });
+}
+
+Ledger& Manager::ledger(c10::Device device) {
+  for (Ledger& books : ledgers_) {
+    if (books.pool.device() == device) return books;
+  }
+  throw InputError("`device` must be one whose memory torchmem can count, not ", device, ".");
+}
+
+void Manager::update_caching() {
+  for (Ledger& books : ledgers_) books.pool.set_caching(managing_ || cache_holds_ > 0);
+}
+
+c10::DataPtr Manager::allocate(Pool& pool, Bytes size) {
+  if (native_loops_ == 0 && !backward_.observe()) close_finished_step();
+  if (managing_) make_room(pool, size);
+  for (int attempt = 0;; ++attempt) {
+    try {
+      return pool.allocate(size);
+    } catch (const c10::OutOfMemoryError&) {
+      // A second full collection frees what the first one's finalizers let go of.
+      if (attempt < 3 && collect(attempt == 0 ? Collection::kMinor : Collection::kFull)) continue;
+      const Lock lock(mutex_);
+      Ledger& books = ledger(pool.device());
+      ++books.failures;
+      books.open.refused = size;
+      books.open.set_levels(pool.usage());
+      books.open.allocated = books.open.kept;
+      books.open.exact = attempt > 1;
+      throw;
+    }
+  }
+}
+
+void Manager::make_room(Pool& pool, Bytes size) {
+  bool overdue = false;
+  if (on_main_thread() && native_loops_ == 0 && !backward_.is_running()) {
+    const Lock lock(mutex_);
+    overdue = ledger(pool.device()).policy->is_overdue(pool.usage().allocated);
+  }
+  if (overdue) collect_in_stages();
+  if (system_is_short(pool, size)) {
+    collect(Collection::kFull);
+    pool.release();
+  }
+}
+
+bool Manager::system_is_short(Pool& pool, Bytes size) {
+  if (!pool.overcommits()) return false;
+  const Lock lock(mutex_);
+  Ledger& books = ledger(pool.device());
+  const Usage usage = pool.usage();
+  books.next_system_check =
+      std::min(books.next_system_check, usage.reserved + kSystemCheckInterval);
+  if (size < books.next_system_check - usage.reserved) return false;
+  books.next_system_check = usage.reserved + kSystemCheckInterval;
+  const Bytes free = pool.capacity().free;
+  if (free == kUnknown || size <= free + (usage.reserved - usage.allocated) - kSystemReserve) {
+    return false;
+  }
+  return books.policy->may_hold_garbage(usage.allocated);
+}
+
+// Returns false where this thread cannot collect.
+bool Manager::collect(Collection kind) {
+  if (!managing_ || at::in_parallel_region()) return false;
+  std::function<void(Collection)> collector;
+  {
+    const Lock lock(mutex_);
+    if (on_main_thread()) {
+      collector = collector_.on_main_thread;
+    } else if (native_loops_ == 0 && backward_.observe()) {
+      collector = collector_.from_backward;
+    }
+  }
+  if (!collector || collecting_) return false;
+  collect_with(collector, kind);
+  return true;
+}
+
+void Manager::collect_with(const std::function<void(Collection)>& collector, Collection kind) {
+  if (collecting_.exchange(true)) return;
+  std::vector<Bytes> before;
+  {
+    const Lock lock(mutex_);
+    for (Ledger& books : ledgers_) before.push_back(books.pool.usage().allocated);
+  }
+  const double started = steady_seconds();
+  collector(kind);
+  const double finished = steady_seconds();
+
+  const Lock lock(mutex_);
+  ++collections_;
+  collection_seconds_ += finished - started;
+  auto books = ledgers_.begin();
+  for (const Bytes was : before) {
+    const Bytes now = books->pool.usage().allocated;
+    books->policy->collected(kind, was, now, started, finished);
+    books->garbage_freed += std::max<Bytes>(was - now, 0);
+    books->open.garbage_freed += std::max<Bytes>(was - now, 0);
+    ++books->open.collections;
+    ++books;
+  }
+  release_idle();
+  collecting_ = false;
+}
+
+// A minor collection, and a full one if too much survives. Returns whether the full one ran.
+bool Manager::collect_in_stages() {
+  if (!collect(Collection::kMinor)) return false;
+  bool full = false;
+  {
+    const Lock lock(mutex_);
+    for (Ledger& books : ledgers_) {
+      full = full || books.policy->wants_full(books.pool.usage().allocated, steady_seconds());
+    }
+  }
+  return full && collect(Collection::kFull);
+}
+
+void Manager::release_idle() {
+  const Moment cutoff{step_start_.step - kIdleSteps,
+                      steady_seconds() - std::max(kIdleSeconds, kIdleSteps * last_step_seconds_)};
+  for (Ledger& books : ledgers_) books.pool.release_idle(cutoff);
+}
+
+void Manager::host_collected(bool by_user) {
+  if (collecting_) return;
+  const Lock lock(mutex_);
+  if (!by_user) return release_idle();
+  for (Ledger& books : ledgers_) books.pool.release();
+}
+
+void Manager::close_finished_step() {
+  if (!on_main_thread() || collecting_ || at::in_parallel_region() || !backward_.take_ended())
+    return;
+  close_step(false);
+  const Lock lock(mutex_);
+  extendable_ = !log_paused_;
+}
+
+void Manager::close_step(bool extend) {
+  bool wanted = false;
+  {
+    const Lock lock(mutex_);
+    for (Ledger& books : ledgers_) {
+      books.fold_peak();
+      const Bytes allocated = books.pool.usage().allocated;
+      if (books.open.refused == 0) books.open.allocated = allocated;
+      wanted = books.policy->end_step(allocated, books.open.peak, extend) || wanted;
+    }
+  }
+  const bool exact = wanted && collect_in_stages();
+
+  const Lock lock(mutex_);
+  const double now = steady_seconds();
+  const double seconds = now - step_start_.seconds;
+  if (!extend) last_step_seconds_ = seconds;
+  step_start_ = {step_start_.step + (extend ? 0 : 1), now};
+  if (!extend && !log_paused_) ++logged_steps_;
+  for (Ledger& books : ledgers_) {
+    const Usage usage = books.pool.usage();
+    books.fold_peak();
+    StepRecord record = books.open_record();
+    record.step = logged_steps_;
+    record.seconds = seconds;
+    if (record.refused == 0) record.exact = exact;
+    if (!log_paused_) extend ? books.log.extend_last(record) : books.log.append(record);
+    books.open = StepRecord{};
+    books.policy->settle(usage.allocated);
+    books.pool.start_step(step_start_.step);
+  }
+}
+
+std::int64_t Manager::mark_step() {
+  const bool finished = backward_.take_ended();
+  bool extend = false;
+  {
+    const Lock lock(mutex_);
+    extend = std::exchange(extendable_, false) && !finished;
+    for (const Ledger& books : ledgers_) extend = extend && books.open.refused == 0;
+  }
+  close_step(extend);
+  const Lock lock(mutex_);
+  return logged_steps_;
+}
+
+void Manager::settle_steps() {
+  close_finished_step();
+  const Lock lock(mutex_);
+  extendable_ = false;
+}
+
+std::vector<StepRecord> Manager::steps(c10::Device device) {
+  close_finished_step();
+  const Lock lock(mutex_);
+  Ledger& books = ledger(device);
+  std::vector<StepRecord> records = books.log.records();
+  if (books.open.refused > 0) {
+    books.fold_peak();
+    records.push_back(books.open_record());
+    records.back().step = logged_steps_ + 1;
+    records.back().seconds = steady_seconds() - step_start_.seconds;
+  }
+  return records;
+}
+
+void Manager::clear_log() {
+  backward_.take_ended();
+  const Lock lock(mutex_);
+  for (Ledger& books : ledgers_) books.restart();
+  logged_steps_ = 0;
+  extendable_ = false;
+  step_start_.seconds = steady_seconds();
+}
+
+bool Manager::pause_log(bool paused) {
+  settle_steps();
+  const Lock lock(mutex_);
+  for (Ledger& books : ledgers_) {
+    books.fold_peak();
+    if (paused && !log_paused_) books.suspended = books.open;
+    if (!paused && log_paused_) books.open = books.suspended;
+  }
+  return std::exchange(log_paused_, paused);
+}
+
+void Manager::manage(Collector collector) {
+  const Lock lock(mutex_);
+  collector_ = std::move(collector);
+  managing_ = true;
+  update_caching();
+}
+
+void Manager::unmanage() {
+  const Lock lock(mutex_);
+  managing_ = false;
+  collector_ = {};
+  for (Ledger& books : ledgers_) books.pool.set_limit(kNoLimit);
+  update_caching();
+}
+
+Bytes Manager::set_limit(c10::Device device, Bytes limit) {
+  const Lock lock(mutex_);
+  Pool& pool = ledger(device).pool;
+  const Bytes old = pool.usage().limit;
+  pool.set_limit(limit);
+  return old;
+}
+
+Stats Manager::stats(c10::Device device) {
+  const Lock lock(mutex_);
+  Ledger& books = ledger(device);
+  books.fold_peak();
+  return {books.pool.usage(), books.pool.capacity(), books.peak,   books.garbage_freed,
+          books.failures,     logged_steps_,         collections_, collection_seconds_};
+}
+
+Bytes Manager::reset_peak(c10::Device device) {
+  const Lock lock(mutex_);
+  Ledger& books = ledger(device);
+  books.fold_peak();
+  return std::exchange(books.peak, books.pool.usage().allocated);
+}
+
+Bytes Manager::release(c10::Device device) {
+  const Lock lock(mutex_);
+  Pool& pool = ledger(device).pool;
+  const Bytes before = pool.usage().released;
+  pool.release();
+  return pool.usage().released - before;
+}
+
+bool Manager::has_headroom(c10::Device device, Bytes size) {
+  if (!has(device)) return size <= kSystemReserve;
+  const Lock lock(mutex_);
+  Pool& pool = ledger(device).pool;
+  const Usage usage = pool.usage();
+  if (size > usage.limit - usage.allocated) return false;
+  return size <= kSurelyFits || size <= pool.capacity().free + usage.reserved - usage.allocated;
+}
+
+Manager::PeakWatch::PeakWatch(Manager& manager, c10::Device device) : manager_(manager) {
+  const Lock lock(manager.mutex_);
+  ledger_ = &manager.ledger(device);
+  ledger_->fold_peak();
+  peak_ = ledger_->watches.insert(ledger_->watches.end(), 0);
+}
+
+Manager::PeakWatch::~PeakWatch() {
+  const Lock lock(manager_.mutex_);
+  ledger_->watches.erase(peak_);
+}
+
+Bytes Manager::PeakWatch::take() {
+  const Lock lock(manager_.mutex_);
+  ledger_->fold_peak();
+  return std::exchange(*peak_, 0);
+}
+
+Manager::NativeLoop::NativeLoop(Manager& manager) : manager_(manager) { ++manager.native_loops_; }
+
+Manager::NativeLoop::~NativeLoop() { --manager_.native_loops_; }
+
+Manager::CacheHold::CacheHold(Manager& manager) : manager_(manager) {
+  const Lock lock(manager.mutex_);
+  ++manager.cache_holds_;
+  manager.update_caching();
+}
+
+Manager::CacheHold::~CacheHold() {
+  const Lock lock(manager_.mutex_);
+  --manager_.cache_holds_;
+  manager_.update_caching();
+}
+
+}  // namespace torchmem::memory

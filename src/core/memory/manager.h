@@ -1,0 +1,141 @@
+// Stands between LibTorch and each device's pool: it finds where steps end, logs them, and asks
+// the host language to collect its garbage.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "core/memory/backward_watch.h"
+#include "core/memory/ledger.h"
+
+namespace torchmem::memory {
+
+// The host's garbage collector. Neither function may throw, and no lock is held while they run.
+struct Collector {
+  std::function<void(Collection)> on_main_thread;
+  // For the threads of a backward pass, while the main thread waits for it. May be empty.
+  std::function<void(Collection)> from_backward;
+};
+
+struct Stats : Usage, Capacity {
+  Bytes peak = 0;
+  Bytes garbage_freed = 0;
+  std::int64_t failures = 0;
+  std::int64_t steps = 0;
+  std::int64_t collections = 0;
+  double collection_seconds = 0;
+};
+
+// The thread that constructs it is the host's main thread.
+class Manager {
+ public:
+  void add(Pool& pool);
+  bool has(c10::Device device);
+
+  // What a device's allocator calls.
+  c10::DataPtr allocate(Pool& pool, Bytes size);
+
+  void manage(Collector collector);
+  void unmanage();
+  bool is_managing() const { return managing_; }
+  // Returns the old limit.
+  Bytes set_limit(c10::Device device, Bytes limit);
+
+  // The host reports each of its collections, and whether its user asked for it.
+  void host_collected(bool by_user);
+  // Collects now, managing or not, and books what it frees.
+  void collect_with(const std::function<void(Collection)>& collector, Collection kind);
+
+  // Closes a step, or extends the one that backward has just closed. Returns its number.
+  std::int64_t mark_step();
+  // Closes a step that backward has finished, and lets no mark_step() extend it.
+  void settle_steps();
+  // The log, with the open step last if an allocation failed in it.
+  std::vector<StepRecord> steps(c10::Device device);
+  void clear_log();
+  // While paused, steps still end, but the log does not show them. Returns the old value.
+  bool pause_log(bool paused);
+
+  Stats stats(c10::Device device);
+  // Returns the old peak.
+  Bytes reset_peak(c10::Device device);
+  // Returns the bytes released.
+  Bytes release(c10::Device device);
+  bool has_headroom(c10::Device device, Bytes size);
+
+  // A peak of its own, which mem_reset_peak() and other watches leave alone.
+  class PeakWatch {
+   public:
+    PeakWatch(Manager& manager, c10::Device device);
+    PeakWatch(const PeakWatch&) = delete;
+    PeakWatch& operator=(const PeakWatch&) = delete;
+    ~PeakWatch();
+    // The peak since the last call.
+    Bytes take();
+
+   private:
+    Manager& manager_;
+    Ledger* ledger_;
+    std::list<Bytes>::iterator peak_;
+  };
+
+  // For a loop in C++, which leaves no garbage: blocks are cached, and its steps are not the
+  // host's.
+  class NativeLoop {
+   public:
+    explicit NativeLoop(Manager& manager);
+    NativeLoop(const NativeLoop&) = delete;
+    NativeLoop& operator=(const NativeLoop&) = delete;
+    ~NativeLoop();
+
+   private:
+    Manager& manager_;
+  };
+
+  // Keeps the cache on while it lives.
+  class CacheHold {
+   public:
+    explicit CacheHold(Manager& manager);
+    CacheHold(const CacheHold&) = delete;
+    CacheHold& operator=(const CacheHold&) = delete;
+    ~CacheHold();
+
+   private:
+    Manager& manager_;
+  };
+
+ private:
+  using Lock = std::lock_guard<std::mutex>;
+
+  Ledger& ledger(c10::Device device);
+  void update_caching();
+  bool on_main_thread() const { return std::this_thread::get_id() == main_thread_; }
+  void close_finished_step();
+  void close_step(bool extend);
+  void make_room(Pool& pool, Bytes size);
+  bool system_is_short(Pool& pool, Bytes size);
+  bool collect(Collection kind);
+  bool collect_in_stages();
+  void release_idle();
+
+  const std::thread::id main_thread_ = std::this_thread::get_id();
+  BackwardWatch backward_;
+  std::atomic<bool> managing_{false};
+  std::atomic<bool> collecting_{false};
+  std::atomic<int> native_loops_{0};
+
+  std::mutex mutex_;  // guards what follows
+  std::list<Ledger> ledgers_;
+  Collector collector_;
+  int cache_holds_ = 0;
+  bool log_paused_ = false;
+  bool extendable_ = false;
+  std::int64_t logged_steps_ = 0;
+  Moment step_start_{0, steady_seconds()};
+  double last_step_seconds_ = 0;
+  std::int64_t collections_ = 0;
+  double collection_seconds_ = 0;
+};
+
+}  // namespace torchmem::memory

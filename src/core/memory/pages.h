@@ -1,0 +1,17 @@
+// Whole pages from the operating system. Unlike malloc's, they leave the process when freed.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "core/memory/types.h"
+
+namespace torchmem::memory {
+
+// Null on failure.
+void* map_pages(Bytes size);
+void unmap_pages(void* data, Bytes size);
+
+// at::empty(), asking for huge pages: faulting in small ones can take longer than filling them.
+at::Tensor large_empty(at::IntArrayRef sizes, const at::TensorOptions& options);
+
+}  // namespace torchmem::memory

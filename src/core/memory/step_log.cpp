@@ -1,0 +1,43 @@
+#include "core/memory/step_log.h"
+
+#include <algorithm>
+
+namespace torchmem::memory {
+
+void StepRecord::merge(const StepRecord& later) {
+  const StepRecord earlier = *this;
+  if (later.peak > earlier.peak || later.refused > earlier.refused) *this = later;
+  peak = std::max(earlier.peak, later.peak);
+  refused = std::max(earlier.refused, later.refused);
+  steps = earlier.steps + later.steps;
+  garbage_freed = earlier.garbage_freed + later.garbage_freed;
+  collections = earlier.collections + later.collections;
+  seconds = earlier.seconds + later.seconds;
+}
+
+void StepLog::append(const StepRecord& record) {
+  if (records_.size() >= capacity_) {
+    const auto pairs = static_cast<std::ptrdiff_t>(capacity_ / 4);
+    for (std::ptrdiff_t i = 0; i < pairs; ++i) {
+      records_[i] = records_[2 * i];
+      records_[i].merge(records_[2 * i + 1]);
+    }
+    records_.erase(records_.begin() + pairs, records_.begin() + 2 * pairs);
+  }
+  records_.push_back(record);
+}
+
+void StepLog::extend_last(const StepRecord& rest) {
+  if (records_.empty()) return;
+  StepRecord& last = records_.back();
+  const StepRecord first = last;
+  last.merge(rest);
+  last.steps = first.steps;
+  // The levels stay those of the step's first close, unless a full collection has bettered them.
+  last.allocated = first.allocated;
+  last.kept = rest.exact ? rest.kept : first.kept;
+  last.exact = first.exact || rest.exact;
+  last.cached = rest.cached;
+}
+
+}  // namespace torchmem::memory

@@ -1,0 +1,53 @@
+// A record of every step, in bounded memory.
+#pragma once
+
+#include <vector>
+
+#include "core/memory/types.h"
+
+namespace torchmem::memory {
+
+struct StepRecord {
+  std::int64_t step = 0;   // counts from 1; in a merged record, the step that reached the peak
+  std::int64_t steps = 1;  // how many the record covers
+  Bytes peak = 0;
+  Bytes allocated = 0;  // as the step ended, before any collection there
+  Bytes kept = 0;       // after that collection
+  Bytes cached = 0;
+  Bytes split = kUnknown;
+  Bytes limit = kNoLimit;
+  Bytes garbage_freed = 0;
+  Bytes refused = 0;  // the size of a request that failed
+  std::int64_t collections = 0;
+  bool exact = false;  // a full collection ended the step, so `kept` holds no garbage
+  double seconds = 0;
+
+  void set_levels(const Usage& usage) {
+    kept = usage.allocated;
+    cached = usage.reserved - usage.allocated;
+    split = usage.split;
+    limit = usage.limit;
+  }
+
+  // Absorbs the record that follows this one.
+  void merge(const StepRecord& later);
+};
+
+// When full, it merges neighbours in its older half, so the distant past grows coarser but no
+// spike is lost.
+class StepLog {
+ public:
+  explicit StepLog(std::size_t capacity = 8192) : capacity_(capacity) {}
+
+  void append(const StepRecord& record);
+  // Adds to the last step what happened since it was appended.
+  void extend_last(const StepRecord& rest);
+  void clear() { records_.clear(); }
+  const std::vector<StepRecord>& records() const { return records_; }
+
+ private:
+  const std::size_t capacity_;
+  std::vector<StepRecord> records_;
+};
+
+}  // namespace torchmem::memory

@@ -1,0 +1,90 @@
+#include "core/memory/system.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#ifdef __APPLE__
+#include <mach/mach.h>
+#endif
+
+namespace torchmem::memory {
+namespace {
+
+// The number that follows `key`, or the file's first word when there is no key.
+Bytes read_number(const std::string& path, const std::string& key = "") {
+  std::ifstream file(path);
+  for (std::string word; !key.empty() && file >> word && word != key;) {
+  }
+  Bytes value = 0;
+  return file >> value ? value : kUnknown;
+}
+
+void tighten(Bytes& bound, Bytes value) { bound = bound < 0 ? value : std::min(bound, value); }
+
+struct GroupFiles {
+  const char *mount, *limit, *usage, *reclaimable;
+};
+
+constexpr GroupFiles kVersion2{"/sys/fs/cgroup", "/memory.max", "/memory.current", "inactive_file"};
+constexpr GroupFiles kVersion1{"/sys/fs/cgroup/memory", "/memory.limit_in_bytes",
+                               "/memory.usage_in_bytes", "total_inactive_file"};
+
+// A limit on any ancestor binds too, and a container sees its own group as the root.
+void apply_groups(const std::string& root, const GroupFiles& files, std::string group,
+                  SystemMemory& memory) {
+  while (true) {
+    const std::string folder = std::string(root).append(files.mount).append(group);
+    if (const Bytes limit = read_number(folder + files.limit); limit > 0) {
+      const Bytes used =
+          read_number(folder + files.usage) -
+          std::max<Bytes>(read_number(folder + "/memory.stat", files.reclaimable), 0);
+      tighten(memory.total, limit);
+      tighten(memory.available, limit - std::clamp<Bytes>(used, 0, limit));
+    }
+    const std::size_t slash = group.rfind('/');
+    if (slash == std::string::npos) return;
+    group.resize(slash);
+  }
+}
+
+}  // namespace
+
+SystemMemory system_memory(const std::string& root) {
+  SystemMemory memory;
+  const auto meminfo = [&](const char* key) {
+    const Bytes kib = read_number(root + "/proc/meminfo", key);
+    return kib < 0 ? kUnknown : kib * kKiB;
+  };
+  memory.available = meminfo("MemAvailable:");
+  memory.total = meminfo("MemTotal:");
+  if (memory.total < 0) {
+    // Without /proc, as on macOS: all that this process does not hold itself.
+    memory.total = Bytes{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+    memory.available = memory.total - std::max<Bytes>(resident_bytes(), 0);
+  }
+
+  std::ifstream groups(root + "/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const std::string group = line.substr(line.find(':', line.find(':') + 1) + 1);
+    if (line.rfind("0::", 0) == 0) apply_groups(root, kVersion2, group, memory);
+    if (line.find(":memory:") != std::string::npos) apply_groups(root, kVersion1, group, memory);
+  }
+  return memory;
+}
+
+Bytes resident_bytes() {
+#ifdef __APPLE__
+  mach_task_basic_info info{};
+  mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
+  const auto status = task_info(mach_task_self(), MACH_TASK_BASIC_INFO,
+                                reinterpret_cast<task_info_t>(&info), &count);
+  return status == KERN_SUCCESS ? static_cast<Bytes>(info.resident_size) : kUnknown;
+#else
+  const Bytes kib = read_number("/proc/self/status", "VmRSS:");
+  return kib < 0 ? kUnknown : kib * kKiB;
+#endif
+}
+
+}  // namespace torchmem::memory
