@@ -1,0 +1,388 @@
+// A step takes its tiles a block at a time. At each point of the transformed tile, with V the
+// inputs (tiles x channels) and U the weights (channels x gates):
+//
+//   forward    M = V U                    backward    dU += V' dM,   dV = dM U'
+//
+// Backward is the exact adjoint of forward, so one transform of the gates' gradients serves both
+// products, and dU returns to the weights' shape once, after the last step.
+#include "core/convlstm/cpu/winograd.h"
+
+#include <ATen/ops/zeros.h>
+
+#include <array>
+
+#include "core/convlstm/cpu/filters.h"
+#include "core/convlstm/cpu/halo.h"
+#include "core/convlstm/cpu/worker.h"
+
+namespace torchmem::convlstm::cpu {
+namespace {
+
+using kernels::CpuKernels;
+using kernels::kGates;
+using kernels::kPeepholes;
+
+// Tiles in a block, for each thread: enough to repay reading U, few enough to stay in cache.
+constexpr Index kBlockTiles = 36;
+constexpr Index kMostBlockTiles = 1024;
+
+const kernels::WinogradKernels* find_transforms(const LayerShape& shape, const CpuKernels& cpu) {
+  if (shape.axes.size() != 2) return nullptr;
+  for (const kernels::WinogradKernels& variant : cpu.winograd) {
+    const auto fits = [&](const Axis& a) { return a.kernel == variant.kernel && a.dilation == 1; };
+    if (fits(shape.axes[0]) && fits(shape.axes[1])) return &variant;
+  }
+  return nullptr;
+}
+
+struct Winograd final : Backend {
+  Winograd(const LayerShape& shape, const CpuKernels& cpu, int thread_count)
+      : tiling(shape, cpu, *find_transforms(shape, cpu)), threads(thread_count) {
+    const Tiling& t = tiling;
+    const Index floats = t.points * t.filter_stride + (2 * t.x_vectors + 5 * t.h_vectors) * t.image;
+    team =
+        make_team(shape.batch, threads, winograd_cost(shape, cpu), floats * Index{sizeof(float)});
+    block = std::min(kBlockTiles * team.helpers, kMostBlockTiles);
+    group = std::min(ceil_div(block, t.tiles), ceil_div(shape.batch, team.workers));
+    const Index tiles = group * t.tiles;
+    block = ceil_div(tiles, std::max<Index>(tiles / block, 1));
+  }
+
+  const char* name() const override { return "winograd"; }
+  Partition partition() const override {
+    return {team.workers, group, tiling.tiles * tiling.tile_tape};
+  }
+  std::unique_ptr<Pass> start(const Parameters& parameters, const Work& work) const override;
+
+  const Tiling tiling;
+  const int threads;
+  Team team;
+  Index group = 1;
+  Index block = 1;
+};
+
+// What the workers of a pass share and only read.
+struct Shared {
+  Shared(const Winograd& layer, const Parameters& parameters, const Work& work)
+      : halo(circular_halo(layer.tiling.shape.axes, {layer.tiling.pitch, layer.tiling.lanes})) {
+    const Tiling& t = layer.tiling;
+    for (Index row = 0; row < t.shape.axes[0].size; ++row) {
+      for (Index col = 0; col < t.shape.axes[1].size; ++col) {
+        pixel_offsets.push_back(t.origin + row * t.pitch + col * t.lanes);
+      }
+    }
+    if (work.forward) {
+      filters = expand_filters(t, parameters.weight, layer.threads);
+      bias = parameters.bias.defined() ? to_blocks(t, parameters.bias.reshape({kGates, -1}))
+                                       : at::zeros({t.gate_vectors * t.lanes}, at::kFloat);
+    }
+    if (work.backward) transposed = expand_filters_transposed(t, parameters.weight, layer.threads);
+    if (parameters.peephole.defined()) peepholes = to_blocks(t, parameters.peephole);
+  }
+
+  std::vector<HaloCell> halo;
+  std::vector<Index> pixel_offsets;
+  Buffer filters, transposed;
+  at::Tensor bias, peepholes;
+};
+
+class WinogradWorker final : public Worker {
+ public:
+  WinogradWorker(const Winograd& layer, const Shared& shared, const Work& work)
+      : layer_(layer),
+        shared_(shared),
+        t_(layer.tiling),
+        threads_(layer.team.helpers),
+        v_(new_points(t_.vectors)),
+        m_(new_points(t_.gate_vectors)) {
+    const auto add_field = [&](Field field, Index channels) {
+      images(field) = new_images(channels);
+    };
+    add_field(Field::kX, t_.shape.inputs);
+    add_field(Field::kH, t_.shape.hidden);
+    if (work.forward) {
+      add_field(Field::kC, t_.shape.hidden);
+      next_h_ = new_images(t_.shape.hidden);
+    }
+    if (work.backward) {
+      add_field(Field::kDx, t_.shape.inputs);
+      add_field(Field::kDh, t_.shape.hidden);
+      add_field(Field::kDc, t_.shape.hidden);
+      next_dh_ = new_images(t_.shape.hidden);
+      if (shared.peepholes.defined()) dpeepholes = zeros(layer.block * shared.peepholes.numel(), 1);
+    }
+    if (work.parameter_gradients) {
+      dfilters = zeros(t_.points * t_.filter_stride, layer.threads);
+      dbias = zeros(t_.gate_vectors * t_.lanes, 1);
+    }
+  }
+
+  Buffer dfilters;    // like Shared::filters
+  Buffer dbias;       // like Shared::bias
+  Buffer dpeepholes;  // like Shared::peepholes, once for each tile of a block
+
+ private:
+  struct Images {
+    Buffer buffer;  // [group][vectors][image]
+    Index channels = 0;
+    Index vectors = 0;
+  };
+
+  struct Points {
+    Buffer buffer;  // [points][block][row]
+    Index row, stride;
+    float* at(Index point, Index tile) const { return buffer.data() + point * stride + tile * row; }
+  };
+
+  // Consecutive tiles of the group.
+  struct Block {
+    Index first, count;
+  };
+
+  struct Tile {
+    Index sample, index, row, col;
+    Index offset;  // of its padded patch, in an image
+  };
+
+  Images new_images(Index channels) const {
+    const Index vectors = ceil_div(channels, t_.lanes);
+    return {zeros(layer_.group * vectors * t_.image, threads_), channels, vectors};
+  }
+
+  Points new_points(Index vectors) const {
+    const Index row = t_.staggered(vectors);
+    const Index stride = t_.staggered(layer_.block * row / t_.lanes);
+    return {Buffer(t_.points * stride), row, stride};
+  }
+
+  Images& images(Field field) { return fields_[static_cast<std::size_t>(field)]; }
+
+  float* image(const Images& all, Index sample, Index vector) const {
+    return all.buffer.data() + (sample * all.vectors + vector) * t_.image;
+  }
+
+  Tile tile(Index number) const {
+    const Index index = number % t_.tiles;
+    const Index row = index / t_.tile_cols * t_.tile;
+    const Index col = index % t_.tile_cols * t_.tile;
+    return {number / t_.tiles, index, row, col, row * t_.pitch + col * t_.lanes};
+  }
+
+  template <class Move>
+  void for_each_image(Field field, Frames frames, Index samples, const Move& move) {
+    const Images& all = images(field);
+    const Index pixels = t_.shape.pixels();
+    for_each(threads_, samples, all.vectors, [&](Index sample, Index vector) {
+      const Index channel = vector * t_.lanes;
+      move(kernels::Interleave{frames[sample] + channel * pixels,
+                               std::min(t_.lanes, all.channels - channel), pixels,
+                               image(all, sample, vector), shared_.pixel_offsets.data()});
+    });
+  }
+
+  void load(Field field, Frames from, Index samples, bool add) override {
+    for_each_image(field, from, samples, [&](const auto& job) { t_.kernels.interleave(job, add); });
+  }
+
+  void store(Field field, Frames to, Index samples) override {
+    for_each_image(field, to, samples, t_.kernels.deinterleave);
+  }
+
+  // Fills the circular padding or, for gradients, adds it back to where it came from.
+  void wrap(const Images& all, Index samples, bool fold) const {
+    if (shared_.halo.empty()) return;
+    for_each(threads_, samples, all.vectors, [&](Index sample, Index vector) {
+      float* grid = image(all, sample, vector) + t_.origin;
+      for (const HaloCell& cell : shared_.halo) {
+        t_.kernels.copy_rows(grid + (fold ? cell.at : cell.source), 0,
+                             grid + (fold ? cell.source : cell.at), 0, 1, t_.lanes, fold);
+      }
+    });
+  }
+
+  void clear(const Images& all, Index samples) const {
+    for_each(threads_, samples, all.vectors, [&](Index sample, Index vector) {
+      std::fill_n(image(all, sample, vector), t_.image, 0.0F);
+    });
+  }
+
+  template <class Visit>
+  void for_each_block(const Step& step, const Visit& visit) {
+    wrap(images(Field::kX), step.samples, false);
+    wrap(images(Field::kH), step.samples, false);
+    const Index tiles = step.samples * t_.tiles;
+    for (Index first = 0; first < tiles; first += layer_.block) {
+      visit(Block{first, std::min(layer_.block, tiles - first)});
+    }
+  }
+
+  void expand_inputs(const Step& step, const Block& block) {
+    const Images& h = images(Field::kH);
+    const Images& x = images(Field::kX);
+    for_each(threads_, block.count, [&](Index i) {
+      const Tile at = tile(block.first + i);
+      for (Index vector = step.has_h ? 0 : h.vectors; vector < t_.vectors; ++vector) {
+        const float* from = vector < h.vectors ? image(h, at.sample, vector)
+                                               : image(x, at.sample, vector - h.vectors);
+        t_.transforms.expand_input(from + at.offset, t_.pitch, v_.at(0, i) + vector * t_.lanes,
+                                   v_.stride);
+      }
+    });
+  }
+
+  // Adds dV's vectors from `first` on to the images. Patches overlap, so threads take whole images.
+  void reduce_inputs(const Block& block, Index first, const Images& to) const {
+    const Index end = block.first + block.count;
+    const Index first_sample = block.first / t_.tiles;
+    const Index samples = ceil_div(end, t_.tiles) - first_sample;
+    for_each(threads_, samples, to.vectors, [&](Index s, Index vector) {
+      const Index sample = first_sample + s;
+      const Index stop = std::min(end, (sample + 1) * t_.tiles);
+      for (Index i = std::max(block.first, sample * t_.tiles); i < stop; ++i) {
+        t_.transforms.reduce_input(v_.at(0, i - block.first) + (first + vector) * t_.lanes,
+                                   v_.stride, image(to, sample, vector) + tile(i).offset, t_.pitch);
+      }
+    });
+  }
+
+  void run_gates(void (*kernel)(const kernels::TileGates&), const Step& step, const Block& block,
+                 const Images& h, const Images& c) const {
+    const float* bias = floats_or_null(shared_.bias);
+    const float* peepholes = floats_or_null(shared_.peepholes);
+    for_each(threads_, block.count, [&](Index i) {
+      const Tile at = tile(block.first + i);
+      const Index pixel = t_.origin + at.offset;
+      kernel({t_.h_vectors, std::min(t_.tile, t_.shape.axes[0].size - at.row),
+              std::min(t_.tile, t_.shape.axes[1].size - at.col), m_.at(0, i), m_.stride, bias,
+              image(h, at.sample, 0) + pixel, image(c, at.sample, 0) + pixel, t_.image, t_.pitch,
+              offset_or_null(step.tape[at.sample], at.index * t_.tile_tape), peepholes,
+              offset_or_null(dpeepholes.data(), i * kPeepholes * t_.first_x)});
+    });
+  }
+
+  void step_forward(const Step& step) override {
+    const Index lanes = t_.lanes;
+    const Index first = step.has_h ? 0 : t_.first_x;
+    for_each_block(step, [&](const Block& block) {
+      expand_inputs(step, block);
+      for_each(threads_, t_.points, [&](Index point) {
+        t_.kernels.gemm({block.count, t_.gate_vectors, t_.depth - first, v_.at(point, 0) + first,
+                         v_.row, 1,
+                         shared_.filters.data() + point * t_.filter_stride + first * lanes, lanes,
+                         t_.depth * lanes, m_.at(point, 0), m_.row, lanes});
+      });
+      run_gates(t_.transforms.forward, step, block, next_h_, images(Field::kC));
+    });
+    std::swap(images(Field::kH), next_h_);
+  }
+
+  void add_parameter_gradients(const Step& step, const Block& block, Index point) const {
+    const Index lanes = t_.lanes;
+    const Index first = step.has_h ? 0 : t_.first_x;
+    t_.kernels.gemm({t_.depth - first, t_.gate_vectors, block.count, v_.at(point, 0) + first, 1,
+                     v_.row, m_.at(point, 0), m_.row, lanes,
+                     dfilters.data() + point * t_.filter_stride + first * lanes, lanes,
+                     t_.depth * lanes, true});
+    if (point == t_.transforms.sum_point) {
+      const float one = 1;
+      t_.kernels.gemm({1, t_.gate_vectors, block.count, &one, 0, 0, m_.at(point, 0), m_.row, lanes,
+                       dbias.data(), 0, lanes, true});
+    }
+  }
+
+  // Overwrites V with dV.
+  void input_gradients(const Step& step, const Block& block, Index point) const {
+    const Index lanes = t_.lanes;
+    const Index columns = t_.gate_vectors * lanes;
+    const Index first = step.wants_dh ? 0 : t_.h_vectors;
+    const Index end = step.wants_dx ? t_.vectors : t_.h_vectors;
+    t_.kernels.gemm(
+        {block.count, end - first, columns, m_.at(point, 0), m_.row, 1,
+         shared_.transposed.data() + point * t_.transposed_stride + first * columns * lanes, lanes,
+         columns * lanes, v_.at(point, 0) + first * lanes, v_.row, lanes});
+  }
+
+  void step_backward(const Step& step) override {
+    const bool learns = dfilters.data() != nullptr;
+    const Images& dx = images(Field::kDx);
+    if (step.wants_dx) clear(dx, step.samples);
+    if (step.wants_dh) clear(next_dh_, step.samples);
+    for_each_block(step, [&](const Block& block) {
+      if (learns) expand_inputs(step, block);
+      run_gates(t_.transforms.backward, step, block, images(Field::kDh), images(Field::kDc));
+      for_each(threads_, t_.points, [&](Index point) {
+        if (learns) add_parameter_gradients(step, block, point);
+        input_gradients(step, block, point);
+      });
+      if (step.wants_dh) reduce_inputs(block, 0, next_dh_);
+      if (step.wants_dx) reduce_inputs(block, t_.h_vectors, dx);
+    });
+    if (step.wants_dx) wrap(dx, step.samples, true);
+    if (step.wants_dh) wrap(next_dh_, step.samples, true);
+    std::swap(images(Field::kDh), next_dh_);
+  }
+
+  const Winograd& layer_;
+  const Shared& shared_;
+  const Tiling& t_;
+  const int threads_;
+  const Points v_, m_;
+  std::array<Images, kFields> fields_;
+  Images next_h_, next_dh_;  // later blocks still read the current ones
+};
+
+class WinogradPass final : public WorkerPass<WinogradWorker> {
+ public:
+  WinogradPass(const Winograd& layer, const Parameters& parameters, const Work& work)
+      : layer_(layer), shared_(layer, parameters, work) {
+    for (int i = 0; i < layer.team.workers; ++i) {
+      workers_.push_back(std::make_unique<WinogradWorker>(layer, shared_, work));
+    }
+  }
+
+  Parameters parameter_gradients() override {
+    const Tiling& t = layer_.tiling;
+    Parameters gradients{reduce_filters(t, sum(&WinogradWorker::dfilters), layer_.threads),
+                         from_blocks(t, sum(&WinogradWorker::dbias)).flatten(),
+                         {}};
+    if (shared_.peepholes.defined()) {
+      gradients.peephole =
+          from_blocks(t, sum(&WinogradWorker::dpeepholes).view({layer_.block, -1}).sum(0));
+    }
+    return gradients;
+  }
+
+ private:
+  const Winograd& layer_;
+  const Shared shared_;
+};
+
+std::unique_ptr<Pass> Winograd::start(const Parameters& parameters, const Work& work) const {
+  return std::make_unique<WinogradPass>(*this, parameters, work);
+}
+
+}  // namespace
+
+bool winograd_applies(const LayerShape& shape, const CpuKernels& kernels) {
+  return find_transforms(shape, kernels) != nullptr;
+}
+
+Index winograd_cost(const LayerShape& shape, const CpuKernels& kernels) {
+  // Each is the time of one vector of work, in multiply-adds.
+  constexpr Index kTileTransform = 10;
+  constexpr Index kGateCost = 60;
+  constexpr Index kFilterTransform = 40;
+  constexpr Index kFilterRead = 8;
+  const Tiling t(shape, kernels, *find_transforms(shape, kernels));
+  const Index filters = t.points * t.gate_vectors * t.depth;
+  const Index per_tile = filters + kTileTransform * t.points * (t.gate_vectors + t.vectors);
+  return t.tiles * per_tile + kGateCost * shape.pixels() * t.h_vectors +
+         filters * (kFilterRead + kFilterTransform / shape.steps) / shape.batch;
+}
+
+std::shared_ptr<const Backend> make_winograd(const LayerShape& shape, const CpuKernels& kernels,
+                                             int threads) {
+  return std::make_shared<Winograd>(shape, kernels, threads);
+}
+
+}  // namespace torchmem::convlstm::cpu

@@ -1,0 +1,66 @@
+#include "core/convlstm/cpu/worker.h"
+
+namespace torchmem::convlstm::cpu {
+namespace {
+
+// Splitting a step takes several fork-joins; below this many vector operations they cost more
+// than they save.
+constexpr Index kCostPerHelper = 40'000;
+
+// Past this, one workspace that threads split beats one for each thread, in time and in memory.
+constexpr Index kLargestPrivateWorkspace = Index{12} << 20;
+
+Frames frames(const at::Tensor& state) {
+  return state.defined() ? Frames{state.data_ptr<float>(), state.stride(0)} : Frames{};
+}
+
+Frames frames(const at::Tensor& series, Index step) {
+  Frames all = frames(series);
+  if (series.defined()) all.data += step * series.stride(1);
+  return all;
+}
+
+}  // namespace
+
+Team make_team(Index batch, int threads, Index step_cost, Index workspace_bytes) {
+  const auto helpers = std::clamp<Index>(batch * step_cost / kCostPerHelper, 1, threads);
+  const auto workers = std::min<Index>(batch, threads);
+  // Helpers wait for each other, so they win only when whole samples leave threads well short of
+  // work.
+  const bool uneven = 4 * batch < 3 * ceil_div(batch, workers) * helpers;
+  if (uneven || workspace_bytes > kLargestPrivateWorkspace) return {1, static_cast<int>(helpers)};
+  return {static_cast<int>(workers), 1};
+}
+
+void Worker::forward(const Span& span, const at::Tensor& c) {
+  const Index samples = span.x.size(0);
+  const bool has_h = span.h_before.defined();
+  if (has_h) load(Field::kH, frames(span.h_before), samples, false);
+  load(Field::kC, frames(c), samples, false);
+  for (Index t = 0; t < span.x.size(1); ++t) {
+    load(Field::kX, frames(span.x, t), samples, false);
+    step_forward({samples, frames(span.tape, t), has_h || t > 0});
+    if (span.y.defined()) store(Field::kH, frames(span.y, t), samples);
+  }
+  store(Field::kC, frames(c), samples);
+}
+
+void Worker::backward(const Span& span, const SpanGradients& gradients) {
+  const Index samples = span.x.size(0);
+  load(Field::kDh, frames(gradients.dh), samples, false);
+  load(Field::kDc, frames(gradients.dc), samples, false);
+  for (Index t = span.x.size(1) - 1; t >= 0; --t) {
+    const Frames h = t > 0 ? frames(span.y, t - 1) : frames(span.h_before);
+    const Step step{samples, frames(span.tape, t), h.data != nullptr, gradients.dx.defined(),
+                    t > 0 || gradients.wants_dh};
+    load(Field::kX, frames(span.x, t), samples, false);
+    if (step.has_h) load(Field::kH, h, samples, false);
+    if (gradients.dy.defined()) load(Field::kDh, frames(gradients.dy, t), samples, true);
+    step_backward(step);
+    if (step.wants_dx) store(Field::kDx, frames(gradients.dx, t), samples);
+  }
+  if (gradients.wants_dh) store(Field::kDh, frames(gradients.dh), samples);
+  store(Field::kDc, frames(gradients.dc), samples);
+}
+
+}  // namespace torchmem::convlstm::cpu

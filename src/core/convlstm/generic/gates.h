@@ -1,0 +1,40 @@
+// One step's gates, on channels-last frames: the part of the generic backend that a device can
+// fuse.
+//
+// Frames are (samples, pixels, channels) and dense, except that the tape is strided over samples.
+// The cell, its gradient, the tape, the bias and the peepholes have the state dtype.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace torchmem::convlstm::generic {
+
+struct GateForward {
+  at::Tensor zx;        // the convolution of x: 4 hidden channels; may be overwritten
+  at::Tensor zh;        // that of the previous h, or undefined
+  at::Tensor bias;      // or undefined
+  at::Tensor peephole;  // or undefined
+  at::Tensor c;         // updated
+  at::Tensor h;         // written
+  at::Tensor tape;      // written, or undefined: 5 hidden channels
+};
+
+struct GateBackward {
+  at::Tensor tape;
+  at::Tensor peephole;  // or undefined
+  at::Tensor dy;        // or undefined
+  at::Tensor dh;
+  at::Tensor dc;  // updated
+  at::Tensor dz;  // written
+};
+
+struct GateKernels {
+  const char* name;
+  void (*forward)(const GateForward&);
+  void (*backward)(const GateBackward&);
+};
+
+// Plain tensor operations, for every device and dtype.
+const GateKernels& tensor_gates();
+
+}  // namespace torchmem::convlstm::generic

@@ -1,0 +1,116 @@
+#include "core/convlstm/node.h"
+
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "core/convlstm/generic/unfused.h"
+
+namespace torchmem::convlstm {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+// The node's tensors: its inputs, in the order of flatten(), and then what else it saves.
+enum Slot : std::uint8_t { kX, kH, kC, kWeight, kBias, kPeephole, kInputs, kY = kInputs, kKept };
+
+variable_list flatten(const LayerInputs& in) {
+  return {in.x, in.h, in.c, in.parameters.weight, in.parameters.bias, in.parameters.peephole};
+}
+
+LayerInputs unflatten(const variable_list& list) {
+  return {list[kX], list[kH], list[kC], {list[kWeight], list[kBias], list[kPeephole]}};
+}
+
+// Autograd takes no undefined inputs, so the node gets only the defined ones.
+variable_list defined_only(variable_list list) {
+  list.erase(std::remove_if(list.begin(), list.end(), [](const auto& t) { return !t.defined(); }),
+             list.end());
+  return list;
+}
+
+struct SavedPlan : torch::CustomClassHolder {
+  explicit SavedPlan(Plan saved) : plan(std::move(saved)) {}
+  Plan plan;
+};
+
+// Gradients that carry a graph of their own, for create_graph = TRUE.
+variable_list differentiable_gradients(const Plan& plan, variable_list inputs,
+                                       const variable_list& upstream,
+                                       const std::array<bool, kInputs>& wanted) {
+  // Through aliases, so that each is a partial derivative even if one input was made from another.
+  variable_list leaves;
+  for (int i = 0; i < kInputs; ++i) {
+    if (wanted[i]) leaves.push_back(inputs[i] = inputs[i].alias());
+  }
+  const LayerOutputs out = generic::run_unfused(plan, unflatten(inputs));
+  const variable_list all{out.y, out.h, out.c};
+  variable_list outputs;
+  variable_list seeds;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (!upstream[i].defined() || !all[i].requires_grad()) continue;
+    outputs.push_back(all[i]);
+    seeds.push_back(upstream[i]);
+  }
+  variable_list gradients(kInputs);
+  if (outputs.empty()) return gradients;
+  const variable_list found = torch::autograd::grad(outputs, leaves, seeds, true, true, true);
+  for (int i = 0, next = 0; i < kInputs; ++i) {
+    if (wanted[i]) gradients[i] = found[next++];
+  }
+  return gradients;
+}
+
+}  // namespace
+
+struct ConvLstm : torch::autograd::Function<ConvLstm> {
+  static variable_list forward(AutogradContext* ctx, at::TensorList /*defined*/, const Plan* plan,
+                               const LayerInputs* inputs) {
+    const ForwardResult result = run_forward(*plan, *inputs);
+    variable_list saved = flatten(*inputs);
+    saved.push_back(result.outputs.y);
+    saved.push_back(result.kept);
+    ctx->save_for_backward(saved);
+    ctx->saved_data["plan"] = at::IValue::make_capsule(c10::make_intrusive<SavedPlan>(*plan));
+    ctx->set_materialize_grads(false);
+    return {result.outputs.y, result.outputs.h, result.outputs.c};
+  }
+
+  static variable_list backward(AutogradContext* ctx, const variable_list& upstream) {
+    const variable_list saved = ctx->get_saved_variables();
+    const Plan& plan = static_cast<SavedPlan&>(*ctx->saved_data["plan"].toCapsule()).plan;
+    std::array<bool, kInputs> wanted{};
+    for (int i = 0, edge = 0; i < kInputs; ++i) {
+      wanted[i] = saved[i].defined() && ctx->needs_input_grad(edge++);
+    }
+
+    const variable_list gradients =
+        c10::GradMode::is_enabled()
+            ? differentiable_gradients(plan, saved, upstream, wanted)
+            : flatten(run_backward(plan, unflatten(saved), saved[kY], saved[kKept],
+                                   {upstream[0], upstream[1], upstream[2]},
+                                   {wanted[kX], wanted[kH], wanted[kC],
+                                    wanted[kWeight] || wanted[kBias] || wanted[kPeephole]}));
+    variable_list result;
+    for (int i = 0; i < kInputs; ++i) {
+      if (saved[i].defined()) result.push_back(wanted[i] ? gradients[i] : at::Tensor());
+    }
+    result.resize(result.size() + 2);  // for `plan` and `inputs`
+    return result;
+  }
+};
+
+bool needs_gradients(const LayerInputs& inputs) {
+  const variable_list all = defined_only(flatten(inputs));
+  return c10::GradMode::is_enabled() &&
+         std::any_of(all.begin(), all.end(), [](const auto& t) { return t.requires_grad(); });
+}
+
+LayerOutputs apply_layer(const Plan& plan, const LayerInputs& inputs) {
+  if (!needs_gradients(inputs)) return run_forward(plan, inputs).outputs;
+  const variable_list defined = defined_only(flatten(inputs));
+  const variable_list out = ConvLstm::apply(at::TensorList(defined), &plan, &inputs);
+  return {out[0], out[1], out[2]};
+}
+
+}  // namespace torchmem::convlstm

@@ -1,0 +1,52 @@
+#include "core/convlstm/plan.h"
+
+#include <ATen/OpMathType.h>
+#include <ATen/Parallel.h>
+
+#include <cmath>
+
+#include "core/convlstm/cpu/select.h"
+#include "core/convlstm/generic/backend.h"
+#include "core/memory/memory.h"
+
+namespace torchmem::convlstm {
+namespace {
+
+// Up to here, a tape for one group costs less than checkpoints for the whole batch.
+constexpr Index kShortestSegment = 8;
+
+// "auto" stores a tape that takes at most this share of the memory that is left.
+constexpr Index kHeadroomShare = 4;
+
+std::shared_ptr<const Backend> select_backend(const LayerShape& shape, at::Device device,
+                                              at::ScalarType dtype, const Options& options) {
+  if (device.is_cpu() && dtype == at::kFloat) {
+    if (auto ours = cpu::select_backend(shape, options, at::get_num_threads())) return ours;
+  }
+  return generic::make_backend(
+      shape, generic::tensor_gates(),
+      device.is_cpu() ? generic::kCpuBatchValues : generic::kGpuBatchValues);
+}
+
+}  // namespace
+
+at::ScalarType state_dtype(at::ScalarType dtype) { return at::toOpMathType(dtype); }
+
+Plan make_plan(const LayerShape& shape, at::Device device, at::ScalarType dtype,
+               const Options& options, bool needs_gradients) {
+  Plan plan{shape, select_backend(shape, device, dtype, options), false, shape.steps, {}};
+  if (!needs_gradients) return plan;
+
+  const Index tape_bytes = shape.batch * shape.steps * plan.backend->partition().tape_size *
+                           static_cast<Index>(at::elementSize(state_dtype(dtype)));
+  plan.store = options.memory == Memory::kAuto
+                   ? memory::manager().has_headroom(device, kHeadroomShare * tape_bytes)
+                   : options.memory == Memory::kStore;
+  if (!plan.store) {
+    const auto root = static_cast<Index>(std::sqrt(static_cast<double>(shape.steps)));
+    plan.segment = std::min(shape.steps, std::max(root, kShortestSegment));
+  }
+  return plan;
+}
+
+}  // namespace torchmem::convlstm

@@ -1,0 +1,226 @@
+#include "reference.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/convolution.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros_like.h>
+#include <torch/csrc/autograd/autograd.h>
+
+namespace reference {
+namespace {
+
+using at::Tensor;
+using namespace torchmem::convlstm;
+
+std::vector<Index> join(std::vector<Index> a, const std::vector<Index>& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Index pick(std::mt19937& random, Index low, Index high) {
+  return low + static_cast<Index>(random() % (high - low + 1));
+}
+
+Tensor convolve(Tensor input, const Parameters& p, const Layer& layer, const Stack& stack) {
+  const Index rank = p.weight.dim() - 2;
+  const std::vector<Index> ones(rank, 1), zeros(rank, 0);
+  const std::vector<Index> dilation = layer.dilation.empty() ? ones : layer.dilation;
+  for (Index axis = 0; axis < rank; ++axis) {
+    const Index total = dilation[axis] * (p.weight.size(2 + axis) - 1);
+    const Index size = input.size(2 + axis);
+    const Index copies = total / size + 1;
+    const bool wraps = !stack.circular.empty() && stack.circular[axis];
+    std::vector<Tensor> parts(2 * copies + 1, wraps ? input : at::zeros_like(input));
+    parts[copies] = input;
+    input = at::cat(parts, 2 + axis).narrow(2 + axis, copies * size - total / 2, size + total);
+  }
+  return at::convolution(input, p.weight, p.bias, ones, zeros, dilation, false, zeros, 1);
+}
+
+// One sample, one direction. Returns y, h and c.
+std::vector<Tensor> run_sample(const Tensor& x, Tensor h, Tensor c, const Parameters& p,
+                               const Layer& layer, const Stack& stack) {
+  const auto peek = [&](int row, const Tensor& cell) {
+    return p.peephole.defined() ? (cell.movedim(1, -1) * p.peephole[row]).movedim(-1, 1) : cell * 0;
+  };
+  std::vector<Tensor> y;
+  for (Index t = 0; t < x.size(1); ++t) {
+    const auto z = convolve(at::cat({x.select(1, t), h}, 1), p, layer, stack).chunk(4, 1);
+    c = (z[1] + peek(1, c)).sigmoid() * c + (z[0] + peek(0, c)).sigmoid() * z[3].tanh();
+    h = (z[2] + peek(2, c)).sigmoid() * c.tanh();
+    y.push_back(h);
+  }
+  return {at::stack(y, 1), h, c};
+}
+
+}  // namespace
+
+std::string Case::describe() const {
+  using Sizes = at::IntArrayRef;
+  return c10::str("batch ", batch, ", steps ", steps, ", inputs ", inputs, ", hidden ",
+                  Sizes(hidden), ", grid ", Sizes(grid), ", kernel ", Sizes(kernel), ", dilation ",
+                  Sizes(dilation), ", circular ", c10::Join(" ", circular), ", lengths ",
+                  Sizes(lengths), ", bias ", bias, ", state ", state, ", peephole ", peephole,
+                  ", bidirectional ", bidirectional, ", seed ", seed);
+}
+
+Case random_plain_case(std::mt19937& random) {
+  Case c;
+  c.batch = pick(random, 1, 5);
+  c.steps = pick(random, 0, 5) == 0 ? pick(random, 9, 18) : pick(random, 1, 4);
+  c.inputs = pick(random, 0, 3) == 0 ? pick(random, 5, 35) : pick(random, 1, 4);
+  c.hidden = {pick(random, 0, 2) == 0 && c.steps < 5 ? pick(random, 13, 70) : pick(random, 1, 12)};
+  if (pick(random, 0, 2) == 0) c.hidden.push_back(pick(random, 1, 3));
+  c.grid = {pick(random, 1, 11), pick(random, 1, c.hidden[0] > 12 ? 7 : 21)};
+  c.kernel.assign(2, 2 * pick(random, 0, 3) + 1);
+  c.bias = pick(random, 0, 3) > 0;
+  c.state = pick(random, 0, 1) > 0;
+  c.seed = random();
+  return c;
+}
+
+Case random_case(std::mt19937& random) {
+  Case c = random_plain_case(random);
+  c.hidden[0] = c.hidden[0] % 20 + 1;
+  if (pick(random, 0, 2) > 0) {
+    const Index rank = pick(random, 1, 3);
+    c.grid.clear();
+    c.kernel.clear();
+    for (Index axis = 0; axis < rank; ++axis) {
+      c.grid.push_back(pick(random, 1, rank == 3 ? 5 : 19));
+      c.kernel.push_back(pick(random, 1, 4));
+      c.dilation.push_back(pick(random, 1, 3));
+    }
+  }
+  for (std::size_t axis = 0; axis < c.grid.size(); ++axis) c.circular.push_back(random() % 2 == 0);
+  c.peephole = pick(random, 0, 1) > 0;
+  c.bidirectional = pick(random, 0, 2) == 0;
+  if (pick(random, 0, 1) > 0) {
+    for (Index i = 0; i < c.batch; ++i) c.lengths.push_back(pick(random, 1, c.steps));
+  }
+  return c;
+}
+
+Problem make_problem(const Case& c, const at::TensorOptions& options) {
+  const at::Generator generator = at::detail::createCPUGenerator(c.seed);
+  Problem p;
+  const auto leaf = [&](const std::vector<Index>& sizes, double scale) {
+    p.leaves.push_back(
+        (at::randn(sizes, generator, at::kFloat) * scale).to(options).requires_grad_());
+    return p.leaves.back();
+  };
+  p.x = leaf(join({c.batch, c.steps, c.inputs}, c.grid), c.input_scale);
+  p.lengths = c.lengths;
+  p.stack.circular = c.circular;
+  const Index directions = c.bidirectional ? 2 : 1;
+  Index inputs = c.inputs;
+  for (const Index hidden : c.hidden) {
+    Layer layer{{}, c.dilation};
+    const auto fan_in = static_cast<double>((inputs + hidden) * c10::multiply_integers(c.kernel));
+    for (Index i = 0; i < directions; ++i) {
+      layer.directions.push_back(
+          {leaf(join({4 * hidden, inputs + hidden}, c.kernel), 1 / std::sqrt(fan_in)),
+           c.bias ? leaf({4 * hidden}, 0.3 * c.bias_scale) : Tensor(),
+           c.peephole ? leaf({3, hidden}, 0.3) : Tensor()});
+    }
+    p.stack.layers.push_back(layer);
+    inputs = directions * hidden;
+    const std::vector<Index> sizes = join({c.batch, inputs}, c.grid);
+    if (c.state) p.states.push_back({leaf(sizes, 0.5), leaf(sizes, 0.5)});
+  }
+  return p;
+}
+
+std::vector<Tensor> run_core(const Problem& p) {
+  const StackOutputs out = run_stack(p.stack, p.x, p.states, p.lengths);
+  std::vector<Tensor> flat;
+  for (std::size_t i = 0; i < out.y.size(); ++i) {
+    flat.insert(flat.end(), {out.y[i], out.states[i].h, out.states[i].c});
+  }
+  return flat;
+}
+
+std::vector<Tensor> run_plain(const Problem& p) {
+  std::vector<Tensor> flat;
+  Tensor x = p.x;
+  for (std::size_t i = 0; i < p.stack.layers.size(); ++i) {
+    const Layer& layer = p.stack.layers[i];
+    const Index hidden = layer.directions[0].weight.size(0) / 4;
+    std::vector<Tensor> ys, hs, cs;
+    for (Index b = 0; b < x.size(0); ++b) {
+      const Index length = p.lengths.empty() ? x.size(1) : p.lengths[b];
+      const Tensor own = x.narrow(0, b, 1).narrow(1, 0, length);
+      std::vector<Tensor> y, h, c;
+      for (Index d = 0; d < static_cast<Index>(layer.directions.size()); ++d) {
+        const auto initial = [&](Tensor State::*part) {
+          return p.states.empty()
+                     ? x.new_zeros(join({1, hidden}, x.sizes().slice(3).vec()))
+                     : (p.states[i].*part).narrow(0, b, 1).narrow(1, d * hidden, hidden);
+        };
+        const auto out = run_sample(d == 0 ? own : own.flip(1), initial(&State::h),
+                                    initial(&State::c), layer.directions[d], layer, p.stack);
+        y.push_back(d == 0 ? out[0] : out[0].flip(1));
+        h.push_back(out[1]);
+        c.push_back(out[2]);
+      }
+      ys.push_back(at::constant_pad_nd(at::cat(y, 2).movedim(1, -1), {0, x.size(1) - length})
+                       .movedim(-1, 1));
+      hs.push_back(at::cat(h, 1));
+      cs.push_back(at::cat(c, 1));
+    }
+    x = at::cat(ys);
+    flat.insert(flat.end(), {x, at::cat(hs), at::cat(cs)});
+  }
+  return flat;
+}
+
+Tensor mixed_loss(const std::vector<Tensor>& outputs) {
+  const at::Generator generator = at::detail::createCPUGenerator(7);
+  std::vector<Tensor> terms;
+  for (const Tensor& output : outputs) {
+    const Tensor weights = at::randn(output.sizes(), generator, at::kFloat).to(output.device());
+    terms.push_back((output * weights).sum().to(at::kDouble));
+  }
+  return at::stack(terms).sum();
+}
+
+std::vector<Tensor> with_gradients(const Problem& problem, std::vector<Tensor> outputs) {
+  const auto gradients = torch::autograd::grad({mixed_loss(outputs)}, problem.leaves);
+  outputs.insert(outputs.end(), gradients.begin(), gradients.end());
+  return outputs;
+}
+
+double relative_error(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected) {
+  if (actual.size() != expected.size()) return INFINITY;
+  double worst = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i].sizes() != expected[i].sizes()) return INFINITY;
+    const Tensor want = expected[i].to(at::kCPU, at::kDouble);
+    const double gap = (actual[i].to(at::kCPU, at::kDouble) - want).abs().max().item<double>();
+    if (std::isnan(gap)) return INFINITY;
+    if (gap > 0) worst = std::max(worst, gap / want.abs().max().item<double>());
+  }
+  return worst;
+}
+
+double core_error(const Case& c, const at::TensorOptions& options, const Options& how) {
+  // Callers try one case in many ways, and the reference is the slow part.
+  static std::string cached_for;
+  static std::vector<Tensor> expected;
+  if (const std::string key = c10::str(c.describe(), c.input_scale, c.bias_scale);
+      key != cached_for) {
+    const Problem exact = make_problem(c, at::kDouble);
+    expected = with_gradients(exact, run_plain(exact));
+    for (Tensor& tensor : expected) tensor = tensor.detach();
+    cached_for = key;
+  }
+  Problem problem = make_problem(c, options);
+  problem.stack.options = how;
+  return relative_error(with_gradients(problem, run_core(problem)), expected);
+}
+
+}  // namespace reference

@@ -1,0 +1,59 @@
+// A ConvLSTM in plain float64 operations that shares no code with the core, and the means to
+// compare the core with it. It needs no test framework, so that the GPU check can use it too.
+#pragma once
+
+#include <random>
+#include <string>
+
+#include "core/convlstm/stack.h"
+
+namespace reference {
+
+using torchmem::convlstm::Index;
+
+struct Case {
+  Index batch = 2, steps = 3, inputs = 2;
+  std::vector<Index> hidden{5}, grid{6, 7}, kernel{3, 3}, dilation, lengths;
+  std::vector<bool> circular;
+  bool bias = true, state = false, peephole = false, bidirectional = false;
+  double input_scale = 1, bias_scale = 1;
+  unsigned seed = 1;
+
+  std::string describe() const;
+};
+
+// Square odd kernels on 2-D grids, and nothing else.
+Case random_plain_case(std::mt19937& random);
+// Any rank, kernel and option.
+Case random_case(std::mt19937& random);
+
+struct Problem {
+  torchmem::convlstm::Stack stack;
+  at::Tensor x;
+  std::vector<torchmem::convlstm::State> states;
+  std::vector<Index> lengths;
+  std::vector<at::Tensor> leaves;  // all of the above that take gradients
+};
+
+// The same values, to float32's precision, whatever the options.
+Problem make_problem(const Case& c, const at::TensorOptions& options);
+
+// Every layer's y, h and c.
+std::vector<at::Tensor> run_core(const Problem& problem);
+std::vector<at::Tensor> run_plain(const Problem& problem);
+
+// A seeded random weighting of all `outputs`.
+at::Tensor mixed_loss(const std::vector<at::Tensor>& outputs);
+
+// `outputs`, followed by the gradients of their mixed_loss().
+std::vector<at::Tensor> with_gradients(const Problem& problem, std::vector<at::Tensor> outputs);
+
+// The largest, over the tensors, of max |actual - expected| / max |expected|. NaN gives infinity.
+double relative_error(const std::vector<at::Tensor>& actual,
+                      const std::vector<at::Tensor>& expected);
+
+// That of the core's outputs and gradients against the reference's.
+double core_error(const Case& c, const at::TensorOptions& options,
+                  const torchmem::convlstm::Options& how);
+
+}  // namespace reference

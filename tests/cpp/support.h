@@ -1,0 +1,34 @@
+// Include first: c10 and Catch2 both define CHECK.
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
+#include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include "core/kernels/cpu_kernels.h"
+#include "reference.h"
+
+#undef CHECK
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+class Threads {
+ public:
+  explicit Threads(int count) { at::set_num_threads(count); }
+  ~Threads() { at::set_num_threads(saved_); }
+
+ private:
+  const int saved_ = at::get_num_threads();
+};
+
+// Each float32 algorithm on each instruction set that this processor has.
+inline std::vector<torchmem::convlstm::Options> every_algorithm(torchmem::convlstm::Memory memory) {
+  using torchmem::convlstm::Convolution;
+  std::vector<torchmem::convlstm::Options> all{{memory, Convolution::kAten, "auto"}};
+  for (const auto* kernels : torchmem::kernels::supported_kernels()) {
+    all.push_back({memory, Convolution::kWinograd, kernels->isa});
+    all.push_back({memory, Convolution::kPlanar, kernels->isa});
+  }
+  return all;
+}
