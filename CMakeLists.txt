@@ -28,7 +28,7 @@ target_link_libraries(libtorch INTERFACE torch_cpu c10)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/core/*.cpp)
 add_library(torchmem_core STATIC ${core_sources})
 target_include_directories(torchmem_core PUBLIC src)
-target_compile_options(torchmem_core PRIVATE -ffp-contract=fast
+target_compile_options(torchmem_core
   PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>)
 target_link_libraries(torchmem_core PUBLIC libtorch)
 find_package(OpenMP)
@@ -36,8 +36,11 @@ if(OpenMP_CXX_FOUND)
   target_link_libraries(torchmem_core PUBLIC OpenMP::OpenMP_CXX)
 endif()
 
-add_executable(torchmem_bench inst/bench/core.cpp)
+add_executable(torchmem_bench inst/bench/worker.cpp)
 target_link_libraries(torchmem_bench PRIVATE torchmem_core)
+
+add_executable(torchmem_peak inst/bench/peak.cpp)
+target_link_libraries(torchmem_peak PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 
 if(TORCHMEM_TESTS)
   add_subdirectory(tests/cpp)

@@ -1,22 +1,58 @@
 #include "core/memory/block_cache.h"
 
+#include <algorithm>
+
+#include "core/memory/pages.h"
+
 namespace torchmem::memory {
 
 void BlockCache::put(const Block& block, const Moment& now) {
-  ++serial_;
-  by_size_[{block.size, -serial_}] = by_age_.insert(by_age_.end(), {block, now, serial_});
+  index(by_age_.insert(by_age_.end(), {block, now, ++serial_}));
   size_ += block.size;
 }
 
-std::optional<Block> BlockCache::take(Bytes size) {
-  const auto found = by_size_.lower_bound({size, -serial_});
-  if (found == by_size_.end() || found->first.first - size > size / 8) return std::nullopt;
-  return remove(found->second);
+void BlockCache::index(Entries::iterator entry) {
+  by_address_[entry->block.data] = entry;
+  by_size_[{entry->block.size, -entry->serial}] = entry->block.data;
+}
+
+char* BlockCache::take(Bytes size) {
+  if (size > size_) return nullptr;
+  const auto fitting = by_size_.lower_bound({size, -serial_});
+  char* const data = fitting != by_size_.end() ? fitting->second : find_adjacent(size);
+  for (Bytes taken = 0; data != nullptr && taken < size;) taken += cut(data + taken, size - taken).size;
+  return data;
+}
+
+char* BlockCache::find_adjacent(Bytes size) const {
+  Block run{nullptr, 0};
+  for (const auto& [data, entry] : by_address_) {
+    if (run.data + run.size != data) run = {data, 0};
+    run.size += entry->block.size;
+    if (run.size >= size) return run.data;
+  }
+  return nullptr;
+}
+
+Block BlockCache::cut(char* data, Bytes size) {
+  const auto entry = by_address_.extract(data).mapped();
+  by_size_.erase({entry->block.size, -entry->serial});
+  size = std::min(size, entry->block.size);
+  size_ -= size;
+  entry->block = {data + size, entry->block.size - size};
+  if (entry->block.size > 0) {
+    index(entry);
+  } else {
+    by_age_.erase(entry);
+  }
+  return {data, size};
 }
 
 std::vector<Block> BlockCache::shrink_to(Bytes size) {
   std::vector<Block> evicted;
-  while (!by_age_.empty() && size_ > size) evicted.push_back(remove(by_age_.begin()));
+  while (!by_age_.empty() && size_ > size) {
+    evicted.push_back(cut(by_age_.front().block.data, whole_pages(size_ - size)));
+  }
   return evicted;
 }
 
@@ -24,17 +60,9 @@ std::vector<Block> BlockCache::evict_idle(const Moment& cutoff) {
   std::vector<Block> evicted;
   while (!by_age_.empty() && (by_age_.front().since.step < cutoff.step ||
                               by_age_.front().since.seconds < cutoff.seconds)) {
-    evicted.push_back(remove(by_age_.begin()));
+    evicted.push_back(cut(by_age_.front().block.data, size_));
   }
   return evicted;
-}
-
-Block BlockCache::remove(Entries::iterator entry) {
-  const Block block = entry->block;
-  by_size_.erase({block.size, -entry->serial});
-  by_age_.erase(entry);
-  size_ -= block.size;
-  return block;
 }
 
 }  // namespace torchmem::memory

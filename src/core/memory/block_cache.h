@@ -1,9 +1,11 @@
-// Free blocks, kept by size. It does no locking and no system calls: callers unmap what it evicts.
+// Free ranges of mapped pages. It does no locking and no system calls: callers unmap what it evicts.
+//
+// Any part of a mapping can be unmapped, so ranges are split and joined freely, and no fragment is
+// ever stuck. They are joined only on demand, which lets an unused neighbour grow idle.
 #pragma once
 
 #include <list>
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "core/memory/types.h"
@@ -11,7 +13,7 @@
 namespace torchmem::memory {
 
 struct Block {
-  void* data;
+  char* data;
   Bytes size;
 };
 
@@ -21,10 +23,10 @@ class BlockCache {
 
   void put(const Block& block, const Moment& now);
 
-  // The smallest block that holds `size` and wastes at most an eighth; of equals, the latest.
-  std::optional<Block> take(Bytes size);
+  // `size` bytes from the smallest block that has them, or else from adjacent blocks; or null.
+  char* take(Bytes size);
 
-  // Evicts the blocks that have been idle longest, until at most `size` is left.
+  // Evicts what has been idle longest, until at most `size` is left.
   std::vector<Block> shrink_to(Bytes size);
 
   // Evicts the blocks that were put before `cutoff` on either of its clocks.
@@ -38,10 +40,14 @@ class BlockCache {
   };
   using Entries = std::list<Entry>;
 
-  Block remove(Entries::iterator entry);
+  void index(Entries::iterator entry);
+  char* find_adjacent(Bytes size) const;
+  // Removes up to `size` bytes from the front of the block at `data`, and returns them.
+  Block cut(char* data, Bytes size);
 
-  Entries by_age_;                                                       // oldest first
-  std::map<std::pair<Bytes, std::int64_t>, Entries::iterator> by_size_;  // by size, then -serial
+  Entries by_age_;  // oldest first
+  std::map<char*, Entries::iterator> by_address_;
+  std::map<std::pair<Bytes, std::int64_t>, char*> by_size_;  // of equals, the latest comes first
   std::int64_t serial_ = 0;
   Bytes size_ = 0;
 };

@@ -9,7 +9,6 @@
 namespace torchmem::memory {
 namespace {
 
-constexpr Bytes kPage = 4 * kKiB;
 constexpr Bytes kLargestRequest = kNoLimit / 4;  // keeps sums of sizes from overflowing
 
 [[noreturn]] void refuse(Bytes size, Bytes allocated, Bytes limit) {
@@ -54,7 +53,7 @@ void CpuPool::deleter(void* data) {
 
 Usage CpuPool::usage() {
   const Lock lock(*this);
-  return {allocated_, in_use_ + cache_.size(), limit_, released_};
+  return {allocated_, allocated_ + cache_.size(), limit_, released_};
 }
 
 Capacity CpuPool::capacity() {
@@ -89,17 +88,14 @@ void* CpuPool::obtain(Live& live) {
     draining_ = false;
     if (live.size < 0 || live.size > kLargestRequest) refuse(live.size, allocated_, limit_);
     if (caching_) live.source = live.size < kSmallestCached ? Source::kHeap : Source::kPages;
-    std::optional<Block> cached;
-    if (live.source == Source::kPages) {
-      cached = cache_.take(live.size);
-      live.footprint = cached ? cached->size : (live.size + kPage - 1) / kPage * kPage;
-    }
-    if (!cached && live.footprint > limit_ - in_use_) refuse(live.size, allocated_, limit_);
+    const bool paged = live.source == Source::kPages;
+    if (paged) live.footprint = whole_pages(live.size);
+    if (live.footprint > limit_ - in_use_) refuse(live.size, allocated_, limit_);
     allocated_ += live.size;
     in_use_ += live.footprint;
-    if (cached) return cached->data;
+    if (void* cached = paged ? cache_.take(live.footprint) : nullptr) return cached;
 
-    // A loop's phases use different sizes, so the cache may take the total a little past the most
+    // Free ranges are not all adjacent, so the cache may take the total a little past the most
     // that was ever needed at once. Shapes that never recur cannot take it further.
     const Bytes most = std::max(most_in_use_, in_use_);
     const Bytes ceiling = std::min(limit_, most + std::max(most / 8, 16 * kMiB));
@@ -139,7 +135,7 @@ void CpuPool::free(void* data) {
       uncount(live);
       source = live.source;
       if (source == Source::kPages) {
-        cache_.put({data, live.footprint}, {step_, steady_seconds()});
+        cache_.put({static_cast<char*>(data), live.footprint}, {step_, steady_seconds()});
         lock.evict(cache_.shrink_to(caching_ && !draining_ ? limit_ - in_use_ : 0));
       }
     }

@@ -37,7 +37,7 @@ class CpuPool final : public Pool {
 
   struct Live {
     Bytes size;       // as requested
-    Bytes footprint;  // as reserved
+    Bytes footprint;  // rounded up to pages, if it has its own
     Source source;
   };
 

@@ -18,7 +18,7 @@ struct Ledger {
     policy.emplace(pool.least_garbage(), allocated);
     log.clear();
     open = StepRecord{};
-    open.peak = allocated;
+    epoch_peak = 0;
     next_system_check = 0;
   }
 
@@ -26,6 +26,7 @@ struct Ledger {
   void fold_peak() {
     const Bytes recent = pool.take_peak();
     peak = std::max(peak, recent);
+    epoch_peak = std::max(epoch_peak, recent);
     open.peak = std::max(open.peak, recent);
     for (Bytes& watched : watches) watched = std::max(watched, recent);
   }
@@ -44,6 +45,7 @@ struct Ledger {
   StepRecord open;       // the step under way
   StepRecord suspended;  // the same, while the log is paused
   Bytes peak = 0;
+  Bytes epoch_peak = 0;
   std::list<Bytes> watches;
   Bytes garbage_freed = 0;
   std::int64_t failures = 0;

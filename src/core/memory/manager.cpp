@@ -1,6 +1,7 @@
 #include "core/memory/manager.h"
 
 #include <ATen/Parallel.h>
+#include <c10/core/GradMode.h>
 
 #include "core/error.h"
 
@@ -23,10 +24,11 @@ void Manager::add(Pool& pool) {
   update_caching();
 }
 
-bool Manager::has(c10::Device device) {
+std::vector<c10::Device> Manager::devices() {
   const Lock lock(mutex_);
-  return std::any_of(ledgers_.begin(), ledgers_.end(),
-                     [&](const Ledger& books) { return books.pool.device() == device; });
+  std::vector<c10::Device> found;
+  for (const Ledger& books : ledgers_) found.push_back(books.pool.device());
+  return found;
 }
 
 Ledger& Manager::ledger(c10::Device device) {
@@ -41,7 +43,7 @@ void Manager::update_caching() {
 }
 
 c10::DataPtr Manager::allocate(Pool& pool, Bytes size) {
-  if (native_loops_ == 0 && !backward_.observe()) close_finished_step();
+  if (native_loops_ == 0) follow_steps(pool, size);
   if (managing_) make_room(pool, size);
   for (int attempt = 0;; ++attempt) {
     try {
@@ -59,6 +61,21 @@ c10::DataPtr Manager::allocate(Pool& pool, Bytes size) {
       throw;
     }
   }
+}
+
+void Manager::follow_steps(Pool& pool, Bytes size) {
+  if (backward_.observe()) {
+    const Lock lock(mutex_);
+    ledger(pool.device()).open.backward += size;
+    return;
+  }
+  if (!on_main_thread() || collecting_ || at::in_parallel_region()) return;
+  close_finished_step();
+  // An optimizer follows backward with gradients off. Its peak belongs to the same step, and its
+  // temporaries, several times the size of the weights, should not sit under the next one's.
+  const bool gradients = c10::GradMode::is_enabled();
+  if (phase_ == Phase::kAfterBackward && !gradients) phase_ = Phase::kOptimizer;
+  if (phase_ == Phase::kOptimizer && gradients) close_step(true);
 }
 
 void Manager::make_room(Pool& pool, Bytes size) {
@@ -164,14 +181,17 @@ void Manager::close_finished_step() {
   if (!on_main_thread() || collecting_ || at::in_parallel_region() || !backward_.take_ended())
     return;
   close_step(false);
-  const Lock lock(mutex_);
-  extendable_ = !log_paused_;
+  phase_ = Phase::kAfterBackward;
+  extendable_ = true;
 }
 
 void Manager::close_step(bool extend) {
+  phase_ = Phase::kForward;
   bool wanted = false;
   {
     const Lock lock(mutex_);
+    // A failure gets a step of its own, so that it shows as one.
+    for (const Ledger& books : ledgers_) extend = extend && books.open.refused == 0;
     for (Ledger& books : ledgers_) {
       books.fold_peak();
       const Bytes allocated = books.pool.usage().allocated;
@@ -203,21 +223,24 @@ void Manager::close_step(bool extend) {
 
 std::int64_t Manager::mark_step() {
   const bool finished = backward_.take_ended();
-  bool extend = false;
-  {
-    const Lock lock(mutex_);
-    extend = std::exchange(extendable_, false) && !finished;
-    for (const Ledger& books : ledgers_) extend = extend && books.open.refused == 0;
-  }
-  close_step(extend);
+  close_step(std::exchange(extendable_, false) && !finished);
   const Lock lock(mutex_);
   return logged_steps_;
 }
 
 void Manager::settle_steps() {
   close_finished_step();
-  const Lock lock(mutex_);
+  if (phase_ == Phase::kOptimizer) close_step(true);
+  phase_ = Phase::kForward;
   extendable_ = false;
+}
+
+Bytes Manager::close_epoch(c10::Device device) {
+  settle_steps();
+  const Lock lock(mutex_);
+  Ledger& books = ledger(device);
+  books.fold_peak();
+  return std::exchange(books.epoch_peak, 0);
 }
 
 std::vector<StepRecord> Manager::steps(c10::Device device) {
@@ -239,6 +262,7 @@ void Manager::clear_log() {
   const Lock lock(mutex_);
   for (Ledger& books : ledgers_) books.restart();
   logged_steps_ = 0;
+  phase_ = Phase::kForward;
   extendable_ = false;
   step_start_.seconds = steady_seconds();
 }
@@ -301,7 +325,8 @@ Bytes Manager::release(c10::Device device) {
 }
 
 bool Manager::has_headroom(c10::Device device, Bytes size) {
-  if (!has(device)) return size <= kSystemReserve;
+  const std::vector<c10::Device> known = devices();
+  if (std::find(known.begin(), known.end(), device) == known.end()) return size <= kSystemReserve;
   const Lock lock(mutex_);
   Pool& pool = ledger(device).pool;
   const Usage usage = pool.usage();

@@ -31,7 +31,7 @@ struct Stats : Usage, Capacity {
 class Manager {
  public:
   void add(Pool& pool);
-  bool has(c10::Device device);
+  std::vector<c10::Device> devices();
 
   // What a device's allocator calls.
   c10::DataPtr allocate(Pool& pool, Bytes size);
@@ -49,8 +49,8 @@ class Manager {
 
   // Closes a step, or extends the one that backward has just closed. Returns its number.
   std::int64_t mark_step();
-  // Closes a step that backward has finished, and lets no mark_step() extend it.
-  void settle_steps();
+  // Returns the peak since the last call. No later mark_step() extends a step of this epoch.
+  Bytes close_epoch(c10::Device device);
   // The log, with the open step last if an allocation failed in it.
   std::vector<StepRecord> steps(c10::Device device);
   void clear_log();
@@ -108,10 +108,14 @@ class Manager {
  private:
   using Lock = std::lock_guard<std::mutex>;
 
+  enum class Phase : std::uint8_t { kForward, kAfterBackward, kOptimizer };
+
   Ledger& ledger(c10::Device device);
   void update_caching();
   bool on_main_thread() const { return std::this_thread::get_id() == main_thread_; }
+  void follow_steps(Pool& pool, Bytes size);
   void close_finished_step();
+  void settle_steps();
   void close_step(bool extend);
   void make_room(Pool& pool, Bytes size);
   bool system_is_short(Pool& pool, Bytes size);
@@ -125,12 +129,15 @@ class Manager {
   std::atomic<bool> collecting_{false};
   std::atomic<int> native_loops_{0};
 
+  // Only the main thread touches these two.
+  Phase phase_ = Phase::kForward;
+  bool extendable_ = false;  // by mark_step()
+
   std::mutex mutex_;  // guards what follows
   std::list<Ledger> ledgers_;
   Collector collector_;
   int cache_holds_ = 0;
   bool log_paused_ = false;
-  bool extendable_ = false;
   std::int64_t logged_steps_ = 0;
   Moment step_start_{0, steady_seconds()};
   double last_step_seconds_ = 0;

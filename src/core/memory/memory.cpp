@@ -2,7 +2,9 @@
 
 #include <c10/core/CPUAllocator.h>
 
+#include "core/error.h"
 #include "core/memory/cpu_pool.h"
+#include "core/memory/cuda_support.h"
 
 namespace torchmem::memory {
 namespace {
@@ -35,9 +37,22 @@ Manager& manager() {
     created->add(CpuPool::instance());
     static auto* const allocator = new CpuAllocator(*created, CpuPool::instance());
     c10::SetCPUAllocator(allocator, kAboveRTorch);
+    cuda::attach(*created);
     return created;
   }();
   return *instance;
+}
+
+c10::Device find_device(const std::string& name) {
+  if (name == "cpu") return c10::kCPU;
+  const std::optional<c10::Device> current = cuda::current_device();
+  if (name.empty()) return current.value_or(c10::kCPU);
+  if (name == "cuda" && current) return *current;
+  const std::vector<c10::Device> known = manager().devices();
+  for (const c10::Device device : known) {
+    if (device.str() == name) return device;
+  }
+  throw InputError("`device` must be one of ", c10::Join(", ", known), " here, not ", name, ".");
 }
 
 }  // namespace torchmem::memory

@@ -9,4 +9,8 @@ namespace torchmem::memory {
 // until manage() is called. That cannot be undone, so this library must never be unloaded.
 Manager& manager();
 
+// A device that the manager knows, from "cpu", "cuda" or "cuda:1". The empty name stands for the
+// current CUDA device where there is one, and else the CPU. Throws InputError.
+c10::Device find_device(const std::string& name);
+
 }  // namespace torchmem::memory

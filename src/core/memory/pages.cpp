@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 namespace torchmem::memory {
 namespace {
@@ -9,14 +10,19 @@ namespace {
 void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Bytes size) {
 #ifdef MADV_HUGEPAGE
   constexpr Bytes kHugePage = 2 * kMiB;
-  constexpr Bytes kPage = 4 * kKiB;
+  const Bytes page = whole_pages(1);
   if (size < kHugePage) return;
-  const auto lead = static_cast<Bytes>(-reinterpret_cast<std::uintptr_t>(data) % kPage);
-  madvise(static_cast<char*>(data) + lead, (size - lead) / kPage * kPage, MADV_HUGEPAGE);
+  const auto lead = static_cast<Bytes>(-reinterpret_cast<std::uintptr_t>(data) % page);
+  madvise(static_cast<char*>(data) + lead, (size - lead) / page * page, MADV_HUGEPAGE);
 #endif
 }
 
 }  // namespace
+
+Bytes whole_pages(Bytes size) {
+  static const Bytes page = sysconf(_SC_PAGESIZE);
+  return (size + page - 1) / page * page;
+}
 
 void* map_pages(Bytes size) {
   void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

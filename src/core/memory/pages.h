@@ -7,6 +7,8 @@
 
 namespace torchmem::memory {
 
+Bytes whole_pages(Bytes size);
+
 // Null on failure.
 void* map_pages(Bytes size);
 void unmap_pages(void* data, Bytes size);

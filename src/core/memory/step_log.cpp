@@ -9,6 +9,7 @@ void StepRecord::merge(const StepRecord& later) {
   if (later.peak > earlier.peak || later.refused > earlier.refused) *this = later;
   peak = std::max(earlier.peak, later.peak);
   refused = std::max(earlier.refused, later.refused);
+  backward = std::max(earlier.backward, later.backward);
   steps = earlier.steps + later.steps;
   garbage_freed = earlier.garbage_freed + later.garbage_freed;
   collections = earlier.collections + later.collections;

@@ -5,10 +5,6 @@
 #include <algorithm>
 #include <fstream>
 
-#ifdef __APPLE__
-#include <mach/mach.h>
-#endif
-
 namespace torchmem::memory {
 namespace {
 
@@ -60,9 +56,9 @@ SystemMemory system_memory(const std::string& root) {
   memory.available = meminfo("MemAvailable:");
   memory.total = meminfo("MemTotal:");
   if (memory.total < 0) {
-    // Without /proc, as on macOS: all that this process does not hold itself.
+    // Without /proc, as on macOS, which compresses and swaps: half is taken to be within reach.
     memory.total = Bytes{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-    memory.available = memory.total - std::max<Bytes>(resident_bytes(), 0);
+    memory.available = memory.total / 2;
   }
 
   std::ifstream groups(root + "/proc/self/cgroup");
@@ -72,19 +68,6 @@ SystemMemory system_memory(const std::string& root) {
     if (line.find(":memory:") != std::string::npos) apply_groups(root, kVersion1, group, memory);
   }
   return memory;
-}
-
-Bytes resident_bytes() {
-#ifdef __APPLE__
-  mach_task_basic_info info{};
-  mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
-  const auto status = task_info(mach_task_self(), MACH_TASK_BASIC_INFO,
-                                reinterpret_cast<task_info_t>(&info), &count);
-  return status == KERN_SUCCESS ? static_cast<Bytes>(info.resident_size) : kUnknown;
-#else
-  const Bytes kib = read_number("/proc/self/status", "VmRSS:");
-  return kib < 0 ? kUnknown : kib * kKiB;
-#endif
 }
 
 }  // namespace torchmem::memory

@@ -15,6 +15,4 @@ struct SystemMemory {
 // The tightest of the machine and of this process's control groups. `root` stands for "/".
 SystemMemory system_memory(const std::string& root = "");
 
-Bytes resident_bytes();
-
 }  // namespace torchmem::memory

@@ -1,12 +1,6 @@
-// Times the ConvLSTM from C++, for machines without R torch and for profiling.
-//
-//   torchmem_bench BATCH STEPS CHANNELS HEIGHT WIDTH HIDDEN,... KERNEL MODE [DEVICE [CONVOLUTION
-//   [ISA]]]
-//
-// MODE is store, recompute or infer. For each line of input, a number of seconds, it runs steps
-// for that long and prints their median time and the peak memory so far. `torchmem_bench peak`
-// prints the GFLOP/s of the fastest kernel on data that stays in the first-level cache.
-#include <ATen/Parallel.h>
+// torchmem from C++, for machines without R torch and for profiling: see protocol.R. Its optional
+// arguments are a device, a convolution (auto, winograd, planar or aten) and an instruction set. On
+// a GPU, the peak of allocated bytes follows each time.
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/mse_loss.h>
 #include <ATen/ops/rand.h>
@@ -18,9 +12,7 @@
 #include <map>
 #include <sstream>
 
-#include "core/convlstm/cpu/parallel.h"
 #include "core/convlstm/stack.h"
-#include "core/kernels/cpu_kernels.h"
 #include "core/memory/memory.h"
 
 namespace {
@@ -30,8 +22,8 @@ using convlstm::Index;
 
 class Workload {
  public:
-  explicit Workload(const std::vector<std::string>& args)
-      : device_(args.size() > 8 ? args[8] : "cpu"), trains_(args.at(7) != "infer") {
+  Workload(const std::vector<std::string>& args, at::Device device, const std::string& convolution, const std::string& isa)
+      : device_(device), trains_(args.at(7) != "infer") {
     const auto number = [&](int i) { return Index{std::stol(args.at(i))}; };
     x_ = at::rand({number(0), number(1), number(2), number(3), number(4)}, device_);
     Index inputs = number(2);
@@ -54,11 +46,8 @@ class Workload {
                                                           {"planar", Convolution::kPlanar},
                                                           {"aten", Convolution::kAten}};
     stack_.options = {args[7] == "store" ? Memory::kStore : Memory::kRecompute,
-                      convolutions.at(args.size() > 9 ? args[9] : "auto"),
-                      args.size() > 10 ? args[10] : "auto"};
+                      convolutions.at(convolution), isa};
   }
-
-  at::Device device() const { return device_; }
 
   void step() {
     const c10::AutoGradMode mode(trains_);
@@ -101,40 +90,27 @@ double median_seconds(const std::function<void()>& run, double duration) {
   return times[times.size() / 2];
 }
 
-double peak_gflops() {
-  const kernels::CpuKernels& cpu = *kernels::supported_kernels()[0];
-  constexpr Index kRows = 60, kVectors = 4, kDepth = 128, kRepeats = 1000;
-  const int threads = at::get_num_threads();
-  const auto multiply = [&](int /*thread*/) {
-    // Zero strides: every operand is the same cache line.
-    const at::Tensor data = at::zeros_like(at::rand({1 + kVectors, 16}));
-    auto* in = data.data_ptr<float>();
-    for (Index i = 0; i < kRepeats; ++i) {
-      cpu.gemm({kRows, kVectors, kDepth, in, 0, 0, in, 0, 0, in + 16, 0, 16});
-    }
-  };
-  const double seconds =
-      median_seconds([&] { convlstm::cpu::run_on_threads(threads, multiply); }, 1);
-  return 2e-9 * static_cast<double>(kRows * kVectors * cpu.lanes * kDepth * kRepeats * threads) /
-         seconds;
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::vector<std::string> args(argv + 1, argv + argc);
-  if (args.at(0) == "peak") {
-    std::cout << peak_gflops() << '\n';
-    return 0;
-  }
-  memory::Manager& manager = memory::manager();
-  manager.manage({});
-  Workload workload(args);
-  workload.step();
+  std::vector<std::string> options{"cpu", "auto", "auto"};
+  std::copy_n(argv + 1, std::min(argc - 1, 3), options.begin());
+  memory::manager().manage({});
+  const at::Device device = memory::find_device(options[0]);
   std::cout << "ready" << std::endl;
-  for (double duration = 0; std::cin >> duration;) {
-    const double seconds = median_seconds([&] { workload.step(); }, duration);
-    std::cout << seconds << ' ' << manager.stats(workload.device()).peak << std::endl;
+
+  std::vector<std::string> current;
+  std::optional<Workload> workload;
+  for (std::string line; std::getline(std::cin, line);) {
+    std::istringstream text(line);
+    std::vector<std::string> words(8);
+    double duration = 0;
+    for (std::string& word : words) text >> word;
+    text >> duration;
+    if (words != current) workload.emplace(current = words, device, options[1], options[2]);
+    std::cout << median_seconds([&] { workload->step(); }, duration);
+    if (!device.is_cpu()) std::cout << ' ' << memory::manager().stats(device).peak;
+    std::cout << std::endl;
   }
   return 0;
 } catch (const std::exception& error) {

@@ -1,0 +1,46 @@
+# Messages are cli templates: users' values go in through {}, and never into the template itself.
+
+abort_torchmem <- function(kind, message, ..., call, .envir) {
+  cli::cli_abort(
+    message, ...,
+    class = c(paste0("torchmem_error_", kind), "torchmem_error"), call = call, .envir = .envir
+  )
+}
+
+abort_input <- function(message, ..., call = caller_env(), .envir = parent.frame()) {
+  abort_torchmem("input", message, ..., call = call, .envir = .envir)
+}
+
+abort_build <- function(message, ..., call = caller_env(), .envir = parent.frame()) {
+  abort_torchmem("build", message, ..., call = call, .envir = .envir)
+}
+
+# Gives the exceptions of native code the package's classes.
+with_native_errors <- function(code, call = caller_env()) {
+  withCallingHandlers(code, `C++Error` = function(error) {
+    kind <- switch(class(error)[[1]],
+      "torchmem::InputError" = "input",
+      "torchmem::r::OutOfMemory" = ,
+      "std::bad_alloc" = "memory",
+      "torch"
+    )
+    abort_torchmem(kind, "{conditionMessage(error)}", call = call, .envir = environment())
+  })
+}
+
+# A value as an error message shows it.
+describe <- function(x) {
+  if (is.null(x)) {
+    "NULL"
+  } else if (is_tensor(x)) {
+    "a tensor"
+  } else if (is.atomic(x) && !is.object(x) && is.null(dim(x)) && length(x) %in% 1:8) {
+    cli::ansi_strtrim(paste(deparse(x, control = NULL), collapse = ""), 60)
+  } else {
+    cli::ansi_strip(cli::format_inline("{.obj_type_friendly {x}}"))
+  }
+}
+
+shape_text <- function(sizes) {
+  paste0("(", paste(format(sizes, scientific = FALSE, trim = TRUE), collapse = ", "), ")")
+}

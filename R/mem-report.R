@@ -1,0 +1,138 @@
+#' The memory of a loop, by epoch or by step
+#'
+#' The log starts when torchmem is loaded, and again at each [mem_manage()].
+#' Steps are found from `backward()`; epochs need [mem_epoch()]. `plot()` draws
+#' live tensors, garbage, the cache, the peak and the limit over time.
+#'
+#' @param x `NULL` for the running log, or a fit from [convlstm_fit()].
+#' @param by Whether a row is an `"epoch"` or a `"step"`.
+#' @param ... Must be empty.
+#' @inheritParams mem_manage
+#' @param reset Whether to start a new log afterwards.
+#' @returns A data frame, with sizes as [bytes][torchmem_bytes], and your own
+#'   columns last. [mem_stats()] defines the words.
+#'
+#'   By epoch: `allocated`, `cached`, `resident` and `limit` at its end; its
+#'   `peak`; and its `steps`, `garbage_freed`, `cache_released`, `collections`,
+#'   `collection_time` and `seconds`.
+#'
+#'   By step: its `epoch`; its exact `peak`; `allocated` as it ended, and `live`,
+#'   what a collection then left, if one ran; `cached`, `limit`, `garbage_freed`,
+#'   `collections` and `seconds`; and `refused`, the size of a request that failed.
+#'   The log holds 8192 rows. After that, old rows are merged: such a row covers
+#'   several `steps`, and shows the one with the highest peak.
+#' @seealso [mem_diagnose()], which reads a report for you.
+#' @export
+#' @examplesIf torchmem_sitrep()$native
+#' fit <- convlstm_fit(moving_beams(8), hidden_dims = c(4, 1), epochs = 3)
+#' mem_report(fit)
+#' plot(mem_report(fit))
+mem_report <- function(x = NULL, by = c("epoch", "step"), ..., device = NULL, reset = FALSE) {
+  check_no_dots(...)
+  by <- check_choice(by, c("epoch", "step"))
+  check_flag(reset)
+  if (!is.null(x)) {
+    return(fit_report(x, by))
+  }
+  device <- find_device(device)
+  epochs <- rows_to_columns(the$log$epochs[[device$name]], epoch_columns)
+  steps <- logged_steps(device, epochs)
+  stats <- device_stats(device)
+  about <- list(
+    device = device$name, managed = stats$managed || any(steps$collections > 0) || any(epochs$collections > 0),
+    sampled = stats$sampled, steps = steps, log = the$log$id, step_count = stats$steps,
+    capacity = as.double(stats$reserved + stats$free), total = as.double(stats$total)
+  )
+  if (reset) {
+    reset_log()
+  }
+  new_report(if (by == "epoch") epochs else public_steps(steps), by, about)
+}
+
+fit_report <- function(fit, by, call = caller_env()) {
+  check_fit(fit, "x", call)
+  if (by == "step") {
+    abort_input('A fit records its memory by epoch, so {.arg by} must be "epoch", not "step".', call = call)
+  }
+  about <- list(device = fit$device, managed = TRUE, sampled = FALSE, capacity = NA, total = NA)
+  new_report(cbind(fit$memory, fit$history[-1]), by, about)
+}
+
+step_columns <- c(
+  "step", "steps", "epoch", "peak", "allocated", "live", "cached", "limit", "garbage_freed",
+  "collections", "refused", "seconds"
+)
+# What the engines log besides.
+step_internals <- c("kept", "split", "backward", "exact")
+
+size_columns <- c(
+  "allocated", "live", "peak", "cached", "resident", "limit", "garbage_freed", "cache_released", "refused"
+)
+
+# A data frame from named rows, with NA where a row lacks a column.
+rows_to_columns <- function(rows, first = character()) {
+  labels <- unique(c(first, unlist(lapply(rows, names))))
+  columns <- lapply(stats::setNames(nm = labels), function(label) {
+    values <- lapply(rows, function(row) if (label %in% names(row)) row[[label]] else NA)
+    unlist(values, use.names = FALSE) %||% numeric()
+  })
+  list2DF(columns, nrow = length(rows))
+}
+
+logged_steps <- function(device, epochs) {
+  steps <- as.list(device$engine$steps(device$name))
+  steps[setdiff(c(step_columns, step_internals), names(steps))] <- list(rep(NA_real_, length(steps$step)))
+  steps <- list2DF(steps)
+  steps$epoch <- findInterval(steps$step, cumsum(epochs$steps), left.open = TRUE) + 1
+  steps$live <- ifelse(steps$collections > 0, steps$kept, NA_real_)
+  tags <- mget(sprintf("%.0f", steps$step), the$log$tags[[device$engine$name]], ifnotfound = list(NULL))
+  attr(steps, "tags") <- rows_to_columns(tags)
+  steps
+}
+
+public_steps <- function(steps) {
+  list2DF(c(steps[step_columns], attr(steps, "tags")), nrow = nrow(steps))
+}
+
+new_report <- function(rows, by, about) {
+  sizes <- intersect(size_columns, if (by == "epoch") epoch_columns else step_columns)
+  rows[sizes] <- lapply(rows[sizes], new_bytes)
+  structure(rows, about = c(about, by = by), class = c("torchmem_report", "data.frame"))
+}
+
+# A part of a report is plain data: what `about` says need not hold for it.
+#' @export
+`[.torchmem_report` <- function(x, ...) {
+  attr(x, "about") <- NULL
+  class(x) <- "data.frame"
+  x[...]
+}
+
+#' @rdname mem_report
+#' @param n The most rows to print. They are spread over the run, and include the
+#'   highest peak.
+#' @export
+print.torchmem_report <- function(x, ..., n = 12) {
+  about <- attr(x, "about")
+  writeLines(memory_heading(paste("Memory by", about$by), about$device, about$managed, about$sampled))
+  if (nrow(x) == 0) {
+    writeLines(if (about$by == "epoch") {
+      'No epochs yet. Call mem_epoch() at the end of each, or try mem_report(by = "step").'
+    } else {
+      "No steps yet. They end at backward(), or at mem_step()."
+    })
+    return(invisible(x))
+  }
+  n <- min(check_number(n, function(rows) rows >= 1, "at least 1"), nrow(x))
+  rows <- sort(unique(c(round(seq(1, nrow(x), length.out = n)), which.max(x$peak))))
+  shown <- x[rows, , drop = FALSE]
+  idle <- c(
+    limit = all(is.infinite(x$limit)), steps = about$by == "step" && all(x$steps == 1),
+    refused = about$by == "step" && all(x$refused == 0)
+  )
+  print(shown[setdiff(names(shown), names(which(idle)))], row.names = FALSE, digits = 3)
+  if (length(rows) < nrow(x)) {
+    writeLines(sprintf("%d of %d rows. Use print(n = Inf) for all.", length(rows), nrow(x)))
+  }
+  invisible(x)
+}

@@ -1,0 +1,49 @@
+# Makes the module generators, once R torch is known to work.
+
+# torch_save() stores a module's methods, so whatever they call is part of the saved format. They
+# call this function and nothing else. Its name and its method names are permanent, and the
+# functions behind it must give a default to every field that an older module lacks.
+module_method <- function(.method, .self, ...) {
+  method <- switch(.method,
+    convlstm_initialize = convlstm_initialize,
+    convlstm_forward = convlstm_forward,
+    cell_initialize = cell_initialize,
+    cell_forward = cell_forward,
+    cell_init_hidden = cell_init_hidden,
+    forecaster_initialize = forecaster_initialize,
+    forecaster_forward = forecaster_forward,
+    checkpoint_forward = checkpoint_forward,
+    abort_build("This module was saved by a later torchmem: it needs the method {.val {(.method)}}.")
+  )
+  method(.self, ...)
+}
+
+# A method with the arguments of `template`, which hands them all to module_method().
+new_method <- function(name, template) {
+  arguments <- rlang::fn_fmls(template)
+  rlang::new_function(arguments, rlang::expr(module_method(!!name, self, !!!rlang::fn_fmls_syms(template))))
+}
+
+# `template` is the exported function, which stands in for the generator until then.
+new_generator <- function(class, prefix, template, forward, ...) {
+  torch::nn_module(
+    class,
+    initialize = new_method(paste0(prefix, "_initialize"), template),
+    forward = new_method(paste0(prefix, "_forward"), forward),
+    ...,
+    parent_env = topenv()
+  )
+}
+
+define_modules <- function(namespace) {
+  namespace$nn_convlstm_cell <- new_generator(
+    "nn_convlstm_cell", "cell", nn_convlstm_cell, function(x, prev_states = NULL, ...) NULL,
+    init_hidden = new_method("cell_init_hidden", function(batch_size, ...) NULL)
+  )
+  namespace$nn_convlstm <- namespace$convlstm <- new_generator(
+    "nn_convlstm", "convlstm", nn_convlstm, function(x, state = NULL, lengths = NULL, ...) NULL
+  )
+  the$forecaster <- new_generator(
+    "nn_convlstm_forecaster", "forecaster", function(fit) NULL, function(x, ...) NULL
+  )
+}

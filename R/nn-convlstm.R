@@ -1,0 +1,154 @@
+#' A convolutional LSTM
+#'
+#' @description
+#' A stack of ConvLSTM layers, each of which runs a whole sequence as one fused
+#' operation. With its defaults it is the model of the R torch tutorial
+#' "Convolutional LSTM for spatial forecasting", with the same arguments,
+#' initialisation, state-dict keys and return value. `convlstm()` is the same
+#' generator, under the tutorial's name.
+#'
+#' A layer convolves `x` and the previous `h`, joined on the channel axis, into
+#' the gates `i`, `f`, `o` and `g`. Then `c = f * c + i * g` and
+#' `h = o * tanh(c)`. Padding keeps the size of the grid; where it is uneven,
+#' the extra cell comes after the grid, as in Keras.
+#'
+#' @section Calling the module:
+#' `model(x, state = NULL, lengths = NULL)`
+#'
+#' * `x` is `(batch, time, channel, height, width)`, or has `grid_rank` axes
+#'   in place of the last two.
+#' * `state` has a `list(h, c)` for each layer, each
+#'   `(batch, hidden, height, width)`. `NULL` means zeros. To feed a sequence in
+#'   chunks, pass on the state that the last chunk returned; to truncate
+#'   backpropagation there, `$detach()` its tensors first.
+#' * `lengths` has each sample's number of steps. Later steps are not read and
+#'   cost nothing, their outputs are zero, and the final state is that of the
+#'   sample's own last step.
+#'
+#' The result is `list(outputs, states)`. `outputs` has each layer's
+#' `(batch, time, hidden, height, width)`, and `states` each layer's final
+#' `list(h, c)`. With 16-bit weights or under autocast, `c` stays float32.
+#'
+#' Second derivatives (`create_graph = TRUE`) work, at the speed and memory of
+#' plain torch operations.
+#'
+#' @param input_dim The number of channels of `x`.
+#' @param hidden_dims The number of hidden channels, for each layer.
+#' @param kernel_sizes The size of the kernel, for each layer. An element of a
+#'   list may have a size for each axis: `list(c(2, 3))`.
+#' @param n_layers The number of layers, at most 1024. A single value of
+#'   `hidden_dims`, `kernel_sizes` or `dilations` serves them all.
+#' @param bias Whether the gates have a bias.
+#' @param ... Must be empty.
+#' @param memory What the forward pass keeps for the backward pass. `"store"`
+#'   keeps the gates, five times the size of the outputs. `"recompute"` keeps
+#'   little but the outputs, and runs forward again. `"auto"` stores when that
+#'   takes at most a quarter of the memory left, in the system and under the
+#'   limit of [mem_manage()]. Without gradients nothing is kept.
+#' @param outputs Whose output sequences to return: those of `"all"` layers,
+#'   the `"last"`, or `"none"`. The others are `NULL`. Without gradients, and in
+#'   one direction, they then take no memory that grows with the sequence.
+#' @param dilations The spacing of the kernel's taps, at most 1024, given like
+#'   `kernel_sizes`.
+#' @param circular Whether the grid wraps around, for each axis. Use
+#'   `c(FALSE, TRUE)` for latitude by longitude.
+#' @param grid_rank The number of axes of the grid: 1, 2 or 3.
+#' @param bidirectional Whether each layer also reads the sequence from its end,
+#'   with weights of its own in `reverse_list`. Outputs and states then have
+#'   twice the channels, the forward direction's first.
+#' @param peephole Whether gates `i`, `f` and `o` see the cell, each through one
+#'   weight for each hidden channel. The weights start at zero.
+#' @param dropout The probability of dropping each value that a layer passes to
+#'   the next, in training mode.
+#' @param forget_bias The forget gate's initial bias, or `NULL` to draw it like
+#'   the others.
+#' @returns An `nn_module`.
+#' @seealso [nn_convlstm_cell()] for single steps, [convlstm_fit()] for plain
+#'   arrays, and [convlstm_import()] for weights from Keras or PyTorch.
+#' @export
+#' @examplesIf torchmem_sitrep()$torch
+#' model <- nn_convlstm(input_dim = 1, hidden_dims = c(8, 1), kernel_sizes = 3)
+#' x <- torch::torch_tensor(moving_beams(4))
+#' forecast <- model(x[, 1:5, ..])[[2]][[2]][[1]]
+#' torch::nnf_mse_loss(forecast, x[, 6, ..])$backward()
+nn_convlstm <- function(input_dim, hidden_dims, kernel_sizes, n_layers = length(hidden_dims),
+                        bias = TRUE, ..., memory = c("auto", "store", "recompute"),
+                        outputs = c("all", "last", "none"), dilations = 1, circular = FALSE,
+                        grid_rank = 2, bidirectional = FALSE, peephole = FALSE, dropout = 0,
+                        forget_bias = NULL) {
+  need_torch("`nn_convlstm()`")
+}
+
+#' @rdname nn_convlstm
+#' @export
+convlstm <- nn_convlstm
+
+convlstm_initialize <- function(self, input_dim, hidden_dims, kernel_sizes, n_layers, bias, ...,
+                                memory = "auto", outputs = "all", dilations = 1, circular = FALSE,
+                                grid_rank = 2, bidirectional = FALSE, peephole = FALSE, dropout = 0,
+                                forget_bias = NULL) {
+  call <- quote(nn_convlstm())
+  check_no_dots(..., call = call)
+  architecture <- new_architecture(
+    input_dim, hidden_dims, kernel_sizes, n_layers, bias, dilations, circular, grid_rank,
+    bidirectional, peephole,
+    call = call
+  )
+  check_forget_bias(forget_bias, bias, call)
+  self$n_layers <- length(architecture$hidden_dims)
+  self$memory <- check_choice(memory, memory_modes, call = call)
+  self$outputs <- check_choice(outputs, c("all", "last", "none"), call = call)
+  self$dropout <- check_share(dropout, call = call)
+
+  new_cells <- function() {
+    torch::nn_module_list(Map(
+      function(inputs, hidden, kernel, dilation) {
+        nn_convlstm_cell(
+          inputs, hidden, kernel, bias,
+          dilation = dilation, circular = circular, grid_rank = grid_rank, peephole = peephole,
+          forget_bias = forget_bias
+        )
+      },
+      layer_inputs(architecture), architecture$hidden_dims, architecture$kernel_sizes,
+      architecture$dilations
+    ))
+  }
+  self$cell_list <- new_cells()
+  if (bidirectional) {
+    self$reverse_list <- new_cells()
+  }
+}
+
+module_stack <- function(self, call = caller_env()) {
+  cells <- self$cell_list$children
+  reverse <- self$reverse_list$children
+  layers <- lapply(seq_along(cells), function(i) cell_layer(c(cells[i], reverse[i])))
+  dropout <- if (self$training) self$dropout
+  new_stack(layers, cells[[1]]$circular, self$memory, self$outputs, dropout, call)
+}
+
+convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ...) {
+  call <- quote(nn_convlstm())
+  check_no_dots(..., call = call)
+  check_tensor(x, call = call)
+  stack <- module_stack(self, call)
+  if (!is.null(state) && (!is.list(state) || length(state) != length(stack$layers) || is_tensor(state[[1]]))) {
+    abort_input(
+      "{.arg state} must have one {.code list(h, c)} for each of the {length(stack$layers)} layer{?s}, not {describe(state)} of length {length(state)}.",
+      call = call
+    )
+  }
+  states <- lapply(state, check_state, arg = "Each layer's state", call = call)
+  if (is_tensor(lengths)) {
+    lengths <- as.numeric(lengths$cpu())
+  }
+  if (!is.null(lengths)) {
+    lengths <- check_counts(lengths, call = call)
+  }
+  note_forward()
+  if (the$build$native) {
+    with_native_errors(native_convlstm(stack, x, states, lengths), call)
+  } else {
+    plain_convlstm(stack, x, states, lengths, call)
+  }
+}

@@ -1,0 +1,39 @@
+#' @section Options:
+#' * `torchmem.convolution`: `"auto"` picks the fastest algorithm for each
+#'   float32 layer on the CPU. `"direct"` rules out Winograd's, whose rounding
+#'   errors are larger (about 1e-6 of a result's range, against 1e-7).
+#'   `"winograd"`, `"planar"` and `"aten"` force one algorithm wherever it applies.
+#' * `torchmem.isa`: `"auto"`, or one of the instruction sets that
+#'   [torchmem_sitrep()] lists.
+#'
+#' @section Errors:
+#' Every error has the class `torchmem_error`, and one of
+#' `torchmem_error_input`, `torchmem_error_memory`, `torchmem_error_build`
+#' (this build cannot do it) or `torchmem_error_torch`.
+#'
+#' @importFrom Rcpp sourceCpp
+#' @importFrom rlang %||% caller_arg caller_env
+#' @keywords internal
+"_PACKAGE"
+
+utils::globalVariables(c("self", "private"))
+
+# The session's state.
+the <- new.env(parent = emptyenv())
+
+.onLoad <- function(libname, pkgname) {
+  the$build <- load_build(libname, pkgname)
+  the$pid <- Sys.getpid()
+  the$managing <- FALSE
+  the$engines <- new_engines(the$build)
+  reset_log()
+  if (the$build$has_torch) {
+    define_modules(topenv())
+  }
+}
+
+.onAttach <- function(libname, pkgname) {
+  if (isTRUE(the$build$reinstall)) {
+    packageStartupMessage("torchmem runs on plain torch operations, because ", the$build$reason, ".\n", reinstall_hint)
+  }
+}

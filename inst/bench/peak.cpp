@@ -1,0 +1,56 @@
+// Prints the machine's float32 multiply-add peak in GFLOP/s, on all OpenMP threads.
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+
+namespace {
+
+constexpr int kChains = 12;  // enough to hide the latency, few enough for 16 registers
+constexpr long kRepeats = 20'000'000;
+
+// Returns the number of operations done.
+template <int kLanes>
+[[gnu::always_inline]] inline double multiply_add() {
+  using Vec [[gnu::vector_size(4 * kLanes)]] = float;
+  const volatile float unknown = 0.5F;
+  const Vec factor = Vec{} + unknown;
+  Vec sums[kChains];
+  for (Vec& sum : sums) sum = Vec{} + unknown;
+  for (long i = 0; i < kRepeats; ++i) {
+#pragma GCC unroll 16
+    for (Vec& sum : sums) sum = sum * factor + factor;
+  }
+  Vec total{};
+#pragma GCC unroll 16
+  for (const Vec& sum : sums) total += sum;
+  [[maybe_unused]] const volatile Vec result = total;
+  return 2.0 * kLanes * kChains * kRepeats;
+}
+
+#if defined(__x86_64__)
+[[gnu::target("avx512f")]] double with_avx512() { return multiply_add<16>(); }
+[[gnu::target("avx2,fma")]] double with_avx2() { return multiply_add<8>(); }
+#endif
+
+double with_widest() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f")) return with_avx512();
+  if (__builtin_cpu_supports("fma")) return with_avx2();
+#endif
+  return multiply_add<4>();
+}
+
+}  // namespace
+
+int main() {
+  double best = 0;
+  for (int round = 0; round < 20; ++round) {
+    const auto start = std::chrono::steady_clock::now();
+    double operations = 0;
+#pragma omp parallel reduction(+ : operations)
+    operations += with_widest();
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    best = std::max(best, operations / time.count());
+  }
+  std::cout << best / 1e9 << '\n';
+}

@@ -1,0 +1,103 @@
+# Drives contenders, each in a process of its own.
+#
+# A worker prints "ready" once its libraries are loaded. Then it reads requests, one a line:
+#
+#   BATCH STEPS CHANNELS HEIGHT WIDTH HIDDEN,... KERNEL MODE SECONDS
+#
+# MODE is store, recompute or infer. The worker builds that model unless it has it already, runs
+# steps for SECONDS, at least one, and prints their median time. A training step uses Adam and the
+# mean squared error of the last layer's final h.
+
+bench_file <- function(name) {
+  system.file("bench", name, package = "torchmem", mustWork = TRUE)
+}
+
+bench_threads <- as.integer(Sys.getenv("OMP_NUM_THREADS", parallel::detectCores()))
+
+bench_shapes <- list(
+  tutorial = "100 5 1 24 24 64,1 3",
+  video = "4 10 16 16 16 128,128,128,128 5",
+  long = "4 100 4 32 32 32,32 3",
+  small = "4 12 1 16 16 16 3"
+)
+
+status_mib <- function(process, field) {
+  status <- readLines(file.path("/proc", process$get_pid(), "status"))
+  as.numeric(gsub("[^0-9]", "", status[startsWith(status, field)])) / 1024
+}
+
+read_reply <- function(process) {
+  repeat {
+    process$poll_io(-1)
+    line <- process$read_output_lines(1)
+    if (length(line) == 1) {
+      return(line)
+    }
+    if (!process$is_incomplete_output()) {
+      stop("A contender has died: ", paste(process$get_cmdline(), collapse = " "))
+    }
+  }
+}
+
+start_worker <- function(command, env = character()) {
+  process <- processx::process$new(
+    command[[1]], command[-1],
+    stdin = "|", stdout = "|", stderr = "", env = c("current", OMP_NUM_THREADS = bench_threads, env)
+  )
+  read_reply(process)
+  # Restarts the kernel's record of the peak resident size.
+  writeLines("5", file.path("/proc", process$get_pid(), "clear_refs"))
+  idle <- status_mib(process, "VmRSS")
+  list(
+    time = function(request, seconds) {
+      process$write_input(paste(request, seconds, "\n"))
+      time <- as.numeric(read_reply(process))
+      Sys.sleep(0.25) # until its idle OpenMP threads stop spinning
+      time
+    },
+    peak_mib = function() status_mib(process, "VmHWM") - idle,
+    stop = function() process$kill()
+  )
+}
+
+r_worker <- function(...) {
+  c(file.path(R.home("bin"), "Rscript"), bench_file("worker.R"), ...)
+}
+
+python_worker <- function(variant) {
+  c(Sys.getenv("TORCHMEM_PYTHON", "python3"), bench_file("worker.py"), variant)
+}
+
+# torchmem through R where R torch works, and else from C++.
+torchmem_worker <- function(isa = "auto") {
+  if (torchmem::torchmem_sitrep()$build == "full") {
+    r_worker("fused", isa)
+  } else {
+    c(Sys.getenv("TORCHMEM_BENCH"), "cpu", "auto", isa)
+  }
+}
+
+# The median over rounds of each worker's median, taking turns after a round of warming up.
+interleave <- function(workers, requests, rounds, seconds) {
+  run <- function(round) unlist(Map(function(worker, request) worker$time(request, seconds), workers, requests))
+  run(0)
+  apply(matrix(vapply(seq_len(rounds), run, numeric(length(workers))), length(workers)), 1, stats::median)
+}
+
+# A row for each contender, list(command, mode), each in a fresh process.
+compare <- function(contenders, shape, rounds = 5, seconds = 1) {
+  workers <- lapply(contenders, function(contender) start_worker(contender$command))
+  on.exit(lapply(workers, function(worker) worker$stop()))
+  requests <- lapply(contenders, function(contender) paste(shape, contender$mode))
+  data.frame(
+    contender = names(contenders),
+    ms = 1000 * interleave(workers, requests, rounds, seconds),
+    peak_mib = round(vapply(workers, function(worker) worker$peak_mib(), 0)),
+    row.names = NULL
+  )
+}
+
+show_table <- function(title, table) {
+  cat("\n", title, "\n", sep = "")
+  print(table, digits = 3, row.names = FALSE)
+}

@@ -1,0 +1,118 @@
+#include "convert.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <map>
+
+#include "core/error.h"
+#include "torch_handles.h"
+
+namespace torchmem::r {
+namespace {
+
+template <class Value>
+Value choice(SEXP name, const std::map<std::string, Value>& choices) {
+  return choices.at(Rcpp::as<std::string>(name));
+}
+
+at::Tensor borrow(SEXP array, at::IntArrayRef sizes, at::IntArrayRef strides, std::int64_t offset) {
+  std::int64_t last = offset;
+  for (std::size_t i = 0; i < sizes.size(); ++i) last += (sizes[i] - 1) * strides.at(i);
+  if (TYPEOF(array) != REALSXP || offset < 0 || last >= Rf_xlength(array)) {
+    throw InputError("An array of doubles must fill its dimensions, ", sizes, ", but does not.");
+  }
+  return at::from_blob(REAL(array) + offset, sizes, strides, at::kDouble);
+}
+
+}  // namespace
+
+SEXP field(const Rcpp::List& list, const char* name) {
+  return list.size() > 0 && list.containsElementNamed(name) ? SEXP(list[name]) : R_NilValue;
+}
+
+std::vector<std::int64_t> as_indices(SEXP numbers) {
+  if (Rf_isNull(numbers)) return {};
+  const Rcpp::NumericVector values(numbers);
+  return {values.begin(), values.end()};
+}
+
+at::Tensor as_tensor(SEXP tensor) {
+  if (Rf_isNull(tensor)) return {};
+  if (TYPEOF(tensor) != EXTPTRSXP || !Rf_inherits(tensor, "torch_tensor")) {
+    throw InputError("Expected a torch tensor, not an object of type ", Rf_type2char(TYPEOF(tensor)),
+                     ".");
+  }
+  const auto* found = static_cast<at::Tensor*>(tensor_address(tensor));
+  if (found == nullptr) {
+    throw InputError(
+        "A tensor has lost its data, as one does in saveRDS() or on its way to another process. "
+        "Use torch_save() and torch_load().");
+  }
+  return *found;
+}
+
+Rcpp::RObject wrap_tensor(const at::Tensor& tensor) {
+  return tensor.defined() ? adopt_tensor(new at::Tensor(tensor)) : R_NilValue;
+}
+
+at::Tensor borrow_array(SEXP array) {
+  std::vector<std::int64_t> sizes = as_indices(Rf_getAttrib(array, R_DimSymbol));
+  if (sizes.empty()) sizes = {Rf_xlength(array)};
+  std::vector<std::int64_t> strides{1};
+  for (std::size_t i = 1; i < sizes.size(); ++i) strides.push_back(strides.back() * sizes[i - 1]);
+  return borrow(array, sizes, strides, 0);
+}
+
+at::Tensor borrow_view(const Rcpp::List& view) {
+  return borrow(field(view, "data"), as_indices(field(view, "sizes")),
+                as_indices(field(view, "strides")), as_indices(field(view, "offset")).at(0));
+}
+
+Rcpp::NumericVector new_array(at::IntArrayRef sizes) {
+  // R may fail to allocate, and its error must not jump over C++ frames.
+  Rcpp::NumericVector array(Rcpp::unwindProtect(
+      [&] { return Rf_allocVector(REALSXP, c10::multiply_integers(sizes)); }));
+  if (sizes.size() > 1) array.attr("dim") = Rcpp::IntegerVector(sizes.begin(), sizes.end());
+  return array;
+}
+
+Rcpp::NumericVector copy_to_array(const at::Tensor& tensor) {
+  Rcpp::NumericVector array = new_array(tensor.sizes());
+  borrow_array(array).copy_(tensor.detach());
+  return array;
+}
+
+convlstm::Stack as_stack(const Rcpp::List& stack, const std::function<at::Tensor(SEXP)>& convert) {
+  using convlstm::Convolution;
+  using convlstm::Memory;
+  using convlstm::Returns;
+  convlstm::Stack result;
+  for (const Rcpp::List layer : Rcpp::List(field(stack, "layers"))) {
+    result.layers.push_back({{}, as_indices(field(layer, "dilation"))});
+    for (const Rcpp::List direction : Rcpp::List(field(layer, "directions"))) {
+      result.layers.back().directions.push_back({convert(field(direction, "weight")),
+                                                 convert(field(direction, "bias")),
+                                                 convert(field(direction, "peephole"))});
+    }
+  }
+  for (const std::int64_t wraps : as_indices(field(stack, "circular"))) {
+    result.circular.push_back(wraps != 0);
+  }
+  result.dropout = Rcpp::as<double>(field(stack, "dropout"));
+  result.returns = choice<Returns>(
+      field(stack, "outputs"),
+      {{"all", Returns::kAll}, {"last", Returns::kLast}, {"none", Returns::kNone}});
+  result.options.memory = choice<Memory>(
+      field(stack, "memory"),
+      {{"auto", Memory::kAuto}, {"store", Memory::kStore}, {"recompute", Memory::kRecompute}});
+  result.options.convolution = choice<Convolution>(field(stack, "convolution"),
+                                                   {{"auto", Convolution::kAuto},
+                                                    {"direct", Convolution::kDirect},
+                                                    {"winograd", Convolution::kWinograd},
+                                                    {"planar", Convolution::kPlanar},
+                                                    {"aten", Convolution::kAten}});
+  result.options.isa = Rcpp::as<std::string>(field(stack, "isa"));
+  return result;
+}
+
+}  // namespace torchmem::r

@@ -1,0 +1,9 @@
+#include "core/memory/cuda_support.h"
+
+namespace torchmem::memory::cuda {
+
+void attach(Manager& /*manager*/) {}
+
+std::optional<c10::Device> current_device() { return std::nullopt; }
+
+}  // namespace torchmem::memory::cuda

@@ -1,0 +1,1 @@
+choose_cuda <- function(build) list(enabled = FALSE, status = "is not used")

@@ -1,0 +1,119 @@
+# Chooses the build, and writes src/Makevars and inst/build.dcf. It never downloads. In order:
+#
+#   1. portable    if asked for: --portable, or TORCHMEM_BUILD=portable
+#   2. full        if R torch has its runtime, in TORCH_HOME or in the torch package's folder
+#   3. standalone  if LIBTORCH_HOME names a LibTorch
+#   4. portable    otherwise, or if a test program does not link to that LibTorch
+#
+# TORCHMEM_BUILD=full or standalone turns any other outcome into an error. For CUDA, see cuda.R.
+
+source("R/libtorch.R")
+source("tools/configure/compiler.R")
+source("tools/configure/cuda.R")
+
+oldest_libtorch <- "2.6.0"
+
+# `final` says that installing again would not give a better build.
+portable <- function(reason, final = FALSE) {
+  list(kind = "portable", reason = reason, final = final)
+}
+
+with_libtorch <- function(kind, home, reason) {
+  version <- libtorch_version(home)
+  if (is.na(version) || !has_library(home, "torch_cpu")) {
+    return(portable(paste("there are no LibTorch headers and libraries in", home)))
+  }
+  if (package_version(version) < oldest_libtorch) {
+    return(portable(paste("LibTorch", version, "is older than", oldest_libtorch)))
+  }
+  flags <- libtorch_flags(home)
+  if (is.null(flags)) {
+    return(portable(paste("R's C++ compiler cannot link to the LibTorch in", home)))
+  }
+  c(list(kind = kind, reason = reason, home = home, version = version), flags)
+}
+
+choose_build <- function(wanted) {
+  runtime <- torch_runtime_home()
+  standalone <- Sys.getenv("LIBTORCH_HOME")
+  if (.Platform$OS.type == "windows") {
+    portable("R's compiler cannot link to LibTorch on Windows", final = TRUE)
+  } else if (wanted == "portable") {
+    portable("it was asked for", final = TRUE)
+  } else if (!is.null(runtime)) {
+    with_libtorch("full", runtime, "R torch is installed with its LibTorch")
+  } else if (nzchar(standalone)) {
+    home <- normalizePath(standalone, mustWork = FALSE)
+    with_libtorch("standalone", home, "R torch's runtime is missing, and LIBTORCH_HOME is set")
+  } else {
+    portable("torch::install_torch() had not been run, and LIBTORCH_HOME was not set")
+  }
+}
+
+object_files <- function(build, cuda) {
+  sources <- list.files("src", "\\.(cpp|cu)$", recursive = TRUE)
+  keep <- if (build$kind == "portable") {
+    startsWith(sources, "portable/")
+  } else {
+    left_out <- if (cuda$enabled) "/no_cuda\\.cpp$" else "/cuda/"
+    !startsWith(sources, "portable/") & !grepl(left_out, sources)
+  }
+  sub("\\.(cpp|cu)$", ".o", sources[keep])
+}
+
+# Leaves an unchanged file alone, so that make rebuilds nothing.
+write_if_changed <- function(lines, path) {
+  if (!file.exists(path) || !identical(readLines(path), lines)) {
+    writeLines(lines, path)
+  }
+}
+
+write_makevars <- function(build, cuda) {
+  values <- list(
+    CPPFLAGS = c(build$cppflags, cuda$cppflags),
+    LIBS = c(build$libs, cuda$libs),
+    OBJECTS = object_files(build, cuda),
+    NVCC = cuda$nvcc
+  )
+  lines <- readLines("src/Makevars.in")
+  for (name in names(values)) {
+    marker <- paste0("@", name, "@")
+    at <- regexpr(marker, lines, fixed = TRUE)
+    regmatches(lines, at) <- make_text(values[[name]])
+  }
+  # The fingerprint makes a new LibTorch in the old place rebuild everything.
+  write_if_changed(c(lines, paste("#", build_record(build, cuda)$Fingerprint)), "src/Makevars")
+}
+
+build_record <- function(build, cuda) {
+  native <- build$kind != "portable"
+  list(
+    Kind = build$kind,
+    Reason = build$reason,
+    Final = isTRUE(build$final),
+    Home = if (native) build$home else "",
+    LibTorch = if (native) build$version else "",
+    Fingerprint = if (native) libtorch_fingerprint(build$home) else "",
+    Torch = format(utils::packageVersion("torch")),
+    Cuda = cuda$status
+  )
+}
+
+main <- function(args) {
+  wanted <- if ("--portable" %in% args) "portable" else Sys.getenv("TORCHMEM_BUILD")
+  build <- choose_build(wanted)
+  if (nzchar(wanted) && wanted != build$kind) {
+    stop("TORCHMEM_BUILD is ", wanted, ", but the build would be ", build$kind, ": ", build$reason)
+  }
+  cuda <- choose_cuda(build)
+  write_makevars(build, cuda)
+  write.dcf(build_record(build, cuda), "inst/build.dcf", keep.white = c("Home", "Reason", "Cuda"))
+
+  message("torchmem: ", build$kind, " build, because ", build$reason)
+  if (build$kind != "portable") {
+    message("torchmem: LibTorch ", build$version, " in ", build$home)
+  }
+  message("torchmem: CUDA ", cuda$status)
+}
+
+main(commandArgs(trailingOnly = TRUE))
