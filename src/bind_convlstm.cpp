@@ -40,8 +40,9 @@ Rcpp::List native_convlstm(const Rcpp::List& stack, SEXP x, const Rcpp::List& st
 
 // [[Rcpp::export(rng = false)]]
 Rcpp::List native_convlstm_cell(const Rcpp::List& stack, SEXP x, const Rcpp::List& state) {
-  return guarded(
-      [&] { return wrap_state(run_cell(as_stack(stack, as_tensor), as_tensor(x), as_state(state))); });
+  return guarded([&] {
+    return wrap_state(run_cell(as_stack(stack, as_tensor), as_tensor(x), as_state(state)));
+  });
 }
 
 // [[Rcpp::export(rng = false)]]

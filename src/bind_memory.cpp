@@ -77,9 +77,8 @@ void native_host_collected(bool by_user) {
 
 // [[Rcpp::export(rng = false)]]
 void native_collect(bool full) {
-  guarded([&] {
-    manager().collect_with(collect_in_r, full ? Collection::kFull : Collection::kMinor);
-  });
+  guarded(
+      [&] { manager().collect_with(collect_in_r, full ? Collection::kFull : Collection::kMinor); });
 }
 
 // [[Rcpp::export(rng = false)]]
@@ -170,7 +169,8 @@ bool native_pause_log(bool paused) {
 // [[Rcpp::export(rng = false)]]
 SEXP native_watch(const std::string& device) {
   using Watch = memory::Manager::PeakWatch;
-  return guarded([&] { return Rcpp::XPtr<Watch>(new Watch(manager(), memory::find_device(device))); });
+  return guarded(
+      [&] { return Rcpp::XPtr<Watch>(new Watch(manager(), memory::find_device(device))); });
 }
 
 // [[Rcpp::export(rng = false)]]

@@ -39,8 +39,8 @@ std::vector<std::int64_t> as_indices(SEXP numbers) {
 at::Tensor as_tensor(SEXP tensor) {
   if (Rf_isNull(tensor)) return {};
   if (TYPEOF(tensor) != EXTPTRSXP || !Rf_inherits(tensor, "torch_tensor")) {
-    throw InputError("Expected a torch tensor, not an object of type ", Rf_type2char(TYPEOF(tensor)),
-                     ".");
+    throw InputError("Expected a torch tensor, not an object of type ",
+                     Rf_type2char(TYPEOF(tensor)), ".");
   }
   const auto* found = static_cast<at::Tensor*>(tensor_address(tensor));
   if (found == nullptr) {
@@ -70,8 +70,8 @@ at::Tensor borrow_view(const Rcpp::List& view) {
 
 Rcpp::NumericVector new_array(at::IntArrayRef sizes) {
   // R may fail to allocate, and its error must not jump over C++ frames.
-  Rcpp::NumericVector array(Rcpp::unwindProtect(
-      [&] { return Rf_allocVector(REALSXP, c10::multiply_integers(sizes)); }));
+  Rcpp::NumericVector array(
+      Rcpp::unwindProtect([&] { return Rf_allocVector(REALSXP, c10::multiply_integers(sizes)); }));
   if (sizes.size() > 1) array.attr("dim") = Rcpp::IntegerVector(sizes.begin(), sizes.end());
   return array;
 }
@@ -99,18 +99,18 @@ convlstm::Stack as_stack(const Rcpp::List& stack, const std::function<at::Tensor
     result.circular.push_back(wraps != 0);
   }
   result.dropout = Rcpp::as<double>(field(stack, "dropout"));
-  result.returns = choice<Returns>(
-      field(stack, "outputs"),
-      {{"all", Returns::kAll}, {"last", Returns::kLast}, {"none", Returns::kNone}});
+  result.returns =
+      choice<Returns>(field(stack, "outputs"),
+                      {{"all", Returns::kAll}, {"last", Returns::kLast}, {"none", Returns::kNone}});
   result.options.memory = choice<Memory>(
       field(stack, "memory"),
       {{"auto", Memory::kAuto}, {"store", Memory::kStore}, {"recompute", Memory::kRecompute}});
-  result.options.convolution = choice<Convolution>(field(stack, "convolution"),
-                                                   {{"auto", Convolution::kAuto},
-                                                    {"direct", Convolution::kDirect},
-                                                    {"winograd", Convolution::kWinograd},
-                                                    {"planar", Convolution::kPlanar},
-                                                    {"aten", Convolution::kAten}});
+  result.options.convolution =
+      choice<Convolution>(field(stack, "convolution"), {{"auto", Convolution::kAuto},
+                                                        {"direct", Convolution::kDirect},
+                                                        {"winograd", Convolution::kWinograd},
+                                                        {"planar", Convolution::kPlanar},
+                                                        {"aten", Convolution::kAten}});
   result.options.isa = Rcpp::as<std::string>(field(stack, "isa"));
   return result;
 }

@@ -22,7 +22,8 @@ using convlstm::Index;
 
 class Workload {
  public:
-  Workload(const std::vector<std::string>& args, at::Device device, const std::string& convolution, const std::string& isa)
+  Workload(const std::vector<std::string>& args, at::Device device, const std::string& convolution,
+           const std::string& isa)
       : device_(device), trains_(args.at(7) != "infer") {
     const auto number = [&](int i) { return Index{std::stol(args.at(i))}; };
     x_ = at::rand({number(0), number(1), number(2), number(3), number(4)}, device_);

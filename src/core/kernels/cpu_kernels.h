@@ -11,6 +11,12 @@ namespace torchmem::kernels {
 
 using Index = std::int64_t;
 
+// Memory that the caller needs next, to be drawn into the cache while the multipliers are busy.
+struct Ahead {
+  const float* data = nullptr;
+  Index size = 0;
+};
+
 // C (+)= A B, with A read one float at a time and B and C one vector at a time.
 struct Gemm {
   Index rows, vectors, depth;
@@ -22,6 +28,7 @@ struct Gemm {
   Index c_row, c_vector;
   bool accumulate = false;
   const Index* b_offsets = nullptr;  // replaces k * b_depth, which makes the product a convolution
+  Ahead ahead[2] = {};
 };
 
 // C(r, k) += the dot product of A's row r and B's row k. `rows` is a multiple of four.

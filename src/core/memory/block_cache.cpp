@@ -20,7 +20,8 @@ char* BlockCache::take(Bytes size) {
   if (size > size_) return nullptr;
   const auto fitting = by_size_.lower_bound({size, -serial_});
   char* const data = fitting != by_size_.end() ? fitting->second : find_adjacent(size);
-  for (Bytes taken = 0; data != nullptr && taken < size;) taken += cut(data + taken, size - taken).size;
+  for (Bytes taken = 0; data != nullptr && taken < size;)
+    taken += cut(data + taken, size - taken).size;
   return data;
 }
 

@@ -1,4 +1,5 @@
-// Free ranges of mapped pages. It does no locking and no system calls: callers unmap what it evicts.
+// Free ranges of mapped pages. It does no locking and no system calls: callers unmap what it
+// evicts.
 //
 // Any part of a mapping can be unmapped, so ranges are split and joined freely, and no fragment is
 // ever stuck. They are joined only on demand, which lets an unused neighbour grow idle.

@@ -1,6 +1,7 @@
 #include "core/memory/manager.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/SequenceNumber.h>
 #include <c10/core/GradMode.h>
 
 #include "core/error.h"
@@ -73,9 +74,12 @@ void Manager::follow_steps(Pool& pool, Bytes size) {
   close_finished_step();
   // An optimizer follows backward with gradients off. Its peak belongs to the same step, and its
   // temporaries, several times the size of the weights, should not sit under the next one's.
+  // A custom autograd node turns gradients off too, but it has taken a sequence number by then.
+  const bool made_nodes = at::sequence_number::peek() != nodes_at_step_end_;
   const bool gradients = c10::GradMode::is_enabled();
+  if (phase_ == Phase::kOptimizer && (gradients || made_nodes)) close_step(true);
+  if (phase_ == Phase::kAfterBackward && made_nodes) phase_ = Phase::kForward;
   if (phase_ == Phase::kAfterBackward && !gradients) phase_ = Phase::kOptimizer;
-  if (phase_ == Phase::kOptimizer && gradients) close_step(true);
 }
 
 void Manager::make_room(Pool& pool, Bytes size) {
@@ -182,6 +186,7 @@ void Manager::close_finished_step() {
     return;
   close_step(false);
   phase_ = Phase::kAfterBackward;
+  nodes_at_step_end_ = at::sequence_number::peek();
   extendable_ = true;
 }
 

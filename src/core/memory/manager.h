@@ -129,8 +129,9 @@ class Manager {
   std::atomic<bool> collecting_{false};
   std::atomic<int> native_loops_{0};
 
-  // Only the main thread touches these two.
+  // Only the main thread touches these three.
   Phase phase_ = Phase::kForward;
+  std::uint64_t nodes_at_step_end_ = 0;
   bool extendable_ = false;  // by mark_step()
 
   std::mutex mutex_;  // guards what follows

@@ -17,7 +17,7 @@ struct StepRecord {
   Bytes split = kUnknown;
   Bytes limit = kNoLimit;
   Bytes garbage_freed = 0;
-  Bytes refused = 0;  // the size of a request that failed
+  Bytes refused = 0;   // the size of a request that failed
   Bytes backward = 0;  // requested by backward: it follows the batch, whatever the garbage
   std::int64_t collections = 0;
   bool exact = false;  // a full collection ended the step, so `kept` holds no garbage

@@ -260,29 +260,65 @@ class WinogradWorker final : public Worker {
     });
   }
 
-  void step_forward(const Step& step) override {
+  // One point's share of a buffer. There is nothing past the last point.
+  kernels::Ahead ahead(const Buffer& buffer, Index stride, Index point, bool wanted = true) const {
+    if (!wanted || point == t_.points || buffer.data() == nullptr) return {};
+    return {buffer.data() + point * stride, stride};
+  }
+
+  // M = V U
+  void products(const Step& step, const Block& block, Index point) const {
     const Index lanes = t_.lanes;
     const Index first = step.has_h ? 0 : t_.first_x;
+    const float* u = shared_.filters.data() + point * t_.filter_stride + first * lanes;
+    t_.kernels.gemm({block.count,
+                     t_.gate_vectors,
+                     t_.depth - first,
+                     v_.at(point, 0) + first,
+                     v_.row,
+                     1,
+                     u,
+                     lanes,
+                     t_.depth * lanes,
+                     m_.at(point, 0),
+                     m_.row,
+                     lanes,
+                     false,
+                     nullptr,
+                     {ahead(shared_.filters, t_.filter_stride, point + 1, step.has_h),
+                      ahead(v_.buffer, v_.stride, point + 1, step.has_h)}});
+  }
+
+  void step_forward(const Step& step) override {
     for_each_block(step, [&](const Block& block) {
       expand_inputs(step, block);
-      for_each(threads_, t_.points, [&](Index point) {
-        t_.kernels.gemm({block.count, t_.gate_vectors, t_.depth - first, v_.at(point, 0) + first,
-                         v_.row, 1,
-                         shared_.filters.data() + point * t_.filter_stride + first * lanes, lanes,
-                         t_.depth * lanes, m_.at(point, 0), m_.row, lanes});
-      });
+      for_each(threads_, t_.points, [&](Index point) { products(step, block, point); });
       run_gates(t_.transforms.forward, step, block, next_h_, images(Field::kC));
     });
     std::swap(images(Field::kH), next_h_);
   }
 
+  // dU += V' dM
   void add_parameter_gradients(const Step& step, const Block& block, Index point) const {
     const Index lanes = t_.lanes;
     const Index first = step.has_h ? 0 : t_.first_x;
-    t_.kernels.gemm({t_.depth - first, t_.gate_vectors, block.count, v_.at(point, 0) + first, 1,
-                     v_.row, m_.at(point, 0), m_.row, lanes,
-                     dfilters.data() + point * t_.filter_stride + first * lanes, lanes,
-                     t_.depth * lanes, true});
+    float* du = dfilters.data() + point * t_.filter_stride + first * lanes;
+    t_.kernels.gemm({t_.depth - first,
+                     t_.gate_vectors,
+                     block.count,
+                     v_.at(point, 0) + first,
+                     1,
+                     v_.row,
+                     m_.at(point, 0),
+                     m_.row,
+                     lanes,
+                     du,
+                     lanes,
+                     t_.depth * lanes,
+                     true,
+                     nullptr,
+                     {ahead(shared_.transposed, t_.transposed_stride, point, step.has_h),
+                      ahead(v_.buffer, v_.stride, point + 1, step.has_h)}});
     if (point == t_.transforms.sum_point) {
       const float one = 1;
       t_.kernels.gemm({1, t_.gate_vectors, block.count, &one, 0, 0, m_.at(point, 0), m_.row, lanes,
@@ -290,16 +326,30 @@ class WinogradWorker final : public Worker {
     }
   }
 
-  // Overwrites V with dV.
+  // dV = dM U', over V
   void input_gradients(const Step& step, const Block& block, Index point) const {
     const Index lanes = t_.lanes;
     const Index columns = t_.gate_vectors * lanes;
     const Index first = step.wants_dh ? 0 : t_.h_vectors;
     const Index end = step.wants_dx ? t_.vectors : t_.h_vectors;
+    const float* u =
+        shared_.transposed.data() + point * t_.transposed_stride + first * columns * lanes;
     t_.kernels.gemm(
-        {block.count, end - first, columns, m_.at(point, 0), m_.row, 1,
-         shared_.transposed.data() + point * t_.transposed_stride + first * columns * lanes, lanes,
-         columns * lanes, v_.at(point, 0) + first * lanes, v_.row, lanes});
+        {block.count,
+         end - first,
+         columns,
+         m_.at(point, 0),
+         m_.row,
+         1,
+         u,
+         lanes,
+         columns * lanes,
+         v_.at(point, 0) + first * lanes,
+         v_.row,
+         lanes,
+         false,
+         nullptr,
+         {ahead(m_.buffer, m_.stride, point + 1), ahead(dfilters, t_.filter_stride, point + 1)}});
   }
 
   void step_backward(const Step& step) override {

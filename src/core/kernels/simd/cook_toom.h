@@ -10,7 +10,7 @@ namespace torchmem::kernels {
 namespace {
 
 // Point 1 comes first: evaluating there sums a tile, which gives the bias gradient.
-constexpr double kPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+constexpr double kNodes[] = {0, 1, -1, 2, -2, 0.5, -0.5};
 
 template <int kRowCount, int kColCount>
 struct Matrix {
@@ -28,7 +28,7 @@ constexpr Matrix<kSize, kSize> interpolation_matrix() {
     for (int other = 0; other < kSize - 1; ++other) {
       if (other == j) continue;
       for (int i = kSize - 1; i >= 0; --i) {
-        polynomial[i] = (i > 0 ? polynomial[i - 1] : 0) - kPoints[other] * polynomial[i];
+        polynomial[i] = (i > 0 ? polynomial[i - 1] : 0) - kNodes[other] * polynomial[i];
       }
     }
     for (int i = 0; i < kSize; ++i) m.at[j][i] = static_cast<float>(polynomial[i]);
@@ -43,9 +43,9 @@ constexpr Matrix<kSize, kTerms> evaluation_matrix(bool normalise) {
   for (int j = 0; j < kSize - 1; ++j) {
     double power = 1;
     for (int other = 0; normalise && other < kSize - 1; ++other) {
-      if (other != j) power /= kPoints[j] - kPoints[other];
+      if (other != j) power /= kNodes[j] - kNodes[other];
     }
-    for (int i = 0; i < kTerms; ++i, power *= kPoints[j]) m.at[j][i] = static_cast<float>(power);
+    for (int i = 0; i < kTerms; ++i, power *= kNodes[j]) m.at[j][i] = static_cast<float>(power);
   }
   m.at[kSize - 1][kTerms - 1] = 1;
   return m;

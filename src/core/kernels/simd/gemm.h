@@ -10,6 +10,7 @@ constexpr int kTileRows = 6;
 constexpr int kTileVectors = kRegisters / 8;
 constexpr Index kDepthBlock = 128;  // keeps a panel of B in the first-level cache
 
+// Here `g.ahead[i].size` is how far to move on with each step of the depth.
 template <int kRows, int kVectors, bool kIndirect>
 void gemm_tile(const Gemm& g) {
   Vec sum[kRows][kVectors];
@@ -24,6 +25,10 @@ void gemm_tile(const Gemm& g) {
   const float* a = g.a;
   for (Index k = 0; k < g.depth; ++k, a += g.a_depth) {
     const float* b_row = g.b + (kIndirect ? g.b_offsets[k] : k * g.b_depth);
+    if constexpr (!kIndirect) {
+      prefetch_far(g.ahead[0].data + k * g.ahead[0].size);
+      prefetch_far(g.ahead[1].data + k * g.ahead[1].size);
+    }
     Vec b[kVectors];
     TORCHMEM_UNROLL
     for (int v = 0; v < kVectors; ++v) b[v] = load(b_row + v * g.b_vector);
@@ -68,7 +73,14 @@ TORCHMEM_INLINE Index next_piece(Index left, Index most) {
 }
 
 inline void gemm(const Gemm& g) {
+  if (g.vectors == 0) return;
   Gemm tile = g;
+  const Index steps = (g.rows + kTileRows - 1) / kTileRows *
+                      ((g.vectors + kTileVectors - 1) / kTileVectors) * g.depth;
+  for (Ahead& ahead : tile.ahead) {
+    ahead = {ahead.size > 0 ? ahead.data : g.a,
+             smaller((ahead.size + steps - 1) / steps, kCacheLine)};
+  }
   for (Index v = 0; v < g.vectors; v += tile.vectors) {
     tile.vectors = next_piece(g.vectors - v, kTileVectors);
     for (Index k = 0; k < g.depth; k += tile.depth) {
@@ -84,6 +96,7 @@ inline void gemm(const Gemm& g) {
           gemm_any_tile<true>(tile);
         } else {
           gemm_any_tile<false>(tile);
+          for (Ahead& ahead : tile.ahead) ahead.data += ahead.size * tile.depth;
         }
       }
     }

@@ -20,6 +20,7 @@ TORCHMEM_INLINE Float* of_block(Float* peepholes, Index block) {
 template <int kTile, int kKernel>
 struct Tiles {
   using Matrices = CookToom<kTile, kKernel>;
+  static constexpr Index kPoints = Index{Matrices::kSize} * Matrices::kSize;
   static constexpr Index kTaps = Index{kKernel} * kKernel;
   static constexpr Index kPixels = Index{kTile} * kTile;
   static constexpr Index kTileRow = Index{kTile} * kLanes;
@@ -55,6 +56,25 @@ struct Tiles {
     }
   }
 
+  // A block's products lie far apart, where no hardware prefetcher finds them, so each pixel's
+  // turn fetches its share of the points.
+  TORCHMEM_INLINE static void prefetch_products(const float* block, Index point_stride,
+                                                Index pixel) {
+    constexpr Index kShare = (kPoints + kPixels - 1) / kPixels;
+    for (Index point = pixel * kShare; point < smaller((pixel + 1) * kShare, kPoints); ++point) {
+      TORCHMEM_UNROLL
+      for (Index at = 0; at < Index{kGates} * kLanes; at += kCacheLine) {
+        prefetch_far(block + point * point_stride + at);
+      }
+    }
+  }
+
+  TORCHMEM_INLINE static void prefetch_tape(const float* entry) {
+    constexpr Index kDistance = 2048;
+    TORCHMEM_UNROLL
+    for (Index at = 0; at < kTapeEntry; at += kCacheLine) prefetch_far(entry + kDistance + at);
+  }
+
   static void forward(const TileGates& tile) {
     const TileGates t = tile;  // a copy, which the stores below cannot alias
     for (Index block = 0; block < t.blocks; ++block) {
@@ -74,6 +94,8 @@ struct Tiles {
                                      load(z[2] + in) + bias[2], load(z[3] + in) + bias[3]};
           float* entry =
               t.tape != nullptr ? t.tape + (block * kPixels + pixel) * kTapeEntry : nullptr;
+          prefetch_products(t.products + (block + 1) * kGates * kLanes, t.point_stride, pixel);
+          if (entry != nullptr) prefetch_tape(entry);
           store(t.h + at, advance_cell(gates, of_block(t.peepholes, block), t.c + at, entry));
         }
       }
@@ -89,9 +111,12 @@ struct Tiles {
         for (Index col = 0; col < t.cols; ++col) {
           const Index pixel = row * kTile + col;
           const Index at = block * t.block_stride + row * t.row_stride + col * kLanes;
-          const Gates<VecMath> grad = rewind_cell(
-              t.tape + (block * kPixels + pixel) * kTapeEntry, of_block(t.peepholes, block),
-              load(t.h + at), t.c + at, of_block(t.dpeepholes, block), EveryLane{});
+          const float* entry = t.tape + (block * kPixels + pixel) * kTapeEntry;
+          prefetch_products(t.products + (block + 1) * kGates * kLanes, t.point_stride, pixel);
+          prefetch_tape(entry);
+          const Gates<VecMath> grad =
+              rewind_cell(entry, of_block(t.peepholes, block), load(t.h + at), t.c + at,
+                          of_block(t.dpeepholes, block), EveryLane{});
           store(dz[0] + pixel * kLanes, grad.i);
           store(dz[1] + pixel * kLanes, grad.f);
           store(dz[2] + pixel * kLanes, grad.o);
@@ -106,9 +131,9 @@ struct Tiles {
   }
 
   static constexpr WinogradKernels table() {
-    constexpr Index kSize = Matrices::kSize;
-    return {kKernel,      kTile,          kSize * kSize,  kSize + 1, expand_input,
-            reduce_input, expand_filters, reduce_filters, forward,   backward};
+    return {kKernel,      kTile,        kPoints,        Matrices::kSize + 1,
+            expand_input, reduce_input, expand_filters, reduce_filters,
+            forward,      backward};
   }
 };
 

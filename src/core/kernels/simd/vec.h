@@ -27,6 +27,11 @@ TORCHMEM_INLINE void store(float* to, Vec value) {
   reinterpret_cast<Unaligned*>(to)->value = value;
 }
 
+constexpr Index kCacheLine = 16;  // floats
+
+// Into the second-level cache. The address need not be valid.
+TORCHMEM_INLINE void prefetch_far(const float* data) { __builtin_prefetch(data, 0, 2); }
+
 TORCHMEM_INLINE Vec splat(float value) { return value - Vec{}; }
 
 // The start of a sum. Adding to minus zero changes no value, so the compiler drops that addition.
