@@ -5,9 +5,12 @@ project(torchmem LANGUAGES CXX)
 
 set(LIBTORCH_HOME "$ENV{LIBTORCH_HOME}" CACHE PATH "The folder with LibTorch's include/ and lib/")
 set(TORCHMEM_SANITIZE "" CACHE STRING "For -fsanitize, such as address,undefined or thread")
+option(TORCHMEM_CUDA "Build the CUDA kernels and allocator" OFF)
 option(TORCHMEM_TESTS "Build the Catch2 tests" ON)
 
 set(CMAKE_CXX_STANDARD 17 CACHE STRING "")
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2) # as R compiles it
@@ -26,22 +29,51 @@ target_link_directories(libtorch INTERFACE "${LIBTORCH_HOME}/lib")
 target_link_libraries(libtorch INTERFACE torch_cpu c10)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/core/*.cpp)
-add_library(torchmem_core STATIC ${core_sources})
-target_include_directories(torchmem_core PUBLIC src)
-target_compile_options(torchmem_core
+if(TORCHMEM_CUDA)
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  list(FILTER core_sources EXCLUDE REGEX "no_cuda\\.cpp$")
+  list(APPEND core_sources src/core/kernels/cuda/launch.cu)
+  target_link_libraries(libtorch INTERFACE c10_cuda CUDA::cudart)
+else()
+  list(FILTER core_sources EXCLUDE REGEX "src/core/.*/cuda/")
+endif()
+set(memory_sources ${core_sources})
+list(FILTER memory_sources INCLUDE REGEX "src/core/memory/")
+list(FILTER core_sources EXCLUDE REGEX "src/core/memory/")
+
+add_library(torchmem_memory STATIC ${memory_sources})
+target_include_directories(torchmem_memory PUBLIC src)
+target_compile_options(torchmem_memory
   PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>)
-target_link_libraries(torchmem_core PUBLIC libtorch)
+target_link_libraries(torchmem_memory PUBLIC libtorch)
+
+add_library(torchmem_core STATIC ${core_sources})
+target_compile_options(torchmem_core
+  PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -Wno-deprecated-gpu-targets>)
+target_link_libraries(torchmem_core PUBLIC torchmem_memory)
 find_package(OpenMP)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(torchmem_core PUBLIC OpenMP::OpenMP_CXX)
 endif()
 
+# Loading libtorch_cuda is what registers the CUDA operators, although no symbol of it is used.
+add_library(torchmem_program INTERFACE)
+target_link_libraries(torchmem_program INTERFACE torchmem_core
+  $<$<BOOL:${TORCHMEM_CUDA}>:-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state>)
+
 add_executable(torchmem_bench inst/bench/worker.cpp)
-target_link_libraries(torchmem_bench PRIVATE torchmem_core)
+target_link_libraries(torchmem_bench PRIVATE torchmem_program)
+
+add_executable(torchmem_check tests/cpp/device_check.cpp tests/cpp/reference.cpp)
+target_link_libraries(torchmem_check PRIVATE torchmem_program)
 
 add_executable(torchmem_peak inst/bench/peak.cpp)
 target_link_libraries(torchmem_peak PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 
 if(TORCHMEM_TESTS)
   add_subdirectory(tests/cpp)
+  if(TORCHMEM_CUDA)
+    add_subdirectory(tests/cuda)
+  endif()
 endif()

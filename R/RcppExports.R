@@ -9,6 +9,14 @@ native_convlstm_cell <- function(stack, x, state) {
     .Call('_torchmem_native_convlstm_cell', PACKAGE = 'torchmem', stack, x, state)
 }
 
+native_footprints <- function(stack, input, on_cpu) {
+    .Call('_torchmem_native_footprints', PACKAGE = 'torchmem', stack, input, on_cpu)
+}
+
+native_auto_share <- function() {
+    .Call('_torchmem_native_auto_share', PACKAGE = 'torchmem')
+}
+
 native_instruction_sets <- function() {
     .Call('_torchmem_native_instruction_sets', PACKAGE = 'torchmem')
 }
@@ -81,8 +89,12 @@ native_clear_log <- function() {
     invisible(.Call('_torchmem_native_clear_log', PACKAGE = 'torchmem'))
 }
 
-native_pause_log <- function(paused) {
-    .Call('_torchmem_native_pause_log', PACKAGE = 'torchmem', paused)
+native_set_aside <- function(on) {
+    invisible(.Call('_torchmem_native_set_aside', PACKAGE = 'torchmem', on))
+}
+
+native_least_garbage <- function(on_cpu) {
+    .Call('_torchmem_native_least_garbage', PACKAGE = 'torchmem', on_cpu)
 }
 
 native_watch <- function(device) {

@@ -17,7 +17,18 @@ on_collection <- function(sentinel) {
   if (the$managing) {
     # A finalizer runs on top of the frames of whatever started the collection.
     caller <- sys.nframe() - 1
-    native_host_collected(by_user = caller > 0 && identical(sys.function(caller), base::gc))
+    by_user <- caller > 0 && identical(sys.function(caller), base::gc)
     arm_sentinel()
+    native_host_collected(by_user)
+    if (by_user && the$build$has_cuda && !"torchmem" %in% getTaskCallbackNames()) {
+      addTaskCallback(finish_release, name = "torchmem")
+    }
   }
+}
+
+# Other finalizers of the same collection may run after the sentinel's. A GPU returns what they
+# free when it is next looked at, so look before the prompt comes back.
+finish_release <- function(...) {
+  lapply(native_devices(), native_stats)
+  FALSE
 }

@@ -35,6 +35,27 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_footprints
+Rcpp::List native_footprints(const Rcpp::List& stack, SEXP input, bool on_cpu);
+RcppExport SEXP _torchmem_native_footprints(SEXP stackSEXP, SEXP inputSEXP, SEXP on_cpuSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type stack(stackSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type input(inputSEXP);
+    Rcpp::traits::input_parameter< bool >::type on_cpu(on_cpuSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_footprints(stack, input, on_cpu));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_auto_share
+double native_auto_share();
+RcppExport SEXP _torchmem_native_auto_share() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_auto_share());
+    return rcpp_result_gen;
+END_RCPP
+}
 // native_instruction_sets
 std::vector<std::string> native_instruction_sets();
 RcppExport SEXP _torchmem_native_instruction_sets() {
@@ -202,13 +223,22 @@ BEGIN_RCPP
     return R_NilValue;
 END_RCPP
 }
-// native_pause_log
-bool native_pause_log(bool paused);
-RcppExport SEXP _torchmem_native_pause_log(SEXP pausedSEXP) {
+// native_set_aside
+void native_set_aside(bool on);
+RcppExport SEXP _torchmem_native_set_aside(SEXP onSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< bool >::type on(onSEXP);
+    native_set_aside(on);
+    return R_NilValue;
+END_RCPP
+}
+// native_least_garbage
+double native_least_garbage(bool on_cpu);
+RcppExport SEXP _torchmem_native_least_garbage(SEXP on_cpuSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< bool >::type paused(pausedSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_pause_log(paused));
+    Rcpp::traits::input_parameter< bool >::type on_cpu(on_cpuSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_least_garbage(on_cpu));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -305,6 +335,8 @@ END_RCPP
 static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_convlstm", (DL_FUNC) &_torchmem_native_convlstm, 4},
     {"_torchmem_native_convlstm_cell", (DL_FUNC) &_torchmem_native_convlstm_cell, 3},
+    {"_torchmem_native_footprints", (DL_FUNC) &_torchmem_native_footprints, 3},
+    {"_torchmem_native_auto_share", (DL_FUNC) &_torchmem_native_auto_share, 0},
     {"_torchmem_native_instruction_sets", (DL_FUNC) &_torchmem_native_instruction_sets, 0},
     {"_torchmem_native_threads", (DL_FUNC) &_torchmem_native_threads, 1},
     {"_torchmem_native_has_openmp", (DL_FUNC) &_torchmem_native_has_openmp, 0},
@@ -323,7 +355,8 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_close_epoch", (DL_FUNC) &_torchmem_native_close_epoch, 1},
     {"_torchmem_native_steps", (DL_FUNC) &_torchmem_native_steps, 1},
     {"_torchmem_native_clear_log", (DL_FUNC) &_torchmem_native_clear_log, 0},
-    {"_torchmem_native_pause_log", (DL_FUNC) &_torchmem_native_pause_log, 1},
+    {"_torchmem_native_set_aside", (DL_FUNC) &_torchmem_native_set_aside, 1},
+    {"_torchmem_native_least_garbage", (DL_FUNC) &_torchmem_native_least_garbage, 1},
     {"_torchmem_native_watch", (DL_FUNC) &_torchmem_native_watch, 1},
     {"_torchmem_native_watch_take", (DL_FUNC) &_torchmem_native_watch_take, 1},
     {"_torchmem_native_trainer", (DL_FUNC) &_torchmem_native_trainer, 7},

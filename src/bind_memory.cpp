@@ -162,8 +162,17 @@ void native_clear_log() {
 }
 
 // [[Rcpp::export(rng = false)]]
-bool native_pause_log(bool paused) {
-  return guarded([&] { return manager().pause_log(paused); });
+void native_set_aside(bool on) {
+  static auto* const nested = new std::list<memory::Manager::Aside>;
+  guarded([&] {
+    if (on) nested->emplace_back(manager());
+    if (!on && !nested->empty()) nested->pop_back();
+  });
+}
+
+// [[Rcpp::export(rng = false)]]
+double native_least_garbage(bool on_cpu) {
+  return wrap_bytes(memory::least_garbage(on_cpu ? c10::kCPU : c10::kCUDA));
 }
 
 // [[Rcpp::export(rng = false)]]

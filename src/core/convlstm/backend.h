@@ -65,6 +65,8 @@ class Backend {
   virtual ~Backend() = default;
   virtual const char* name() const = 0;
   virtual Partition partition() const = 0;
+  // The elements that a pass allocates, beyond the tensors that it is given and returns.
+  virtual Index workspace(const Work& work) const = 0;
   // The pass refers to this backend, which must outlive it.
   virtual std::unique_ptr<Pass> start(const Parameters& parameters, const Work& work) const = 0;
 };

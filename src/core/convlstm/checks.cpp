@@ -112,27 +112,26 @@ void check_layer(const Stack& stack, std::size_t index) {
   }
 }
 
-void check_input(const at::Tensor& x, bool has_time, const Layer& layer) {
+void check_input(at::IntArrayRef x, bool has_time, const Layer& layer) {
   const at::Tensor& weight = layer.directions[0].weight;
-  if (!x.defined()) throw InputError("`x` must be a tensor, not an undefined one.");
-  check_like("`x`", x, weight);
+  
   constexpr const char* kGrids[] = {"width", "height, width", "depth, height, width"};
   const std::string layout =
       c10::str("(batch, ", has_time ? "time, " : "", "channel, ", kGrids[weight.dim() - 3], ")");
   const Index rank = weight.dim() + (has_time ? 1 : 0);
-  if (x.dim() != rank) {
-    throw InputError("`x` must have ", rank, " dimensions, ", layout, ", not ", x.dim(),
-                     ": its shape is ", shape_text(x.sizes()), ".");
+  if (static_cast<Index>(x.size()) != rank) {
+    throw InputError("`x` must have ", rank, " dimensions, ", layout, ", not ", x.size(),
+                     ": its shape is ", shape_text(x), ".");
   }
-  if (x.numel() == 0) {
+  if (std::count(x.begin(), x.end(), 0) > 0) {
     throw InputError("`x` must have no empty dimension, but ", layout, " is ",
-                     shape_text(x.sizes()), ".");
+                     shape_text(x), ".");
   }
-  const Index channels = x.size(has_time ? 2 : 1);
+  const Index channels = x[has_time ? 2 : 1];
   const Index expected = weight.size(1) - hidden_size(layer);
   if (channels != expected) {
     throw InputError("`x` must have ", expected, expected == 1 ? " channel" : " channels", ", not ",
-                     channels, ": ", layout, " is ", shape_text(x.sizes()), ".");
+                     channels, ": ", layout, " is ", shape_text(x), ".");
   }
 }
 
@@ -157,11 +156,17 @@ bool under_autocast(const at::Tensor& tensor) {
          at::autocast::is_autocast_available(device) && at::autocast::is_autocast_enabled(device);
 }
 
-void check_call(const Stack& stack, const at::Tensor& x, bool has_time,
-                const std::vector<State>& states, const std::vector<Index>& lengths) {
-  if (stack.layers.empty()) throw InputError("The model must have at least one layer, not none.");
+void check_sizes(const Stack& stack, at::IntArrayRef x, bool has_time) {
+if (stack.layers.empty()) throw InputError("The model must have at least one layer, not none.");
   for (std::size_t i = 0; i < stack.layers.size(); ++i) check_layer(stack, i);
   check_input(x, has_time, stack.layers[0]);
+}
+
+void check_call(const Stack& stack, const at::Tensor& x, bool has_time,
+                const std::vector<State>& states, const std::vector<Index>& lengths) {
+  if (!x.defined()) throw InputError("`x` must be a tensor, not an undefined one.");
+  check_sizes(stack, x.sizes(), has_time);
+  check_like("`x`", x, stack.layers[0].directions[0].weight);
   check_lengths(lengths, x);
 
   if (!states.empty() && states.size() != stack.layers.size()) {

@@ -6,6 +6,10 @@
 
 namespace torchmem::convlstm {
 
+namespace generic {
+struct GateKernels;
+}
+
 enum class Memory : std::uint8_t { kAuto, kStore, kRecompute };
 
 enum class Convolution : std::uint8_t {
@@ -20,6 +24,7 @@ struct Options {
   Memory memory = Memory::kAuto;
   Convolution convolution = Convolution::kAuto;
   std::string isa = "auto";  // or the name of one of kernels::supported_kernels()
+  const generic::GateKernels* gates = nullptr;  // forces the generic backend, with these
 };
 
 }  // namespace torchmem::convlstm

@@ -15,17 +15,19 @@ namespace {
 // Up to here, a tape for one group costs less than checkpoints for the whole batch.
 constexpr Index kShortestSegment = 8;
 
-// "auto" stores a tape that takes at most this share of the memory that is left.
-constexpr Index kHeadroomShare = 4;
+
 
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, at::Device device,
-                                              at::ScalarType dtype, const Options& options) {
-  if (device.is_cpu() && dtype == at::kFloat) {
-    if (auto ours = cpu::select_backend(shape, options, at::get_num_threads())) return ours;
+                                              at::ScalarType dtype, const Options& options,
+                                              Index replayed_steps) {
+  if (options.gates != nullptr) {
+    return generic::make_backend(shape, *options.gates, device.is_cpu(), replayed_steps);
   }
-  return generic::make_backend(
-      shape, generic::tensor_gates(),
-      device.is_cpu() ? generic::kCpuBatchValues : generic::kGpuBatchValues);
+  if (device.is_cpu() && dtype == at::kFloat) {
+    return cpu::select_backend(shape, options, at::get_num_threads(), replayed_steps);
+  }
+  return generic::make_backend(shape, device.is_cuda() ? generic::cuda_gates() : generic::tensor_gates(),
+                               device.is_cpu(), replayed_steps);
 }
 
 }  // namespace
@@ -34,7 +36,7 @@ at::ScalarType state_dtype(at::ScalarType dtype) { return at::toOpMathType(dtype
 
 Plan make_plan(const LayerShape& shape, at::Device device, at::ScalarType dtype,
                const Options& options, bool needs_gradients) {
-  Plan plan{shape, select_backend(shape, device, dtype, options), false, shape.steps, {}};
+  Plan plan{shape, select_backend(shape, device, dtype, options, 0), false, shape.steps, {}};
   if (!needs_gradients) return plan;
 
   const Index tape_bytes = shape.batch * shape.steps * plan.backend->partition().tape_size *
@@ -45,6 +47,7 @@ Plan make_plan(const LayerShape& shape, at::Device device, at::ScalarType dtype,
   if (!plan.store) {
     const auto root = static_cast<Index>(std::sqrt(static_cast<double>(shape.steps)));
     plan.segment = std::min(shape.steps, std::max(root, kShortestSegment));
+    plan.backend = select_backend(shape, device, dtype, options, plan.segment);
   }
   return plan;
 }

@@ -6,6 +6,9 @@
 
 namespace torchmem::convlstm {
 
+// Memory::kAuto stores a tape that fits this many times in the memory that is left.
+inline constexpr Index kHeadroomShare = 4;
+
 struct Plan {
   LayerShape shape;
   std::shared_ptr<const Backend> backend;

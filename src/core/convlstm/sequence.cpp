@@ -224,6 +224,17 @@ class Sequence {
 
 }  // namespace
 
+Footprint footprint(const Plan& plan) {
+  const LayerShape& shape = plan.shape;
+  const Partition partition = plan.backend->partition();
+  const Index state = shape.hidden * shape.pixels();
+  const Index kept = plan.store ? shape.steps * partition.tape_size
+                                : (ceil_div(shape.steps, plan.segment) - 1) * state;
+  const Index row = 2 * state + (plan.store ? 0 : state + plan.segment * partition.tape_size);
+  return {shape.batch * kept, plan.backend->workspace({true, false, false}),
+          partition.workers * partition.group * row + plan.backend->workspace({!plan.store, true, true})};
+}
+
 ForwardResult run_forward(const Plan& plan, const LayerInputs& inputs) {
   return Sequence(plan, inputs).forward();
 }

@@ -30,6 +30,13 @@ struct WantedGradients {
   bool x, h, c, parameters;
 };
 
+// Elements of the state dtype that the two functions below allocate besides their results.
+struct Footprint {
+  Index kept, forward, backward;
+};
+
+Footprint footprint(const Plan& plan);
+
 ForwardResult run_forward(const Plan& plan, const LayerInputs& inputs);
 
 // Any of `upstream` may be undefined. Gradients that are not wanted come back undefined.

@@ -55,6 +55,18 @@ struct PlaneGates {
   float* dpeepholes;       // the same layout; backward adds to it
 };
 
+// One pixel's gates, with `hidden` floats for each gate.
+struct RowGates {
+  Index hidden;
+  float* z;  // four gates: read by forward, their gradients written by backward
+  const float* addend;  // or null: forward adds it to z, backward to dh
+  const float* bias;  // or null; forward only
+  const float* peepholes;  // or null
+  float* h;  // forward writes h; backward reads dh
+  float* c;  // forward updates c; backward updates dc
+  float* tape;  // [kTapeValues][hidden]; forward accepts null
+};
+
 // Up to `lanes` dense planes, and the image that holds one vector for each of their pixels.
 struct Interleave {
   float* planes;  // [channels][pixels]
@@ -95,7 +107,7 @@ struct WinogradKernels {
   void (*backward)(const TileGates&);
 };
 
-inline constexpr int kWinogradVariants = 3;
+inline constexpr int kWinogradVariants = 4;
 
 struct CpuKernels {
   const char* isa;
@@ -104,6 +116,8 @@ struct CpuKernels {
   void (*dot_products)(const DotProducts&);
   void (*plane_forward)(const PlaneGates&);
   void (*plane_backward)(const PlaneGates&);
+  void (*row_forward)(const RowGates&);
+  void (*row_backward)(const RowGates&);
   void (*copy_rows)(const float* from, Index from_row, float* to, Index to_row, Index rows,
                     Index cols, bool add);
   void (*interleave)(const Interleave&, bool add);

@@ -29,7 +29,7 @@ class CpuPool final : public Pool {
   void start_step(std::int64_t step) override;
   void release() override;
   void release_idle(const Moment& cutoff) override;
-  Bytes least_garbage() override { return 32 * kMiB; }
+  
   bool overcommits() const override { return true; }
 
  private:

@@ -8,7 +8,8 @@ namespace torchmem::memory::cuda {
 // Puts `manager` in front of LibTorch's CUDA allocator, whether or not CUDA has started.
 void attach(Manager& manager);
 
-// The current device, starting CUDA if need be; nothing where there is no CUDA to manage.
-std::optional<c10::Device> current_device();
+// Makes a device known to the manager, starting CUDA if need be. A negative index means the current
+// device. Gives nothing where there is no such device.
+std::optional<c10::Device> open_device(c10::DeviceIndex index);
 
 }  // namespace torchmem::memory::cuda

@@ -15,7 +15,7 @@ struct Ledger {
   void restart() {
     const Bytes allocated = pool.usage().allocated;
     fold_peak();
-    policy.emplace(pool.least_garbage(), allocated);
+    policy.emplace(least_garbage(pool.device().type()), allocated);
     log.clear();
     open = StepRecord{};
     epoch_peak = 0;
@@ -43,7 +43,6 @@ struct Ledger {
   std::optional<Policy> policy;
   StepLog log;
   StepRecord open;       // the step under way
-  StepRecord suspended;  // the same, while the log is paused
   Bytes peak = 0;
   Bytes epoch_peak = 0;
   std::list<Bytes> watches;

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/SequenceNumber.h>
 #include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include "core/error.h"
 
@@ -22,6 +23,7 @@ constexpr Bytes kSurelyFits = 16 * kMiB;      // not worth asking the system abo
 void Manager::add(Pool& pool) {
   const Lock lock(mutex_);
   ledgers_.emplace_back(pool);
+  pool.start_step(step_start_.step);
   update_caching();
 }
 
@@ -44,7 +46,7 @@ void Manager::update_caching() {
 }
 
 c10::DataPtr Manager::allocate(Pool& pool, Bytes size) {
-  if (native_loops_ == 0) follow_steps(pool, size);
+  if (asides_ == 0) follow_steps(pool, size);
   if (managing_) make_room(pool, size);
   for (int attempt = 0;; ++attempt) {
     try {
@@ -84,7 +86,7 @@ void Manager::follow_steps(Pool& pool, Bytes size) {
 
 void Manager::make_room(Pool& pool, Bytes size) {
   bool overdue = false;
-  if (on_main_thread() && native_loops_ == 0 && !backward_.is_running()) {
+  if (on_main_thread() && asides_ == 0 && !backward_.is_running()) {
     const Lock lock(mutex_);
     overdue = ledger(pool.device()).policy->is_overdue(pool.usage().allocated);
   }
@@ -119,7 +121,7 @@ bool Manager::collect(Collection kind) {
     const Lock lock(mutex_);
     if (on_main_thread()) {
       collector = collector_.on_main_thread;
-    } else if (native_loops_ == 0 && backward_.observe()) {
+    } else if (torch::autograd::get_current_graph_task_id() >= 0) {
       collector = collector_.from_backward;
     }
   }
@@ -211,7 +213,7 @@ void Manager::close_step(bool extend) {
   const double seconds = now - step_start_.seconds;
   if (!extend) last_step_seconds_ = seconds;
   step_start_ = {step_start_.step + (extend ? 0 : 1), now};
-  if (!extend && !log_paused_) ++logged_steps_;
+  if (!extend) ++logged_steps_;
   for (Ledger& books : ledgers_) {
     const Usage usage = books.pool.usage();
     books.fold_peak();
@@ -219,7 +221,7 @@ void Manager::close_step(bool extend) {
     record.step = logged_steps_;
     record.seconds = seconds;
     if (record.refused == 0) record.exact = exact;
-    if (!log_paused_) extend ? books.log.extend_last(record) : books.log.append(record);
+    extend ? books.log.extend_last(record) : books.log.append(record);
     books.open = StepRecord{};
     books.policy->settle(usage.allocated);
     books.pool.start_step(step_start_.step);
@@ -270,17 +272,6 @@ void Manager::clear_log() {
   phase_ = Phase::kForward;
   extendable_ = false;
   step_start_.seconds = steady_seconds();
-}
-
-bool Manager::pause_log(bool paused) {
-  settle_steps();
-  const Lock lock(mutex_);
-  for (Ledger& books : ledgers_) {
-    books.fold_peak();
-    if (paused && !log_paused_) books.suspended = books.open;
-    if (!paused && log_paused_) books.open = books.suspended;
-  }
-  return std::exchange(log_paused_, paused);
 }
 
 void Manager::manage(Collector collector) {
@@ -357,9 +348,27 @@ Bytes Manager::PeakWatch::take() {
   return std::exchange(*peak_, 0);
 }
 
-Manager::NativeLoop::NativeLoop(Manager& manager) : manager_(manager) { ++manager.native_loops_; }
+Manager::Aside::Aside(Manager& manager) : manager_(manager) {
+  manager.settle_steps();
+  const Lock lock(manager.mutex_);
+  ++manager.asides_;
+  for (Ledger& books : manager.ledgers_) {
+    books.fold_peak();
+    suspended_.push_back({books.open, books.epoch_peak});
+  }
+}
 
-Manager::NativeLoop::~NativeLoop() { --manager_.native_loops_; }
+Manager::Aside::~Aside() {
+  const Lock lock(manager_.mutex_);
+  --manager_.asides_;
+  auto books = manager_.ledgers_.begin();
+  for (const Suspended& was : suspended_) {
+    books->fold_peak();
+    books->open = was.step;
+    books->epoch_peak = was.epoch_peak;
+    ++books;
+  }
+}
 
 Manager::CacheHold::CacheHold(Manager& manager) : manager_(manager) {
   const Lock lock(manager.mutex_);

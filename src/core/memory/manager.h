@@ -54,8 +54,6 @@ class Manager {
   // The log, with the open step last if an allocation failed in it.
   std::vector<StepRecord> steps(c10::Device device);
   void clear_log();
-  // While paused, steps still end, but the log does not show them. Returns the old value.
-  bool pause_log(bool paused);
 
   Stats stats(c10::Device device);
   // Returns the old peak.
@@ -80,17 +78,22 @@ class Manager {
     std::list<Bytes>::iterator peak_;
   };
 
-  // For a loop in C++, which leaves no garbage: blocks are cached, and its steps are not the
-  // host's.
-  class NativeLoop {
+  // While it lives, work is no part of the host's loop: it makes no steps, leaves no mark on the
+  // log, and causes a collection only when memory runs short.
+  class Aside {
    public:
-    explicit NativeLoop(Manager& manager);
-    NativeLoop(const NativeLoop&) = delete;
-    NativeLoop& operator=(const NativeLoop&) = delete;
-    ~NativeLoop();
+    explicit Aside(Manager& manager);
+    Aside(const Aside&) = delete;
+    Aside& operator=(const Aside&) = delete;
+    ~Aside();
 
    private:
+    struct Suspended {
+      StepRecord step;
+      Bytes epoch_peak;
+    };
     Manager& manager_;
+    std::vector<Suspended> suspended_;
   };
 
   // Keeps the cache on while it lives.
@@ -127,7 +130,7 @@ class Manager {
   BackwardWatch backward_;
   std::atomic<bool> managing_{false};
   std::atomic<bool> collecting_{false};
-  std::atomic<int> native_loops_{0};
+  std::atomic<int> asides_{0};
 
   // Only the main thread touches these three.
   Phase phase_ = Phase::kForward;
@@ -138,7 +141,6 @@ class Manager {
   std::list<Ledger> ledgers_;
   Collector collector_;
   int cache_holds_ = 0;
-  bool log_paused_ = false;
   std::int64_t logged_steps_ = 0;
   Moment step_start_{0, steady_seconds()};
   double last_step_seconds_ = 0;

@@ -44,15 +44,12 @@ Manager& manager() {
 }
 
 c10::Device find_device(const std::string& name) {
+  manager();
   if (name == "cpu") return c10::kCPU;
-  const std::optional<c10::Device> current = cuda::current_device();
-  if (name.empty()) return current.value_or(c10::kCPU);
-  if (name == "cuda" && current) return *current;
-  const std::vector<c10::Device> known = manager().devices();
-  for (const c10::Device device : known) {
-    if (device.str() == name) return device;
-  }
-  throw InputError("`device` must be one of ", c10::Join(", ", known), " here, not ", name, ".");
+  if (name.empty()) return cuda::open_device(-1).value_or(c10::kCPU);
+  const c10::Device wanted(name);
+  if (const auto found = wanted.is_cuda() ? cuda::open_device(wanted.index()) : std::nullopt) return *found;
+  throw InputError("`device` must be one that this machine and this build have, not ", name, ".");
 }
 
 }  // namespace torchmem::memory

@@ -4,6 +4,6 @@ namespace torchmem::memory::cuda {
 
 void attach(Manager& /*manager*/) {}
 
-std::optional<c10::Device> current_device() { return std::nullopt; }
+std::optional<c10::Device> open_device(c10::DeviceIndex /*index*/) { return std::nullopt; }
 
 }  // namespace torchmem::memory::cuda

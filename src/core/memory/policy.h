@@ -5,15 +5,22 @@
 // moment is the end of a step, when few tensors are live.
 #pragma once
 
+#include <c10/core/DeviceType.h>
+
 #include "core/memory/types.h"
 
 namespace torchmem::memory {
 
 enum class Collection : std::uint8_t { kMinor, kFull };
 
+// Less garbage than this does not repay a collection. A GPU makes it faster, and waits meanwhile.
+constexpr Bytes least_garbage(c10::DeviceType device) {
+  return (device == c10::kCPU ? 32 : 128) * kMiB;
+}
+
 class Policy {
  public:
-  // `least` is the least garbage that repays a collection.
+  
   Policy(Bytes least, Bytes allocated) : least_(least), floor_(allocated) { settle(allocated); }
 
   // Closes a step, or the `rest` of one, and says whether to run a minor collection.

@@ -30,8 +30,7 @@ class Pool {
   // Returns what has been idle since before `cutoff`.
   virtual void release_idle(const Moment& cutoff) = 0;
 
-  // Less garbage than this does not repay a collection.
-  virtual Bytes least_garbage() = 0;
+  
   // Whether the system overcommits, and kills the process where another would refuse.
   virtual bool overcommits() const = 0;
 };

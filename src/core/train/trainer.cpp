@@ -29,7 +29,7 @@ class LocalAutograd {
 
  private:
   const c10::AutogradState saved_ = c10::AutogradState::get_tls_state();
-  const memory::Manager::NativeLoop loop_{memory::manager()};
+  const memory::Manager::Aside aside_{memory::manager()};
 };
 
 at::Tensor summed_loss(Loss loss, const at::Tensor& output, const at::Tensor& target) {

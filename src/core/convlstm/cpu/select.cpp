@@ -1,7 +1,9 @@
 #include "core/convlstm/cpu/select.h"
 
 #include "core/convlstm/cpu/planar.h"
+#include "core/convlstm/cpu/row_gates.h"
 #include "core/convlstm/cpu/winograd.h"
+#include "core/convlstm/generic/backend.h"
 #include "core/error.h"
 #include "core/kernels/gate_math.h"
 
@@ -31,7 +33,7 @@ Index aten_cost(const LayerShape& shape, const kernels::CpuKernels& kernels) {
 }  // namespace
 
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Options& options,
-                                              int threads) {
+                                              int threads, Index replayed_steps) {
   const kernels::CpuKernels& kernels = find_kernels(options.isa);
   const Convolution choice = options.convolution;
   const Index planar = planar_cost(shape, kernels);
@@ -45,7 +47,7 @@ std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Opt
   if (choice == Convolution::kPlanar || (choice != Convolution::kAten && planar < aten)) {
     return make_planar(shape, kernels, threads);
   }
-  return nullptr;
+  return generic::make_backend(shape, row_gates(kernels, threads), true, replayed_steps);
 }
 
 }  // namespace torchmem::convlstm::cpu

@@ -6,8 +6,8 @@
 
 namespace torchmem::convlstm::cpu {
 
-// Null where ATen's convolution is the better choice.
+// `replayed_steps` is for generic::make_backend(), where ATen's convolution is the best choice.
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Options& options,
-                                              int threads);
+                                              int threads, Index replayed_steps);
 
 }  // namespace torchmem::convlstm::cpu

@@ -15,6 +15,12 @@ namespace {
 using kernels::kGates;
 using kernels::kTapeValues;
 
+// The gate values that one operation may hold: what a CPU's cache takes, what keeps a GPU busy, and
+// less than that for a GPU whose user wants to save memory.
+constexpr Index kCpuValues = Index{1} << 20;
+constexpr Index kGpuValues = Index{1} << 25;
+constexpr Index kLeanGpuValues = Index{1} << 23;
+
 // (samples, channels, grid...) seen as (samples, pixels, channels).
 at::Tensor frames_view(const at::Tensor& state) { return state.flatten(2).transpose(1, 2); }
 
@@ -30,21 +36,33 @@ at::Tensor step_or_undefined(const at::Tensor& steps, Index t) {
 }
 
 struct Generic final : Backend {
-  Generic(const LayerShape& layer, const GateKernels& gate_kernels, Index batch_values)
+  Generic(const LayerShape& layer, GateKernels gate_kernels, Index batch_values, Index tape_steps)
       : shape(layer),
-        gates(gate_kernels),
-        frames(std::max<Index>(batch_values / (kGates * layer.hidden * layer.pixels()), 1)) {}
+        gates(std::move(gate_kernels)),
+        frames(std::max<Index>(batch_values / (kGates * layer.hidden * layer.pixels()), 1)),
+        group(ceil_div(layer.batch, ceil_div(layer.batch, std::max<Index>(frames / tape_steps, 1)))) {}
 
   const char* name() const override { return gates.name; }
   Partition partition() const override {
-    const Index group = ceil_div(shape.batch, ceil_div(shape.batch, frames));
+    
     return {1, group, kTapeValues * shape.hidden * shape.pixels()};
   }
   std::unique_ptr<Pass> start(const Parameters& parameters, const Work& work) const override;
 
+  // The convolutions' own workspace is not ours to know.
+  Index workspace(const Work& work) const override {
+    
+    const Index chunk = group * std::min(std::max<Index>(frames / group, 1), shape.steps);
+    const Index per_frame = (kGates + (work.backward ? 2 : 1)) * shape.hidden + shape.inputs;
+    const Index weights = kGates * shape.hidden * (shape.inputs + shape.hidden) * shape.taps();
+    return (chunk * per_frame + group * gates.step_temporaries * shape.hidden) * shape.pixels() +
+           (work.parameter_gradients ? 2 : 1) * weights;
+  }
+
   const LayerShape shape;
-  const GateKernels& gates;
-  const Index frames;  // the most that one operation takes
+  const GateKernels gates;
+ const Index frames;  // the most that one operation takes
+ const Index group;
 };
 
 class GenericPass final : public Pass {
@@ -175,9 +193,9 @@ std::unique_ptr<Pass> Generic::start(const Parameters& parameters, const Work& w
 
 }  // namespace
 
-std::shared_ptr<const Backend> make_backend(const LayerShape& shape, const GateKernels& gates,
-                                            Index batch_values) {
-  return std::make_shared<Generic>(shape, gates, batch_values);
+std::shared_ptr<const Backend> make_backend(const LayerShape& shape, GateKernels gates, bool on_cpu, Index replayed_steps) {
+  const Index values = on_cpu ? kCpuValues : (replayed_steps > 0 ? kLeanGpuValues : kGpuValues);
+  return std::make_shared<Generic>(shape, std::move(gates), values, std::max<Index>(replayed_steps, 1));
 }
 
 }  // namespace torchmem::convlstm::generic

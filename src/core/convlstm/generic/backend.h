@@ -6,11 +6,8 @@
 
 namespace torchmem::convlstm::generic {
 
-// Gate values that one operation may hold: what a CPU's cache takes, or what keeps a GPU busy.
-inline constexpr Index kCpuBatchValues = Index{1} << 20;
-inline constexpr Index kGpuBatchValues = Index{1} << 23;
-
-std::shared_ptr<const Backend> make_backend(const LayerShape& shape, const GateKernels& gates,
-                                            Index batch_values);
+// `replayed_steps` is the length of the tape that backward makes for a group, or zero.
+std::shared_ptr<const Backend> make_backend(const LayerShape& shape, GateKernels gates, bool on_cpu,
+                                            Index replayed_steps);
 
 }  // namespace torchmem::convlstm::generic

@@ -35,9 +35,6 @@ void backward(const GateBackward& step) {
 
 }  // namespace
 
-const GateKernels& tensor_gates() {
-  static constexpr GateKernels kGates{"aten", forward, backward};
-  return kGates;
-}
+GateKernels tensor_gates() { return {"generic", 12, forward, backward}; }
 
 }  // namespace torchmem::convlstm::generic

@@ -7,6 +7,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
+
 namespace torchmem::convlstm::generic {
 
 struct GateForward {
@@ -30,11 +32,15 @@ struct GateBackward {
 
 struct GateKernels {
   const char* name;
-  void (*forward)(const GateForward&);
-  void (*backward)(const GateBackward&);
+  int step_temporaries;  // values for each hidden unit and pixel, the convolution of h included
+  std::function<void(const GateForward&)> forward;
+  std::function<void(const GateBackward&)> backward;
 };
 
 // Plain tensor operations, for every device and dtype.
-const GateKernels& tensor_gates();
+GateKernels tensor_gates();
+
+// The fused CUDA kernels of cuda/, or tensor_gates() in a build without them.
+GateKernels cuda_gates();
 
 }  // namespace torchmem::convlstm::generic

@@ -2,6 +2,7 @@
 //
 // The interpolation points are 0, then pairs +p and -p, then infinity. In every matrix the rows of
 // a pair differ only in the sign of their odd columns, which halves the work of applying it.
+// F(1, 1) has a single point, and its matrices are the number 1.
 #pragma once
 
 #include "core/kernels/simd/vec.h"
@@ -100,7 +101,7 @@ TORCHMEM_INLINE void reduce_line(const float* in, Index in_stride, float* out, I
   for (int i = 0; i < kM.kCols; ++i) {
     sum[i] = kAdd ? load(out + i * out_stride) : empty_sum();
     add_term(sum[i], kM.at[0][i], zero);
-    add_term(sum[i], kM.at[kLast][i], infinity);
+    if (kLast > 0) add_term(sum[i], kM.at[kLast][i], infinity);
   }
   TORCHMEM_UNROLL
   for (int j = 1; j < kLast; j += 2) {

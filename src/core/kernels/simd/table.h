@@ -4,6 +4,7 @@
 #include "core/kernels/simd/gemm.h"
 #include "core/kernels/simd/layout.h"
 #include "core/kernels/simd/planes.h"
+#include "core/kernels/simd/rows.h"
 #include "core/kernels/simd/tiles.h"
 
 namespace torchmem::kernels {
@@ -13,9 +14,9 @@ namespace {
 constexpr CpuKernels kernel_table(const char* isa) {
   return {isa,           kLanes,
           gemm,          dot_products,
-          plane_forward, plane_backward,
+          plane_forward, plane_backward, row_forward, row_backward,
           copy_rows,     interleave,
-          deinterleave,  {Tiles<4, 3>::table(), Tiles<4, 5>::table(), Tiles<2, 7>::table()}};
+          deinterleave,  {Tiles<1, 1>::table(), Tiles<4, 3>::table(), Tiles<4, 5>::table(), Tiles<2, 7>::table()}};
 }
 
 }  // namespace

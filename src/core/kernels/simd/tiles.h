@@ -131,7 +131,7 @@ struct Tiles {
   }
 
   static constexpr WinogradKernels table() {
-    return {kKernel,      kTile,        kPoints,        Matrices::kSize + 1,
+    return {kKernel,      kTile,        kPoints,        (Matrices::kSize + 1) % kPoints,
             expand_input, reduce_input, expand_filters, reduce_filters,
             forward,      backward};
   }

@@ -1,0 +1,31 @@
+# Each target does its own set-up, under .build/. CONTRIBUTING.md describes them.
+.PHONY: demo test test-cuda test-sanitize lint check bench bench-sweep bench-memory soak vignettes docs clean
+.NOTPARALLEL:
+
+demo test lint check:
+	@bash tools/dev/$@.sh
+
+test-cuda test-sanitize:
+	@bash tools/dev/$(@:test-%=%).sh
+
+bench:
+	@bash tools/dev/bench.sh convlstm $(SHAPES)
+
+bench-sweep:
+	@bash tools/dev/bench.sh sweep $(ISA)
+
+bench-memory:
+	@bash tools/dev/run-r.sh callr inst/bench/memory.R
+
+soak:
+	@bash tools/dev/run-r.sh ps inst/bench/soak.R
+
+vignettes:
+	@bash tools/dev/run-r.sh knitr tools/dev/knit-vignettes.R $(NAMES)
+
+docs:
+	@bash tools/dev/run-r.sh roxygen2 -e 'Rcpp::compileAttributes(); roxygen2::roxygenise(load_code = "source")'
+
+clean:
+	./cleanup
+	rm -rf .build demo.png

@@ -1,0 +1,114 @@
+#' Predict the memory of a training loop
+#'
+#' Answers "what should this use, and does it fit?" before training: the peak of
+#' allocated memory in a loop under [mem_manage()], its parts, and the largest batch
+#' and sequence length within a budget.
+#'
+#' For [nn_convlstm()] it is arithmetic on the shape: nothing runs, and `device` may
+#' be one that you do not have. It assumes a loss on the last layer's final `h`.
+#' With a `loss` of your own, and for any other module, it runs a few small steps
+#' and extrapolates: linearly in the batch, and quadratically in the sequence
+#' length, as attention needs. No trial is larger than half the real input.
+#' Weights, gradients, buffers, random streams and the log are left as they were.
+#'
+#' A GPU also needs room for CUDA's context, some hundreds of MiB, and for cuDNN's
+#' workspace. The estimate assumes that R does not collect in the middle of a step;
+#' when it does, the real peak is lower.
+#'
+#' @param model An `nn_module`.
+#' @param input The shape of a floating-point input; an example tensor, such as token
+#'   ids; or a list of the model's arguments. The batch is the first dimension.
+#' @param loss A function of the model's output, and optionally of its input, that
+#'   returns the loss. `NULL` means a squared error of the first output.
+#' @param optimizer `"adam"`, `"adamw"`, `"rmsprop"`, `"adagrad"`, `"momentum"` or `"sgd"`.
+#' @param budget The memory to fit in: bytes, or text such as `"3 GiB"`.
+#' @param ... Must be empty.
+#' @param sequence_dim The dimension of `input` that is a sequence, or `NA` for none.
+#'   `NULL` means the second, for a ConvLSTM, for integer input and for input of three
+#'   dimensions. A batch of 1 or 2 needs one, which may be any that can shrink.
+#' @param device For the arithmetic only: `"cpu"` or `"cuda"`. `NULL` means the model's.
+#' @returns A list that prints well, with `$peak`, `$parts` and `$method`. With a budget
+#'   it also has `$fits`, `$max_batch` and `$max_length`; the last two hold the other
+#'   size as in `input`, and are 0 when nothing fits.
+#' @seealso [mem_profile()], which measures a real step by module.
+#' @export
+#' @examplesIf torchmem_sitrep()$build == "full"
+#' model <- nn_convlstm(1, c(64, 1), 3, memory = "store")
+#' mem_estimate(model, c(100, 5, 1, 24, 24), budget = "3 GiB", device = "cuda")
+mem_estimate <- function(model, input, loss = NULL, optimizer = "adam", budget = NULL, ...,
+                         sequence_dim = NULL, device = NULL) {
+  check_no_dots(...)
+  need_torch("`mem_estimate()`")
+  need_native("`mem_estimate()`")
+  check_module(model)
+  budget <- if (!is.null(budget)) check_size(budget)
+  fixed <- fixed_sizes(model, optimizer)
+  example <- new_example(input, model)
+  along <- resolve_sequence_dim(sequence_dim, example, model)
+
+  is_arithmetic <- inherits(model, "nn_convlstm") && is.null(loss) && is.null(model$.bare_forward)
+  if (!is_arithmetic && !is.null(device)) {
+    abort_input("Trial steps run where the model is, so {.arg device} must be NULL, not {describe(device)}.")
+  }
+  device <- device_name(device %||% first_parameter(model)$device, rlang::current_env())
+  step <- if (is_arithmetic) {
+    convlstm_step_model(model, device, budget, sum(fixed[1:3]), rlang::current_env())
+  } else {
+    trial_step_model(model, example, new_objective(model, loss), along)
+  }
+  least <- native_least_garbage(device == "cpu")
+  parts_at <- function(shape) peak_parts(fixed, example$bytes(shape), step(shape), least)
+
+  parts <- parts_at(example$shape)
+  result <- list(
+    peak = new_bytes(sum(parts)), parts = new_bytes(parts), shape = example$shape, device = device,
+    method = if (is_arithmetic) "arithmetic" else "trials"
+  )
+  if (!is.null(budget)) {
+    largest <- function(dim) {
+      if (is.na(dim)) NA else largest_fitting(function(size) sum(parts_at(replace(example$shape, dim, size))) <= budget)
+    }
+    result <- c(result, list(budget = new_bytes(budget), fits = sum(parts) <= budget, max_batch = largest(1), max_length = largest(along)))
+  }
+  structure(result, class = "torchmem_estimate")
+}
+
+resolve_sequence_dim <- function(sequence_dim, example, model, call = caller_env()) {
+  rank <- length(example$shape)
+  if (is.null(sequence_dim)) {
+    is_sequence <- inherits(model, "nn_convlstm") || rank == 3 || (rank > 1 && !example$is_float)
+    return(if (is_sequence) 2 else NA)
+  }
+  if (rlang::is_na(sequence_dim)) NA else check_count(sequence_dim, 2, rank, call = call)
+}
+
+# The largest size from 0 to 2^24 that `fits`.
+largest_fitting <- function(fits) {
+  low <- 0
+  high <- 1
+  while (high <= 2^24 && fits(high)) {
+    low <- high
+    high <- 2 * high
+  }
+  while (high - low > 1 && low < 2^24) {
+    middle <- (low + high) %/% 2
+    if (fits(middle)) low <- middle else high <- middle
+  }
+  low
+}
+
+#' @export
+print.torchmem_estimate <- function(x, ...) {
+  writeLines(c(
+    paste0("Estimated peak on ", x$device, " for input ", shape_text(x$shape), ": ", format(x$peak), " (by ", x$method, ")"),
+    format_sizes(x$parts)
+  ))
+  if (!is.null(x$budget)) {
+    writeLines(c(
+      paste0("It ", if (x$fits) "fits" else "does not fit", " in ", format(x$budget), "."),
+      sprintf("  largest batch: %.0f", x$max_batch),
+      if (!is.na(x$max_length)) sprintf("  longest sequence: %.0f", x$max_length)
+    ))
+  }
+  invisible(x)
+}

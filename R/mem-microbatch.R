@@ -1,0 +1,132 @@
+#' Run a step in pieces that fit
+#'
+#' Replaces `loss <- loss_fn(batch); loss$backward()`. It runs forward and backward
+#' on pieces of the batch, and weights each piece's loss by its share, so that the
+#' gradients are the whole batch's. When a piece runs out of memory, it is tried
+#' again at half the size. Other errors pass through.
+#'
+#' The gradients are added to those that `parameters` already have, once every
+#' piece has succeeded: after an error they are untouched. That takes memory for
+#' up to two more copies of the gradients.
+#'
+#' Batch norm takes its statistics from each piece, and dropout draws other masks,
+#' so with them the result differs from the whole batch's.
+#'
+#' @param batch A tensor, or a list of them, which may be nested. Anything else in
+#'   the list goes whole to every piece.
+#' @param loss_fn A function of a piece of `batch`, which returns the **mean** loss
+#'   over its samples, as a tensor of one element.
+#' @param parameters The tensors that take gradients, such as `model$parameters`.
+#' @param size The number of samples to try first. `NULL` means all.
+#' @param dim The batch dimension: one number, or one for each tensor of `batch`.
+#' @returns The whole batch's loss as a number, invisibly. Its attribute `size` is
+#'   the size that fitted: pass that to later calls, and they need not fail first.
+#' @export
+#' @examplesIf torchmem_sitrep()$torch
+#' model <- torch::nn_linear(10, 1)
+#' batch <- list(x = torch::torch_randn(64, 10), y = torch::torch_randn(64, 1))
+#' loss_fn <- function(piece) torch::nnf_mse_loss(model(piece$x), piece$y)
+#' print(mem_microbatch(batch, loss_fn, model$parameters, size = 16))
+mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1) {
+  need_torch("`mem_microbatch()`")
+  call <- rlang::current_env()
+  check_function(loss_fn)
+  parameters <- trainable(parameters)
+  parts <- split_tensors(batch)
+  dim <- check_counts(dim)
+  samples <- batch_size(parts$tensors, dim)
+  size <- min(if (is.null(size)) samples else check_count(size), samples)
+
+  sums <- vector("list", length(parameters))
+  done <- loss <- 0
+  while (done < samples) {
+    count <- min(size, samples - done)
+    piece <- parts$rebuild(Map(function(tensor, along) tensor$narrow(along, done + 1, count), parts$tensors, dim))
+    result <- try_piece(piece, loss_fn, parameters, count / samples, call)
+    if (inherits(result, "error")) {
+      size <- halve_piece(count, result, call)
+      next
+    }
+    sums <- Map(add_gradient, sums, result$gradients)
+    loss <- loss + result$loss
+    done <- done + count
+    result <- NULL
+  }
+  suspendInterrupts(commit_gradients(parameters, sums))
+  invisible(structure(loss, size = size))
+}
+
+trainable <- function(parameters, call = caller_env()) {
+  tensors <- if (is_tensor(parameters)) list(parameters) else parameters
+  if (!is.list(tensors) || !all(vapply(tensors, is_tensor, TRUE))) {
+    abort_input("{.arg parameters} must be a list of tensors, such as {.code model$parameters}, not {describe(parameters)}.", call = call)
+  }
+  tensors <- Filter(function(tensor) tensor$requires_grad, unique(unname(tensors)))
+  if (length(tensors) == 0) {
+    abort_input("{.arg parameters} must have a tensor that requires a gradient, but has none.", call = call)
+  }
+  tensors
+}
+
+batch_size <- function(tensors, dim, call = caller_env()) {
+  if (length(tensors) == 0 || !length(dim) %in% c(1, length(tensors))) {
+    abort_input(
+      "{.arg batch} must have tensors, and {.arg dim} one value or one for each: there are {length(tensors)} and {length(dim)}.",
+      call = call
+    )
+  }
+  sizes <- unlist(Map(function(tensor, along) tensor$shape[along], tensors, dim))
+  if (anyNA(sizes) || any(sizes != sizes[[1]]) || sizes[[1]] == 0) {
+    abort_input(
+      "The tensors of {.arg batch} must have the same, positive size along {.arg dim}, not {sizes}.",
+      call = call
+    )
+  }
+  sizes[[1]]
+}
+
+# list(loss, gradients), or the error if memory ran out.
+try_piece <- function(piece, loss_fn, parameters, share, call) {
+  rlang::try_fetch(
+    {
+      loss <- loss_fn(piece)
+      if (!is_tensor(loss) || loss$numel() != 1 || !loss$requires_grad) {
+        abort_input("{.arg loss_fn} must return a tensor of one element that requires a gradient, not {describe(loss)}.", call = call)
+      }
+      loss <- loss$sum() * share
+      list(gradients = torch::autograd_grad(loss, parameters, allow_unused = TRUE), loss = loss$item())
+    },
+    error = function(error) if (is_out_of_memory(error)) error else rlang::zap()
+  )
+}
+
+halve_piece <- function(count, error, call) {
+  if (count == 1) {
+    abort_torchmem(
+      "memory", c("Even one sample does not fit.", i = "Try {.fn nn_checkpoint} on the model's blocks."),
+      parent = error, call = call, .envir = environment()
+    )
+  }
+  collect_garbage(full = TRUE)
+  ceiling(count / 2)
+}
+
+add_gradient <- function(sum, gradient) {
+  if (!is_defined(gradient)) {
+    sum
+  } else if (is.null(sum)) {
+    # Autograd may hand out one tensor for two parameters, or an expanded one.
+    if (gradient$is_sparse()) gradient else gradient$contiguous()$clone()
+  } else {
+    sum$add_(gradient)
+  }
+}
+
+# Allocates nothing, so it cannot fail half way.
+commit_gradients <- function(parameters, sums) {
+  torch::with_no_grad(Map(function(parameter, sum) {
+    if (!is.null(sum)) {
+      if (is_defined(parameter$grad)) parameter$grad$add_(sum) else parameter$set_grad_(sum)
+    }
+  }, parameters, sums))
+}

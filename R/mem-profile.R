@@ -1,0 +1,130 @@
+#' Split one step's peak by module
+#'
+#' Runs a training step on the whole of `input`, twice, and divides the peak of a
+#' managed loop into parameters, gradients, optimizer state, activations and
+#' temporaries. Weights, gradients, buffers, random streams and the log are left as
+#' they were. If the step does not fit, profile a smaller input.
+#'
+#' A module's activations are what it leaves allocated when it returns, its output
+#' included. Its temporaries are the garbage that it makes, which R frees only when
+#' the step ends. The row `(model)` has the rest: the model's own operations, the
+#' input, the loss, and the workspace of the backward pass. Optimizer state is
+#' worked out, not measured.
+#'
+#' @inheritParams mem_estimate
+#' @param depth How many levels of modules get rows of their own. A row leaves out
+#'   what the rows of its children have.
+#' @returns A data frame with a row for each module, whose `total` column adds up to
+#'   the peak.
+#' @export
+#' @examplesIf torchmem_sitrep()$build == "full"
+#' model <- torch::nn_sequential(torch::nn_linear(100, 2000), torch::nn_relu(), torch::nn_linear(2000, 1))
+#' mem_profile(model, c(1000, 100))
+mem_profile <- function(model, input, loss = NULL, ..., optimizer = "adam", depth = 2) {
+  check_no_dots(...)
+  need_torch("`mem_profile()`")
+  check_module(model)
+  fixed <- fixed_sizes(model, optimizer)
+  example <- new_example(input, model)
+  objective <- new_objective(model, loss)
+  modules <- list_modules(model, check_count(depth, min = 0))
+  device <- local_trials(model)
+
+  arguments <- example$make(example$shape)
+  step <- measure_step(objective, arguments, device)
+  by_module <- measure_modules(modules, objective, arguments, device)
+  least <- native_least_garbage(device$name == "cpu")
+  totals <- peak_parts(fixed, example$bytes(example$shape), c(step, activations = by_module$activations), least)
+
+  weights <- module_weights(modules, model)
+  rows <- data.frame(
+    parameters = with_remainder(weights$all, totals[["parameters"]]),
+    gradients = with_remainder(weights$trainable, totals[["gradients"]]),
+    optimizer = with_remainder(weights$trainable * fixed[["optimizer"]] / fixed[["gradients"]], totals[["optimizer"]]),
+    activations = with_remainder(by_module$left, totals[["activations"]] + totals[["input"]]),
+    temporaries = with_remainder(by_module$garbage, totals[["temporaries"]])
+  )
+  rows$total <- rowSums(rows)
+  rows[] <- lapply(rows, new_bytes)
+  structure(cbind(module = c(names(modules), "(model)"), rows), class = c("torchmem_profile", "data.frame"))
+}
+
+# The parts, and what is left of `total`. Parts that overshoot it are scaled down.
+with_remainder <- function(parts, total) {
+  parts <- pmax(unname(parts), 0)
+  parts <- floor(parts * min(total / sum(parts), 1, na.rm = TRUE))
+  c(parts, total - sum(parts))
+}
+
+# list(parent, name, module) for each descendant, under its dotted path, parents first.
+list_modules <- function(parent, depth, prefix = "") {
+  found <- list()
+  children <- if (depth > 0) parent$children
+  for (name in names(children)) {
+    path <- paste0(prefix, name)
+    found[[path]] <- list(parent = parent, name = name, module = children[[name]])
+    found <- c(found, list_modules(children[[name]], depth - 1, paste0(path, ".")))
+  }
+  found
+}
+
+# The weights of each module, less those of the listed modules below it. A shared one counts once.
+module_weights <- function(modules, model) {
+  unclaimed <- c(model$parameters, model$buffers)
+  sizes <- matrix(0, length(modules), 2)
+  for (i in rev(seq_along(modules))) {
+    own <- c(modules[[i]]$module$parameters, modules[[i]]$module$buffers)
+    claimed <- vapply(unclaimed, function(tensor) any(vapply(own, identical, TRUE, tensor)), TRUE)
+    sizes[i, ] <- c(tensor_bytes(unclaimed[claimed]), trainable_bytes(unclaimed[claimed]))
+    unclaimed <- unclaimed[!claimed]
+  }
+  list(all = sizes[, 1], trainable = sizes[, 2])
+}
+
+# R torch has no module hooks, so each parent is given stand-ins for its children for a while.
+measure_modules <- function(modules, objective, arguments, device) {
+  books <- rlang::env(left = numeric(length(modules)), garbage = numeric(length(modules)), owner = 0, level = NA)
+  # Charges what has happened since the last call to the module that was running, and changes over.
+  hand_over <- function(next_owner) {
+    before <- allocated_on(device)
+    collect_garbage(full = FALSE)
+    after <- allocated_on(device)
+    owner <- books$owner
+    books$left[owner] <- books$left[owner] + after - books$level
+    books$garbage[owner] <- books$garbage[owner] + before - after
+    books$level <- after
+    books$owner <- next_owner
+    owner
+  }
+  withr::defer(for (entry in modules) entry$parent$register_module(entry$name, entry$module))
+  for (i in seq_along(modules)) {
+    modules[[i]]$parent$register_module(modules[[i]]$name, stand_in(modules[[i]]$module, i, hand_over))
+  }
+  activations <- measure_step(objective, arguments, device, activations = TRUE)
+  list(activations = activations, left = books$left, garbage = books$garbage)
+}
+
+stand_in <- function(module, index, hand_over) {
+  force(index)
+  wrapper <- function(...) {
+    list(...) # the arguments are the caller's work
+    caller <- hand_over(index)
+    on.exit(hand_over(caller))
+    module(...)
+  }
+  attributes(wrapper) <- attributes(module)[c("class", "module")]
+  wrapper
+}
+
+#' @export
+print.torchmem_profile <- function(x, ...) {
+  table <- as.data.frame(x)
+  sizes <- vapply(table, inherits, TRUE, "torchmem_bytes")
+  if (!identical(unname(sizes), c(FALSE, rep(TRUE, 6)))) {
+    return(NextMethod())
+  }
+  shown <- table[table$total > 0, ]
+  lines <- lapply(shown[sizes], function(column) format_bytes(c(as.double(column), sum(as.double(column)))))
+  print(data.frame(module = format(c(shown$module, "total")), lines), row.names = FALSE)
+  invisible(x)
+}

@@ -1,0 +1,11 @@
+// Fused float32 gates for the generic backend on the CPU.
+#pragma once
+
+#include "core/convlstm/generic/gates.h"
+#include "core/kernels/cpu_kernels.h"
+
+namespace torchmem::convlstm::cpu {
+
+generic::GateKernels row_gates(const kernels::CpuKernels& kernels, int threads);
+
+}  // namespace torchmem::convlstm::cpu

@@ -1,0 +1,7 @@
+#include "core/convlstm/generic/gates.h"
+
+namespace torchmem::convlstm::generic {
+
+GateKernels cuda_gates() { return tensor_gates(); }
+
+}  // namespace torchmem::convlstm::generic

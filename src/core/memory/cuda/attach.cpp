@@ -1,0 +1,82 @@
+// LibTorch's free-memory callbacks run under the allocator's lock and are not told the size, so
+// collecting there can deadlock, and cannot be exact. A wrapper around the allocator has neither
+// problem: it sees each request first, holds no lock, and can try again after a failure.
+#include <c10/cuda/CUDAFunctions.h>
+
+#include <map>
+
+#include "core/memory/cuda/forwarding_allocator.h"
+#include "core/memory/cuda/pool.h"
+#include "core/memory/cuda_support.h"
+
+namespace torchmem::memory::cuda {
+namespace {
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+
+class ManagedAllocator final : public ForwardingAllocator {
+ public:
+  ManagedAllocator(Manager& manager, CUDAAllocator* original) : manager_(manager) { inner = original; }
+
+  c10::DataPtr allocate(std::size_t size) override {
+    if (size == 0 || size > static_cast<std::size_t>(kNoLimit) || !inner->initialized()) {
+      return inner->allocate(size);
+    }
+    return manager_.allocate(pool(c10::cuda::current_device()), static_cast<Bytes>(size));
+  }
+
+  // Made on first use: reading a device's free memory creates a context on it.
+  CudaPool& pool(c10::DeviceIndex index) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto [entry, is_new] = pools_.try_emplace(index, *inner, index);
+    if (is_new) manager_.add(entry->second);
+    return entry->second;
+  }
+
+ private:
+  Manager& manager_;
+  std::mutex mutex_;
+  std::map<c10::DeviceIndex, CudaPool> pools_;
+};
+
+ManagedAllocator* managed = nullptr;
+
+// Stands in for R torch's callback, which collects by shares of the whole card, and waits for ever
+// outside a backward pass that R torch started. That one still runs whenever we do not manage.
+class QuietWhileManaged final : public c10::FreeMemoryCallback {
+ public:
+  QuietWhileManaged(const Manager& manager, c10::FreeMemoryCallback& original)
+      : manager_(manager), original_(original) {}
+  bool Execute() override { return !manager_.is_managing() && original_.Execute(); }
+
+ private:
+  const Manager& manager_;
+  c10::FreeMemoryCallback& original_;
+};
+
+void take_over_callback(const Manager& manager) {
+  const std::string key = "garbage_collector_callback";
+  auto* registry = c10::FreeCudaMemoryCallbacksRegistry();
+  if (!registry->Has(key)) return;
+  const std::shared_ptr<c10::FreeMemoryCallback> original = registry->Create(key);
+  registry->Register(
+      key, [&manager, original] { return std::make_unique<QuietWhileManaged>(manager, *original); },
+      c10::REGISTRY_PREFERRED);
+}
+
+}  // namespace
+
+void attach(Manager& manager) {
+  managed = new ManagedAllocator(manager, caching::get());
+  caching::allocator.store(managed);
+  take_over_callback(manager);
+}
+
+std::optional<c10::Device> open_device(c10::DeviceIndex index) {
+  const c10::DeviceIndex count = c10::cuda::device_count();
+  if (count == 0 || index >= count) return std::nullopt;
+  if (!managed->initialized()) managed->init(count);
+  return managed->pool(index < 0 ? c10::cuda::current_device() : index).device();
+}
+
+}  // namespace torchmem::memory::cuda

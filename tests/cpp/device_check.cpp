@@ -1,0 +1,93 @@
+// Checks the core on a real device, with no test framework: torchmem_check DEVICE [CASES]
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/zeros.h>
+
+#include <iostream>
+
+#include "core/memory/memory.h"
+#include "core/train/trainer.h"
+#include "reference.h"
+
+namespace {
+
+using namespace torchmem;
+using memory::kMiB;
+
+int passed = 0;
+int failed = 0;
+
+void expect(bool holds, const std::string& what) {
+  ++(holds ? passed : failed);
+  if (!holds) std::cout << "FAILED: " << what << '\n';
+}
+
+void check_values(at::Device device, int cases) {
+  const std::pair<at::ScalarType, double> tolerances[] = {
+      {at::kFloat, 1e-4}, {at::kDouble, 1e-10}, {at::kHalf, 2e-2}, {at::kBFloat16, 2e-1}};
+  std::mt19937 random(1);
+  for (int i = 0; i < cases; ++i) {
+    reference::Case c = i % 2 == 0 ? reference::random_plain_case(random) : reference::random_case(random);
+    if (i % 3 == 0) c.hidden[0] = 8;  // for the vector loads
+    for (const auto& [dtype, tolerance] : tolerances) {
+      // Some CPUs' 16-bit convolutions are very slow, or add up in 16 bits.
+      if (device.is_cpu() && tolerance > 1e-3) continue;
+      for (const auto mode : {convlstm::Memory::kStore, convlstm::Memory::kRecompute}) {
+        const double error = reference::core_error(c, at::device(device).dtype(dtype), {mode});
+        expect(error < tolerance, c10::str(dtype, " error ", error, ": ", c.describe()));
+      }
+    }
+  }
+}
+
+void check_memory(at::Device device) {
+  memory::Manager& manager = memory::manager();
+  std::vector<at::Tensor> garbage;
+  manager.manage({[&](memory::Collection) { garbage.clear(); }, {}});
+  manager.release(device);
+  const memory::Stats start = manager.stats(device);
+  const memory::Bytes limit = start.reserved + 100 * kMiB;
+  manager.set_limit(device, limit);
+  const auto allocate = [&](memory::Bytes size) { return at::empty({size}, at::device(device).dtype(at::kByte)); };
+
+  for (int i = 0; i < 20; ++i) garbage.push_back(allocate(32 * kMiB));
+  expect(manager.stats(device).reserved <= limit, "garbage is collected at the limit");
+  try {
+    allocate(200 * kMiB);
+  } catch (const c10::OutOfMemoryError& error) {
+    std::cout << "As expected: " << error.what_without_backtrace() << '\n';
+  }
+  expect(manager.stats(device).failures == start.failures + 1, "a request past the limit fails");
+  manager.release(device);
+  expect(manager.stats(device).reserved <= start.reserved, "the cache is released");
+  manager.unmanage();
+}
+
+void check_training(at::Device device) {
+  reference::Case c{8, 3, 1, {8, 1}};
+  const reference::Problem problem = reference::make_problem(c, at::device(device));
+  const train::Scaling none{at::zeros({1, 1, 1}, at::kDouble), at::ones({1, 1, 1}, at::kDouble)};
+  const at::Tensor x = at::rand({8, 3, 1, 6, 7}, at::kDouble);
+  train::Trainer trainer({problem.stack, {}, {}, none, none}, x, x.select(1, 2).mul(0.5), {4, 0.02}, {});
+  const auto epoch = [&] { return trainer.train({0, 1, 2, 3, 4, 5, 6, 7}, [] {}); };
+  const double first = epoch();
+  for (int i = 0; i < 20; ++i) epoch();
+  expect(epoch() < first / 2, "the trainer learns");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const at::Device device = memory::find_device(argc > 1 ? argv[1] : "");
+  at::globalContext().setAllowTF32CuDNN(false);  // TF32 has ten bits of precision
+  check_values(device, argc > 2 ? std::stoi(argv[2]) : 30);
+  check_memory(device);
+  check_training(device);
+  std::cout << device << ": " << passed << " checks hold, " << failed << " do not\n";
+  return failed == 0 ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

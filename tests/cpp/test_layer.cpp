@@ -1,0 +1,226 @@
+#include <ATen/autocast_mode.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/zeros.h>
+
+#include "core/convlstm/generic/threaded_gates.h"
+#include "core/convlstm/sequence.h"
+#include "core/error.h"
+#include "core/memory/memory.h"
+#include "core/train/trainer.h"
+#include "support.h"
+
+using namespace reference;
+using namespace torchmem;
+using namespace torchmem::convlstm;
+using Catch::Matchers::ContainsSubstring;
+
+namespace {
+
+// Runs every thread of a launch, one after another.
+struct HostLauncher {
+  template <class Body>
+  static void launch(const Body& body, kernels::LaunchGrid grid, at::Device /*device*/) {
+    const Index threads = Index{grid.blocks} * grid.threads;
+    for (Index thread = threads - 1; thread >= 0; --thread) body(thread, threads);
+  }
+};
+
+const generic::GateKernels kGpuBodies = generic::ThreadedGates<HostLauncher>::table();
+
+memory::Bytes allocated() { return memory::manager().stats(at::kCPU).allocated; }
+
+}  // namespace
+
+TEST_CASE("the GPU's kernel bodies match the reference", "[kernels]") {
+  std::mt19937 random(4);
+  for (int i = 0; i < 24; ++i) {
+    Case c = i % 2 == 0 ? random_plain_case(random) : random_case(random);
+    if (i % 3 == 0) c.hidden[0] = 8;  // for the vector loads
+    INFO(c.describe());
+    for (const Memory mode : {Memory::kStore, Memory::kRecompute}) {
+      const Options how{mode, Convolution::kAuto, "auto", &kGpuBodies};
+      CHECK(core_error(c, at::kFloat, how) < 1e-4);
+      CHECK(core_error(c, at::kDouble, how) < 1e-10);
+    }
+  }
+}
+
+TEST_CASE("the GPU's kernel bodies stride over a grid that is smaller than the work") {
+  const Case c{1, 2, 1, {3}, {600, 601}, {1, 1}};
+  const kernels::LaunchGrid grid = kernels::launch_grid(3 * 600 * 601);
+  REQUIRE(Index{grid.blocks} * grid.threads < 3 * 600 * 601);
+  CHECK(core_error(c, at::kDouble, {Memory::kStore, Convolution::kAuto, "auto", &kGpuBodies}) < 1e-10);
+}
+
+TEST_CASE("16-bit types and autocast keep the cell in float32") {
+  Case c{2, 4, 2, {8, 3}};
+  c.peephole = c.state = true;
+  for (const generic::GateKernels* gates : {&kGpuBodies, static_cast<decltype(&kGpuBodies)>(nullptr)}) {
+    const Options how{Memory::kRecompute, Convolution::kAuto, "auto", gates};
+    CHECK(core_error(c, at::kHalf, how) < 1e-2);
+    CHECK(core_error(c, at::kBFloat16, how) < 8e-2);
+
+    Problem p = make_problem(c, at::kFloat);
+    p.stack.options = how;
+    at::autocast::set_autocast_enabled(at::kCPU, true);
+    const std::vector<at::Tensor> out = run_core(p);
+    at::autocast::set_autocast_enabled(at::kCPU, false);
+    CHECK(out[0].scalar_type() == at::kBFloat16);
+    CHECK(out[2].scalar_type() == at::kFloat);
+    CHECK(relative_error(with_gradients(p, out), with_gradients(p, run_plain(p))) < 8e-2);
+  }
+}
+
+TEST_CASE("NaN or Inf in one sample reaches no other", "[kernels]") {
+  const Threads one(1);  // so that the samples share a workspace
+  for (const Options& how : every_algorithm(Memory::kRecompute)) {
+    for (const double poison : {double{NAN}, double{INFINITY}}) {
+      Problem p = make_problem({9, 3, 2, {10, 2}, {9, 14}}, at::kFloat);
+      p.stack.options = how;
+      const auto others = [&] {
+        std::vector<at::Tensor> all = run_core(p);
+        all.push_back(torch::autograd::grad({mixed_loss(all)}, {p.x})[0]);
+        for (at::Tensor& tensor : all) tensor = tensor.slice(0, 1);
+        return all;
+      };
+      const std::vector<at::Tensor> clean = others();
+      p.x.detach()[0].fill_(poison);
+      CAPTURE(how.isa, how.convolution, poison);
+      CHECK(relative_error(others(), clean) == 0);
+      CHECK(run_core(p)[0][0].isnan().any().item<bool>());
+    }
+  }
+}
+
+TEST_CASE("the same inputs and thread count give the same bits", "[kernels]") {
+  const Threads three(3);
+  for (const Index batch : {1, 7}) {
+    for (const Convolution convolution : {Convolution::kWinograd, Convolution::kPlanar}) {
+      Problem p = make_problem({batch, 10, 3, {20}, {21, 26}}, at::kFloat);
+      p.stack.options = {Memory::kStore, convolution};
+      const auto first = with_gradients(p, run_core(p));
+      CHECK(relative_error(with_gradients(p, run_core(p)), first) == 0);
+      p.stack.options.memory = Memory::kRecompute;
+      CHECK(relative_error(with_gradients(p, run_core(p)), first) == 0);
+    }
+  }
+}
+
+TEST_CASE("any one output may carry the loss, and any one input may want a gradient", "[kernels]") {
+  Case c{3, 10, 2, {17}};
+  c.state = true;
+  for (const Options& how : every_algorithm(Memory::kRecompute)) {
+    for (std::size_t wanted = 0; wanted < 5; ++wanted) {
+      Problem p = make_problem(c, at::kFloat);
+      p.stack.options = how;
+      for (std::size_t i = 0; i < p.leaves.size(); ++i) p.leaves[i].requires_grad_(i == wanted);
+      p.leaves = {p.leaves[wanted]};
+      CAPTURE(how.isa, how.convolution, wanted);
+      CHECK(relative_error(with_gradients(p, {run_core(p)[wanted % 3]}),
+                           with_gradients(p, {run_plain(p)[wanted % 3]})) < 1e-4);
+    }
+  }
+}
+
+TEST_CASE("strided input and a retained graph work", "[kernels]") {
+  Problem p = make_problem({3, 4, 2, {5}, {7, 7}}, at::kFloat);
+  for (const at::Tensor& x : {p.x.transpose(3, 4), p.x.slice(1, 1, 4, 2), p.x.slice(0, 0, 1).expand_as(p.x)}) {
+    Problem strided = p;
+    strided.x = x;
+    const at::Tensor loss = run_core(strided)[0].sum();
+    const auto first = torch::autograd::grad({loss}, p.leaves, {}, true);
+    CHECK(relative_error(torch::autograd::grad({loss}, p.leaves, {}, true), first) == 0);
+    CHECK(relative_error(first, torch::autograd::grad({run_plain(strided)[0].sum()}, p.leaves, {}, true)) < 1e-4);
+  }
+}
+
+TEST_CASE("each memory mode keeps what it says, and backward frees it") {
+  Problem p = make_problem({2, 100, 1, {16}, {8, 8}}, at::kFloat);
+  const memory::Bytes state = 2 * 16 * 64 * 4;
+  const auto kept = [&](Memory mode) {
+    p.stack.options = {mode, Convolution::kWinograd};
+    const memory::Bytes before = allocated() + 102 * state;  // with y, h and c
+    const std::vector<at::Tensor> out = run_core(p);
+    const memory::Bytes held = allocated() - before;
+    if (out[1].requires_grad()) torch::autograd::grad({out[1].sum()}, p.leaves);
+    CHECK(allocated() == before);
+    return held;
+  };
+  CHECK(kept(Memory::kStore) == 500 * state);
+  CHECK(kept(Memory::kRecompute) == 9 * state);
+  CHECK(kept(Memory::kAuto) == 500 * state);
+  memory::manager().set_limit(at::kCPU, allocated() + 1500 * state);
+  CHECK(kept(Memory::kAuto) == 9 * state);
+  memory::manager().unmanage();
+  const c10::NoGradGuard no_grad;
+  CHECK(kept(Memory::kStore) == 0);
+}
+
+TEST_CASE("inference for the final state alone takes memory that is constant in the length") {
+  const c10::NoGradGuard no_grad;
+  const auto peak = [](Index steps) {
+    Case c{4, steps, 1, {64, 2}, {32, 32}, {1, 1}};
+    c.lengths = {steps, steps - 20, 17, 3};
+    Problem p = make_problem(c, at::kFloat);
+    const std::vector<at::Tensor> whole = run_core(p);
+    p.stack.returns = Returns::kLast;
+    CHECK(relative_error({run_core(p)[3]}, {whole[3]}) < 1e-5);
+    p.stack.returns = Returns::kNone;
+    const memory::Bytes before = allocated();
+    memory::Manager::PeakWatch watch(memory::manager(), at::kCPU);
+    const std::vector<at::Tensor> out = run_core(p);
+    const memory::Bytes used = watch.take() - before;
+    CHECK(relative_error({out[1], out[5]}, {whole[1], whole[5]}) < 1e-5);
+    return used;
+  };
+  CHECK(peak(96) == peak(48));
+}
+
+TEST_CASE("the rule picks an algorithm that suits the shape") {
+  const auto pick = [](LayerShape shape, Options how = {}, at::ScalarType dtype = at::kFloat) {
+    return std::string(make_plan(shape, at::kCPU, dtype, how, true).backend->name());
+  };
+  const LayerShape wide{100, 5, 1, 64, {{24, 3}, {24, 3}}};
+  CHECK(pick(wide) == "winograd");
+  CHECK(pick(wide, {Memory::kAuto, Convolution::kDirect}) != "winograd");
+  CHECK(pick(wide, {}, at::kDouble) == "generic");
+  CHECK(pick({100, 5, 4, 1, {{24, 3}, {24, 3}}}) == "planar");
+  CHECK(pick({8, 5, 64, 64, {{4, 3, 100}, {4, 3, 100}}}) == "aten");
+}
+
+TEST_CASE("bad calls are refused with what was expected and what came") {
+  const Problem p = make_problem({}, at::kFloat);
+  const auto message = [&](const at::Tensor& x, const std::vector<State>& states = {},
+                           const std::vector<Index>& lengths = {}) -> std::string {
+    try {
+      run_stack(p.stack, x, states, lengths);
+    } catch (const InputError& error) {
+      return error.what();
+    }
+    return "no error";
+  };
+  CHECK_THAT(message(p.x[0]), ContainsSubstring("5 dimensions") && ContainsSubstring("(3, 2, 6, 7)"));
+  CHECK_THAT(message(p.x.slice(2, 1)), ContainsSubstring("2 channels, not 1"));
+  CHECK_THAT(message(p.x.slice(1, 0, 0)), ContainsSubstring("no empty dimension"));
+  CHECK_THAT(message(p.x.to(at::kDouble)), ContainsSubstring("float32, not float64"));
+  CHECK_THAT(message(p.x.to(at::kMeta)), ContainsSubstring("cpu, not on meta"));
+  CHECK_THAT(message(p.x, {{p.x, p.x}}), ContainsSubstring("(2, 5, 6, 7), not (2, 3, 2, 6, 7)"));
+  CHECK_THAT(message(p.x, {{}, {}}), ContainsSubstring("1 layers, not 2"));
+  CHECK_THAT(message(p.x, {}, {1, 4}), ContainsSubstring("3 steps of `x`, not 4"));
+}
+
+TEST_CASE("the trainer's working memory does not grow with the batch") {
+  const auto peak = [](Index batch) {
+    const Problem p = make_problem({1, 1, 1, {64, 1}}, at::kFloat);
+    const train::Scaling none{at::zeros({1, 1, 1}, at::kDouble), at::ones({1, 1, 1}, at::kDouble)};
+    const at::Tensor x = at::rand({1, 5, 1, 24, 24}, at::kDouble).expand({batch, -1, -1, -1, -1});
+    train::Trainer trainer({p.stack, {}, {}, none, none}, x, x.select(1, 0), {batch}, {});
+    const memory::Bytes before = allocated();
+    memory::Manager::PeakWatch watch(memory::manager(), at::kCPU);
+    CHECK(std::isfinite(trainer.train(std::vector<Index>(batch, 0), [] {})));
+    return watch.take() - before;
+  };
+  CHECK(peak(72) == peak(24));
+}

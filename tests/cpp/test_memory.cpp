@@ -1,0 +1,248 @@
+#include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
+#include <c10/core/CPUAllocator.h>
+
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+
+#include "core/memory/block_cache.h"
+#include "core/memory/memory.h"
+#include "core/memory/system.h"
+#include "support.h"
+
+using namespace torchmem::memory;
+
+namespace {
+
+at::Tensor mib(Bytes count) { return at::empty({count * kMiB}, at::kByte); }
+
+// A generational collector: what survives a minor collection needs a full one.
+struct Host {
+  Host() {
+    manager().manage({[this](Collection kind) {
+                        collections.push_back(kind);
+                        young.clear();
+                        if (kind == Collection::kFull) old.clear();
+                      },
+                      {}});
+    manager().clear_log();
+  }
+  ~Host() { manager().unmanage(); }
+
+  static Stats stats() { return manager().stats(c10::kCPU); }
+  static Bytes cached() { return stats().reserved - stats().allocated; }
+  static std::vector<StepRecord> steps() { return manager().steps(c10::kCPU); }
+
+  void train(Bytes garbage) {
+    young.push_back(mib(garbage));
+    weight.exp().sum().backward();
+  }
+
+  const at::Tensor weight = at::ones({4}).requires_grad_();
+  const Bytes base = stats().allocated;
+  std::vector<at::Tensor> young, old;
+  std::vector<Collection> collections;
+};
+
+}  // namespace
+
+TEST_CASE("the cache splits blocks, and joins neighbours on demand") {
+  std::vector<char> arena(kMiB);
+  char* const start = arena.data();
+  constexpr Bytes kUnit = 64 * kKiB;
+  BlockCache cache;
+  cache.put({start, 4 * kUnit}, {});
+  cache.put({start + 4 * kUnit, 2 * kUnit}, {});
+  cache.put({start + 7 * kUnit, 3 * kUnit}, {});
+  CHECK(cache.take(7 * kUnit) == nullptr);
+  CHECK(cache.take(3 * kUnit) == start + 7 * kUnit);
+  CHECK(cache.take(5 * kUnit) == start);
+  CHECK(cache.take(kUnit) == start + 5 * kUnit);
+  CHECK(cache.size() == 0);
+}
+
+TEST_CASE("the cache evicts by steps or by seconds, and a used piece does not refresh the rest") {
+  std::vector<char> arena(kMiB);
+  BlockCache cache;
+  cache.put({arena.data(), kMiB}, {1, 10});
+  cache.put({cache.take(64 * kKiB), 64 * kKiB}, {5, 20});
+  CHECK(cache.evict_idle({1, 10}).empty());
+  CHECK(cache.evict_idle({2, 0}).at(0).size == kMiB - 64 * kKiB);
+  CHECK(cache.evict_idle({0, 21}).at(0).size == 64 * kKiB);
+}
+
+TEST_CASE("the step log stays bounded, and keeps a spike and the number of steps") {
+  StepLog log(64);
+  for (std::int64_t step = 1; step <= 10000; ++step) log.append({step, 1, step == 170 ? 999 : step % 7});
+  const auto& records = log.records();
+  CHECK(records.size() <= 64);
+  CHECK(records[0].step == 170);
+  CHECK(records[0].peak == 999);
+  CHECK(records.back().step == 10000);
+  CHECK(std::accumulate(records.begin(), records.end(), std::int64_t{0},
+                        [](std::int64_t sum, const StepRecord& r) { return sum + r.steps; }) == 10000);
+}
+
+TEST_CASE("full collections keep to a time budget unless survivors are many") {
+  Policy policy(32 * kMiB, 0);
+  policy.collected(Collection::kFull, 0, 0, 100, 100.1);
+  policy.settle(0);
+  CHECK_FALSE(policy.wants_full(8 * kMiB, 200));
+  CHECK_FALSE(policy.wants_full(20 * kMiB, 101));
+  CHECK(policy.wants_full(20 * kMiB, 103));
+  CHECK(policy.wants_full(100 * kMiB, 101));
+}
+
+TEST_CASE("a container's limit binds, through any ancestor group") {
+  namespace fs = std::filesystem;
+  const fs::path root = fs::temp_directory_path() / c10::str("torchmem-", std::random_device{}());
+  const auto write = [&](const std::string& path, const std::string& text) {
+    fs::create_directories((root / path).parent_path());
+    std::ofstream(root / path) << text;
+  };
+  write("proc/meminfo", "MemTotal: 8000 kB\nMemFree: 1 kB\nMemAvailable: 6000 kB\n");
+  CHECK(system_memory(root).available == 6000 * kKiB);
+
+  write("proc/self/cgroup", "0::/job/task\n");
+  write("sys/fs/cgroup/job/task/memory.max", "max\n");
+  write("sys/fs/cgroup/job/memory.max", "5000\n");
+  write("sys/fs/cgroup/job/memory.current", "3000\n");
+  write("sys/fs/cgroup/job/memory.stat", "anon 2500\ninactive_file 500\n");
+  CHECK(system_memory(root).total == 5000);
+  CHECK(system_memory(root).available == 2500);
+
+  write("proc/self/cgroup", "4:memory:/hidden\n");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
+  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n");
+  CHECK(system_memory(root).available == 3000);
+  fs::remove_all(root);
+}
+
+TEST_CASE("unmanaged, the allocator counts exactly and keeps nothing") {
+  const Bytes before = manager().stats(c10::kCPU).allocated;
+  manager().reset_peak(c10::kCPU);
+  const at::Tensor kept = at::empty({1001}, at::kByte);
+  mib(3);
+  CHECK(Host::stats().allocated == before + 1001);
+  CHECK(Host::stats().peak == before + 1001 + 3 * kMiB);
+  CHECK(Host::cached() == 0);
+}
+
+TEST_CASE_METHOD(Host, "each backward ends a step, whose garbage is collected") {
+  for (int i = 0; i < 5; ++i) train(40);
+  REQUIRE(steps().size() == 5);
+  for (const StepRecord& step : steps()) {
+    CHECK(step.peak - base < 41 * kMiB);
+    CHECK(step.garbage_freed == 40 * kMiB);
+  }
+  CHECK(collections == std::vector<Collection>(5, Collection::kMinor));
+}
+
+TEST_CASE_METHOD(Host, "a little garbage costs no collection") {
+  for (int i = 0; i < 20; ++i) train(1);
+  CHECK(steps().size() == 20);
+  CHECK(collections.empty());
+}
+
+TEST_CASE_METHOD(Host, "promoted garbage is collected too") {
+  for (int i = 0; i < 30; ++i) {
+    old.push_back(mib(20));
+    train(40);
+  }
+  for (const StepRecord& step : steps()) CHECK(step.peak - base < 150 * kMiB);
+}
+
+TEST_CASE_METHOD(Host, "a loop without backward stays flat") {
+  manager().reset_peak(c10::kCPU);
+  for (int i = 0; i < 200; ++i) young.push_back(mib(10));
+  CHECK(stats().peak - base <= 140 * kMiB);
+}
+
+TEST_CASE_METHOD(Host, "a nested backward, or a failed one, ends no step") {
+  const at::Tensor hooked = weight.exp();
+  bool fails = true;
+  hooked.register_hook([&](const at::Tensor&) {
+    if (fails) throw std::runtime_error("in a hook");
+    const c10::AutoGradMode on(true);
+    torch::autograd::grad({weight.exp().sum()}, {weight});
+    mib(1);
+  });
+  const at::Tensor loss = hooked.exp().sum();
+  CHECK_THROWS(loss.backward({}, true));
+  CHECK(steps().empty());
+  fails = false;
+  loss.backward();
+  CHECK(steps().size() == 1);
+}
+
+TEST_CASE_METHOD(Host, "an optimizer's temporaries belong to the step before, and are collected") {
+  for (int i = 0; i < 3; ++i) {
+    train(1);
+    const c10::NoGradGuard no_grad;
+    young.push_back(mib(50));
+  }
+  weight.exp();
+  REQUIRE(steps().size() == 3);
+  for (const StepRecord& step : steps()) CHECK((step.peak - base) / kMiB == 51);
+}
+
+TEST_CASE_METHOD(Host, "marking tags the step that backward closed, once") {
+  train(1);
+  mib(1);
+  CHECK(manager().mark_step() == 1);
+  CHECK(manager().mark_step() == 2);
+  train(1);
+  CHECK(manager().mark_step() == 3);
+}
+
+TEST_CASE_METHOD(Host, "automatic collections keep the working set; a user's empties the cache") {
+  mib(20);
+  for (int i = 0; i < 5; ++i) {
+    mib(4);
+    manager().mark_step();
+    manager().host_collected(false);
+  }
+  CHECK(cached() == 4 * kMiB);
+
+  young.push_back(mib(8));
+  manager().host_collected(true);
+  young.clear();  // a finalizer that runs after the sentinel's
+  CHECK(cached() == 0);
+  mib(2);
+  CHECK(cached() == 2 * kMiB);
+}
+
+TEST_CASE_METHOD(Host, "shapes that never recur do not grow the cache") {
+  for (Bytes size = 1; size <= 100; ++size) mib(size);
+  CHECK(cached() <= 116 * kMiB);
+}
+
+TEST_CASE_METHOD(Host, "at the limit it drops the cache, collects, and only then fails") {
+  manager().set_limit(c10::kCPU, base + 31 * kMiB);
+  young.push_back(mib(10));
+  old.push_back(mib(10));
+  mib(10);
+  const at::Tensor kept = mib(30);
+  CHECK(collections == std::vector{Collection::kMinor, Collection::kFull});
+  CHECK_THROWS_AS(mib(2), c10::OutOfMemoryError);
+  CHECK(steps().back().refused == 2 * kMiB);
+  CHECK(stats().allocated == base + 30 * kMiB);
+}
+
+TEST_CASE_METHOD(Host, "a request that no system could meet is an error") {
+  CHECK_THROWS_AS(c10::GetCPUAllocator()->allocate(std::size_t{1} << 60), c10::OutOfMemoryError);
+  CHECK_THROWS_AS(c10::GetCPUAllocator()->allocate(~std::size_t{0}), c10::OutOfMemoryError);
+  CHECK(stats().allocated == base);
+}
+
+TEST_CASE_METHOD(Host, "work set aside leaves no mark on the log") {
+  {
+    const Manager::Aside aside(manager());
+    train(20);
+    young.clear();
+  }
+  manager().mark_step();
+  REQUIRE(steps().size() == 1);
+  CHECK(steps()[0].peak - base < kMiB);
+}

@@ -1,0 +1,2 @@
+# The checks build the same sources several times over.
+CXX17 := ccache $(CXX17)

@@ -1,0 +1,2 @@
+CXXFLAGS += -O0 -g0
+CXX17FLAGS += -O0 -g0
