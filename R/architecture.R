@@ -34,11 +34,20 @@ per_layer_and_axis <- function(x, n_layers, rank, max, arg, call) {
 }
 
 # `args` names the caller's arguments for the hidden sizes, kernel sizes and dilations.
-new_architecture <- function(input_dim, hidden_dims, kernel_sizes, n_layers = length(hidden_dims),
-                             bias = TRUE, dilations = 1, circular = FALSE, grid_rank = 2,
-                             bidirectional = FALSE, peephole = FALSE,
-                             args = c("hidden_dims", "kernel_sizes", "dilations"),
-                             call = caller_env()) {
+new_architecture <- function(
+  input_dim,
+  hidden_dims,
+  kernel_sizes,
+  n_layers = length(hidden_dims),
+  bias = TRUE,
+  dilations = 1,
+  circular = FALSE,
+  grid_rank = 2,
+  bidirectional = FALSE,
+  peephole = FALSE,
+  args = c("hidden_dims", "kernel_sizes", "dilations"),
+  call = caller_env()
+) {
   hidden <- check_counts(hidden_dims, arg = args[[1]], call = call)
   n_layers <- check_count(n_layers, max = most_layers, call = call)
   rank <- check_count(grid_rank, max = 3, call = call)
@@ -109,8 +118,7 @@ check_forget_bias <- function(forget_bias, bias, call = caller_env()) {
 memory_modes <- c("auto", "store", "recompute")
 
 # What the op takes. Each layer is list(directions = list(list(weight, bias, peephole)), dilation).
-new_stack <- function(layers, circular, memory = NULL, outputs = NULL, dropout = NULL,
-                      call = caller_env()) {
+new_stack <- function(layers, circular, memory = NULL, outputs = NULL, dropout = NULL, call = caller_env()) {
   list(
     layers = layers,
     circular = circular,
@@ -118,12 +126,16 @@ new_stack <- function(layers, circular, memory = NULL, outputs = NULL, dropout =
     outputs = check_choice(outputs %||% "all", c("all", "last", "none"), "outputs", call),
     memory = check_choice(memory %||% "auto", memory_modes, "memory", call),
     convolution = check_choice(
-      getOption("torchmem.convolution", "auto"), c("auto", "direct", "winograd", "planar", "aten"),
-      "options(torchmem.convolution)", call
+      getOption("torchmem.convolution", "auto"),
+      c("auto", "direct", "winograd", "planar", "aten"),
+      "options(torchmem.convolution)",
+      call
     ),
     isa = check_choice(
-      getOption("torchmem.isa", "auto"), c("auto", "avx512", "avx2", "portable"),
-      "options(torchmem.isa)", call
+      getOption("torchmem.isa", "auto"),
+      c("auto", "avx512", "avx2", "portable"),
+      "options(torchmem.isa)",
+      call
     )
   )
 }

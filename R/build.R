@@ -32,7 +32,8 @@ load_build <- function(libname, pkgname) {
   runtime <- torch_runtime_home()
   if (!is.null(runtime)) {
     # First, so that its LibTorch is the one in the process, and its allocator is there to hand on to.
-    loadNamespace("torch")
+    # Loading it draws a random number, which must not undo the user's set.seed().
+    withr::with_preserve_seed(loadNamespace("torch"))
   }
   obstacle <- native_obstacle(recorded, runtime, format(utils::packageVersion("torch")))
   if (is.null(obstacle)) {
@@ -59,21 +60,27 @@ load_build <- function(libname, pkgname) {
 
 need_torch <- function(what, call = caller_env()) {
   if (!the$build$has_torch) {
-    abort_build(c(
-      "{what} needs R torch's runtime, which is not installed.",
-      i = "Run {.run torch::install_torch()}, reinstall torchmem and restart R.",
-      i = if (the$build$native) "{.fn convlstm_fit} works without it."
-    ), call = call)
+    abort_build(
+      c(
+        "{what} needs R torch's runtime, which is not installed.",
+        i = "Run {.run torch::install_torch()}, reinstall torchmem and restart R.",
+        i = if (the$build$native) "{.fn convlstm_fit} works without it."
+      ),
+      call = call
+    )
   }
 }
 
 need_native <- function(what, call = caller_env()) {
   if (!the$build$native) {
-    abort_build(c(
-      "{what} needs torchmem's native code, and this is the portable build.",
-      i = "That is because {the$build$reason}.",
-      i = "See {.run torchmem::torchmem_sitrep()}."
-    ), call = call)
+    abort_build(
+      c(
+        "{what} needs torchmem's native code, and this is the portable build.",
+        i = "That is because {the$build$reason}.",
+        i = "See {.run torchmem::torchmem_sitrep()}."
+      ),
+      call = call
+    )
   }
 }
 

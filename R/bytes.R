@@ -14,9 +14,21 @@
 NULL
 
 byte_units <- c(
-  b = 1, byte = 1, bytes = 1,
-  kib = 2^10, mib = 2^20, gib = 2^30, tib = 2^40, pib = 2^50, eib = 2^60,
-  kb = 1e3, mb = 1e6, gb = 1e9, tb = 1e12, pb = 1e15, eb = 1e18
+  b = 1,
+  byte = 1,
+  bytes = 1,
+  kib = 2^10,
+  mib = 2^20,
+  gib = 2^30,
+  tib = 2^40,
+  pib = 2^50,
+  eib = 2^60,
+  kb = 1e3,
+  mb = 1e6,
+  gb = 1e9,
+  tb = 1e12,
+  pb = 1e15,
+  eb = 1e18
 )
 
 new_bytes <- function(x) {
@@ -34,7 +46,11 @@ parse_bytes <- function(text) {
 }
 
 check_size <- function(x, arg = caller_arg(x), call = caller_env()) {
-  size <- if (is.character(x)) parse_bytes(x) else if (is.numeric(x)) as.double(x)
+  size <- if (is.character(x)) {
+    parse_bytes(x)
+  } else if (is.numeric(x)) {
+    as.double(x)
+  }
   if (length(size) != 1 || is.na(size) || size < 1) {
     abort_input(
       '{.arg {arg}} must be a positive number of bytes, or text such as "2 GiB", not {describe(x)}.',
@@ -114,7 +130,8 @@ Ops.torchmem_bytes <- function(e1, e2) {
 }
 
 #' @export
-Summary.torchmem_bytes <- function(..., na.rm = FALSE) { # nolint: object_name_linter.
+Summary.torchmem_bytes <- function(..., na.rm = FALSE) {
+  # nolint: object_name_linter.
   summary <- get(.Generic) # nolint: object_usage_linter.
   result <- summary(unclass(c.torchmem_bytes(...)), na.rm = na.rm)
   if (is.logical(result)) result else new_bytes(result)

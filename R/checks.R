@@ -16,8 +16,7 @@ range_text <- function(min, max) {
   if (max >= .Machine$integer.max) paste("of at least", min) else paste("from", min, "to", max)
 }
 
-check_count <- function(x, min = 1, max = .Machine$integer.max,
-                        arg = caller_arg(x), call = caller_env()) {
+check_count <- function(x, min = 1, max = .Machine$integer.max, arg = caller_arg(x), call = caller_env()) {
   if (length(x) != 1 || !are_counts(x, min, max)) {
     abort_input(
       "{.arg {arg}} must be a whole number {range_text(min, max)}, not {describe(x)}.",
@@ -27,8 +26,7 @@ check_count <- function(x, min = 1, max = .Machine$integer.max,
   as.vector(x)
 }
 
-check_counts <- function(x, min = 1, max = .Machine$integer.max,
-                         arg = caller_arg(x), call = caller_env()) {
+check_counts <- function(x, min = 1, max = .Machine$integer.max, arg = caller_arg(x), call = caller_env()) {
   if (!are_counts(x, min, max)) {
     abort_input(
       "{.arg {arg}} must be whole numbers {range_text(min, max)}, not {describe(x)}.",
@@ -95,10 +93,13 @@ check_tensor <- function(x, arg = caller_arg(x), call = caller_env()) {
 
 check_module <- function(x, arg = caller_arg(x), call = caller_env()) {
   if (!is_module(x)) {
-    abort_input(c(
-      "{.arg {arg}} must be an {.cls nn_module}, not {describe(x)}.",
-      i = if (inherits(x, "nn_module_generator")) "This is a generator: call it to make a module."
-    ), call = call)
+    abort_input(
+      c(
+        "{.arg {arg}} must be an {.cls nn_module}, not {describe(x)}.",
+        i = if (inherits(x, "nn_module_generator")) "This is a generator: call it to make a module."
+      ),
+      call = call
+    )
   }
   x
 }

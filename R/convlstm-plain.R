@@ -26,7 +26,10 @@ check_plain_call <- function(stack, x, leading, states, call) {
   rank <- weight$dim() - 1 + length(leading)
   if (x$dim() != rank || any(x$shape == 0)) {
     abort_input(
-      "`x` must have {rank} dimensions, ({toString(leading)}, channel, grid...), and no empty one: its shape is {shape_text(x$shape)}.",
+      paste(
+        "`x` must have {rank} dimensions, ({toString(leading)}, channel, grid...), and",
+        "no empty one: its shape is {shape_text(x$shape)}."
+      ),
       call = call
     )
   }
@@ -101,8 +104,10 @@ plain_layer <- function(layer, x, state, lengths, circular) {
   runs <- lapply(seq_len(count), function(direction) {
     steps <- seq_len(x$size(2))
     plain_direction(
-      x, lapply(state, function(both) both$chunk(count, 2)[[direction]]),
-      if (direction == 1) steps else rev(steps), lengths,
+      x,
+      lapply(state, function(both) both$chunk(count, 2)[[direction]]),
+      if (direction == 1) steps else rev(steps),
+      lengths,
       function(frame, state) {
         plain_step(frame, state, layer$directions[[direction]], layer$dilation, circular)
       }
@@ -111,7 +116,12 @@ plain_layer <- function(layer, x, state, lengths, circular) {
   if (count == 1) {
     return(runs[[1]])
   }
-  Map(function(forward, reverse, dim) torch::torch_cat(list(forward, reverse), dim), runs[[1]], runs[[2]], c(3, 2, 2))
+  Map(
+    function(forward, reverse, dim) torch::torch_cat(list(forward, reverse), dim),
+    runs[[1]],
+    runs[[2]],
+    c(3, 2, 2)
+  )
 }
 
 plain_convlstm <- function(stack, x, states, lengths, call) {

@@ -2,8 +2,11 @@
 
 abort_torchmem <- function(kind, message, ..., call, .envir) {
   cli::cli_abort(
-    message, ...,
-    class = c(paste0("torchmem_error_", kind), "torchmem_error"), call = call, .envir = .envir
+    message,
+    ...,
+    class = c(paste0("torchmem_error_", kind), "torchmem_error"),
+    call = call,
+    .envir = .envir
   )
 }
 
@@ -18,7 +21,8 @@ abort_build <- function(message, ..., call = caller_env(), .envir = parent.frame
 # Gives the exceptions of native code the package's classes.
 with_native_errors <- function(code, call = caller_env()) {
   withCallingHandlers(code, `C++Error` = function(error) {
-    kind <- switch(class(error)[[1]],
+    kind <- switch(
+      class(error)[[1]],
       "torchmem::InputError" = "input",
       "torchmem::r::OutOfMemory" = ,
       "std::bad_alloc" = "memory",
@@ -42,5 +46,5 @@ describe <- function(x) {
 }
 
 shape_text <- function(sizes) {
-  paste0("(", paste(format(sizes, scientific = FALSE, trim = TRUE), collapse = ", "), ")")
+  paste0("(", paste(format(sizes, scientific = FALSE, trim = TRUE, justify = "none"), collapse = ", "), ")")
 }

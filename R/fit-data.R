@@ -13,15 +13,24 @@ training_views <- function(x, y, layout, window, call = caller_env()) {
       return(list(x = inputs, y = targets))
     }
     if (steps < 2) {
-      abort_input("Without {.arg y}, {.arg x} must have at least 2 time steps, as the last is the target, not 1.", call = call)
+      abort_input(
+        "Without {.arg y}, {.arg x} must have at least 2 time steps, as the last is the target, not 1.",
+        call = call
+      )
     }
     return(list(x = narrow_view(inputs, "time", 1, steps - 1), y = narrow_view(targets, "time", steps, 1)))
   }
   if (is.null(window) || window >= steps) {
-    abort_input(c(
-      "{.arg x} is one series of {steps} step{?s}, so {.arg window} must be a smaller number, not {describe(window)}.",
-      i = "It is the number of frames from which the next is predicted."
-    ), call = call)
+    abort_input(
+      c(
+        paste(
+          "{.arg x} is one series of {steps} step{?s}, so {.arg window} must be a",
+          "smaller number, not {describe(window)}."
+        ),
+        i = "It is the number of frames from which the next is predicted."
+      ),
+      call = call
+    )
   }
   list(
     x = slide_view(narrow_view(inputs, "time", 1, window), steps - window),
@@ -38,7 +47,10 @@ target_view <- function(y, inputs, layout, call) {
   free <- layout == "channel"
   if (length(dim(y)) != length(layout) || any((dim(y) != expected)[!free])) {
     abort_input(
-      "{.arg y} must have shape {shape_text(replace(expected, free, 'any'))}, for {shape_text(layout)}, not {shape_text(dim(y))}.",
+      paste(
+        "{.arg y} must have shape {shape_text(replace(expected, free, 'any'))}, for",
+        "{shape_text(layout)}, not {shape_text(dim(y))}."
+      ),
       call = call
     )
   }
@@ -49,7 +61,10 @@ target_view <- function(y, inputs, layout, call) {
 split_rows <- function(samples, validation, call = caller_env()) {
   held_out <- if (validation > 0) max(round(samples * validation), 1) else 0
   if (held_out >= samples) {
-    abort_input("{.arg validation} must leave some of the {samples} sample{?s} for training, not none.", call = call)
+    abort_input(
+      "{.arg validation} must leave some of the {samples} sample{?s} for training, not none.",
+      call = call
+    )
   }
   list(train = seq_len(samples - held_out) - 1, validation = samples - held_out + seq_len(held_out) - 1)
 }
@@ -112,11 +127,17 @@ check_reachable <- function(range, scaling, head, loss, call) {
     abort_input("Cross-entropy needs targets from 0 to 1, not from {shown}.", call = call)
   }
   if (!head && (any(abs(range) > 1) || any(scaling$scale != 1) || loss == "cross_entropy")) {
-    abort_input(c(
-      "Without a head the forecast is an LSTM's {.code h}, which lies between -1 and 1, so it cannot learn these targets.",
-      i = "They range from {shown}.",
-      i = "Use {.code scale = TRUE} with {.code head = TRUE}."
-    ), call = call)
+    abort_input(
+      c(
+        paste(
+          "Without a head the forecast is an LSTM's {.code h}, which lies between -1",
+          "and 1, so it cannot learn these targets."
+        ),
+        i = "They range from {shown}.",
+        i = "Use {.code scale = TRUE} with {.code head = TRUE}."
+      ),
+      call = call
+    )
   }
 }
 
@@ -140,10 +161,13 @@ describe_data <- function(views, rows, scale, head, loss, old, call = caller_env
   check_reachable(targets$range, data$y_scaling, head, loss, call)
   largest <- max(largest_magnitude(views$x$data), abs(targets$range))
   if (is.null(old) && !scale && largest > 50) {
-    cli::cli_warn(c(
-      "The data reach {signif(largest, 3)}, which saturates the gates and makes learning very slow.",
-      i = "Use {.code scale = TRUE}."
-    ), class = "torchmem_warning_unscaled")
+    cli::cli_warn(
+      c(
+        "The data reach {signif(largest, 3)}, which saturates the gates and makes learning very slow.",
+        i = "Use {.code scale = TRUE}."
+      ),
+      class = "torchmem_warning_unscaled"
+    )
   }
   data
 }

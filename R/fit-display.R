@@ -17,8 +17,11 @@
 NULL
 
 stop_reasons <- c(
-  untrained = "not trained here", completed = "completed", early = "stopped early",
-  interrupted = "interrupted", diverged = "stopped when the loss was no longer finite"
+  untrained = "not trained here",
+  completed = "completed",
+  early = "stopped early",
+  interrupted = "interrupted",
+  diverged = "stopped when the loss was no longer finite"
 )
 
 fit_lines <- function(fit) {
@@ -27,13 +30,16 @@ fit_lines <- function(fit) {
   c(
     sprintf(
       "ConvLSTM with hidden sizes %s%s: %s weights",
-      toString(fit$architecture$hidden_dims), if (is.null(fit$weights$head.bias)) "" else " and a linear head",
+      toString(fit$architecture$hidden_dims),
+      if (is.null(fit$weights$head.bias)) "" else " and a linear head",
       format(sum(lengths(fit$weights)), big.mark = ",")
     ),
     sprintf("%d epochs, %s", nrow(fit$history), stop_reasons[[fit$stopped]]),
     if (length(kept) > 0) {
       sprintf(
-        "Weights of epoch %d (%s): %s", fit$kept_epoch, fit$loss,
+        "Weights of epoch %d (%s): %s",
+        fit$kept_epoch,
+        fit$loss,
         toString(paste(sub("_", " ", names(kept)), signif(kept, 3)))
       )
     }
@@ -58,11 +64,15 @@ summary.convlstm_fit <- function(object, ...) {
     list(
       overview = fit_lines(fit),
       layers = data.frame(
-        layer = seq_along(architecture$hidden_dims), inputs = layer_inputs(architecture),
-        hidden = architecture$hidden_dims, kernel = by_axis(architecture$kernel_sizes),
+        layer = seq_along(architecture$hidden_dims),
+        inputs = layer_inputs(architecture),
+        hidden = architecture$hidden_dims,
+        kernel = by_axis(architecture$kernel_sizes),
         dilation = by_axis(architecture$dilations)
       ),
-      history = fit$history[sort(unique(c(round(seq(0, epochs, length.out = 6)), min(epochs, 1), fit$kept_epoch))), ],
+      history = fit$history[
+        sort(unique(c(round(seq(0, epochs, length.out = 6)), min(epochs, 1), fit$kept_epoch))),
+      ],
       peak = new_bytes(max(0, fit$memory$peak)),
       seconds = sum(fit$memory$seconds)
     ),
@@ -85,8 +95,15 @@ print.summary.convlstm_fit <- function(x, ...) {
 # Row 1 is at the top, as in a matrix or an image.
 draw_frame <- function(frame, limits, title) {
   graphics::image(
-    0:ncol(frame), 0:nrow(frame), t(frame[rev(seq_len(nrow(frame))), , drop = FALSE]),
-    zlim = limits, col = grDevices::hcl.colors(64), asp = 1, axes = FALSE, main = title, ylab = "",
+    0:ncol(frame),
+    0:nrow(frame),
+    t(frame[rev(seq_len(nrow(frame))), , drop = FALSE]),
+    zlim = limits,
+    col = grDevices::hcl.colors(64),
+    asp = 1,
+    axes = FALSE,
+    main = title,
+    ylab = "",
     xlab = sprintf("%.3g (dark) to %.3g (light)", limits[[1]], limits[[2]])
   )
 }
@@ -95,9 +112,17 @@ draw_losses <- function(history, kept_epoch, name) {
   losses <- as.matrix(history[-1])
   colours <- memory_colours[c("live", "garbage")][seq_len(ncol(losses))]
   graphics::matplot(
-    history$epoch, losses,
-    type = if (nrow(losses) > 1) "l" else "p", lty = 1, lwd = 2, pch = 16, col = colours,
-    log = if (all(losses > 0, na.rm = TRUE)) "y" else "", xlab = "epoch", ylab = name, main = "Loss"
+    history$epoch,
+    losses,
+    type = if (nrow(losses) > 1) "l" else "p",
+    lty = 1,
+    lwd = 2,
+    pch = 16,
+    col = colours,
+    log = if (all(losses > 0, na.rm = TRUE)) "y" else "",
+    xlab = "epoch",
+    ylab = name,
+    main = "Loss"
   )
   if (ncol(losses) > 1) {
     graphics::abline(v = kept_epoch, lty = 3)
@@ -109,14 +134,22 @@ draw_losses <- function(history, kept_epoch, name) {
 #' @export
 plot.convlstm_fit <- function(x, y, ..., which = c("truth", "forecast", "loss")) {
   fit <- check_fit(x)
-  panels <- vapply(which, check_choice, "", c("truth", "forecast", "loss", "memory"), "which", rlang::current_env())
+  panels <- vapply(
+    which,
+    check_choice,
+    "",
+    c("truth", "forecast", "loss", "memory"),
+    "which",
+    rlang::current_env()
+  )
   if (nrow(fit$history) == 0 || length(panels) == 0) {
     abort_input("There is nothing to plot: the fit must have an epoch, and {.arg which} a panel.")
   }
   withr::local_par(mfrow = if (length(panels) == 4) c(2, 2) else c(1, length(panels)), mar = c(4, 4, 3, 1))
   limits <- range(fit$example, finite = TRUE)
   for (panel in panels) {
-    switch(panel,
+    switch(
+      panel,
       truth = draw_frame(fit$example$truth, limits, "Truth"),
       forecast = draw_frame(fit$example$forecast, limits, "Forecast"),
       loss = draw_losses(fit$history, fit$kept_epoch, fit$loss),

@@ -10,13 +10,19 @@ standard_names <- function(labels) {
 check_array <- function(x, arg = caller_arg(x), call = caller_env()) {
   force(arg)
   if (!is.array(x) || !typeof(x) %in% c("double", "integer", "logical") || is.factor(x)) {
-    abort_input(c(
-      "{.arg {arg}} must be a numeric or logical array, not {describe(x)}.",
-      i = if (is_tensor(x)) "Convert it with {.fn as.array}, or use {.fn nn_convlstm}."
-    ), call = call)
+    abort_input(
+      c(
+        "{.arg {arg}} must be a numeric or logical array, not {describe(x)}.",
+        i = if (is_tensor(x)) "Convert it with {.fn as.array}, or use {.fn nn_convlstm}."
+      ),
+      call = call
+    )
   }
   if (length(x) == 0) {
-    abort_input("{.arg {arg}} must have no empty dimension, but its shape is {shape_text(dim(x))}.", call = call)
+    abort_input(
+      "{.arg {arg}} must have no empty dimension, but its shape is {shape_text(dim(x))}.",
+      call = call
+    )
   }
   if (is.object(x) || !is.double(x)) {
     x <- array(as.double(unclass(x)), dim(x), dimnames(x))
@@ -24,10 +30,16 @@ check_array <- function(x, arg = caller_arg(x), call = caller_env()) {
   largest_float <- 3.4e38
   if (largest_magnitude(x) > largest_float) {
     at <- which(abs(x) > largest_float)[[1]]
-    abort_input(c(
-      "{.arg {arg}} must be finite in float32, but {.code {arg}[{toString(arrayInd(at, dim(x)))}]} is {format(x[[at]])}.",
-      i = "Use NA for missing values."
-    ), call = call)
+    abort_input(
+      c(
+        paste(
+          "{.arg {arg}} must be finite in float32, but {.code {arg}[{toString(arrayInd(at, dim(x)))}]}",
+          "is {format(x[[at]])}."
+        ),
+        i = "Use NA for missing values."
+      ),
+      call = call
+    )
   }
   x
 }
@@ -39,11 +51,14 @@ largest_magnitude <- function(x) {
 default_layout <- function(x, is_series, call) {
   rank <- length(dim(x))
   if (rank == 4 && !is_series) {
-    abort_input(c(
-      "{.arg x} has shape {shape_text(dim(x))}, which could mean more than one thing.",
-      i = "For one series (time, channel, height, width), give {.arg window}.",
-      i = 'For samples, use {.code layout = c("sample", "time", "height", "width")}.'
-    ), call = call)
+    abort_input(
+      c(
+        "{.arg x} has shape {shape_text(dim(x))}, which could mean more than one thing.",
+        i = "For one series (time, channel, height, width), give {.arg window}.",
+        i = 'For samples, use {.code layout = c("sample", "time", "height", "width")}.'
+      ),
+      call = call
+    )
   }
   if (!rank %in% 3:5) {
     abort_input(
@@ -58,10 +73,13 @@ default_layout <- function(x, is_series, call) {
 check_named_dimensions <- function(x, layout, call) {
   own <- names(dim(x)) %||% names(dimnames(x))
   if (any(standard_names(own) %in% all_dimensions & standard_names(own) != layout)) {
-    abort_input(c(
-      "The dimensions of {.arg x} are named {shape_text(own)}, not {shape_text(layout)}.",
-      i = 'Say what they are, as in {.code layout = c("x", "y", "time")}.'
-    ), call = call)
+    abort_input(
+      c(
+        "The dimensions of {.arg x} are named {shape_text(own)}, not {shape_text(layout)}.",
+        i = 'Say what they are, as in {.code layout = c("x", "y", "time")}.'
+      ),
+      call = call
+    )
   }
 }
 
@@ -72,15 +90,25 @@ resolve_layout <- function(x, layout, is_series, call = caller_env()) {
     return(layout)
   }
   labels <- if (is.character(layout) && !anyNA(layout)) standard_names(unname(layout))
-  if (!all(labels %in% all_dimensions) || anyDuplicated(labels) || !all(c("time", "height", "width") %in% labels)) {
-    abort_input(c(
-      "{.arg layout} must name each dimension of {.arg x} once, not be {describe(layout)}.",
-      i = 'It needs "time", "height" (or "y") and "width" (or "x"), and may have "sample" and "channel".'
-    ), call = call)
+  if (
+    !all(labels %in% all_dimensions) ||
+      anyDuplicated(labels) ||
+      !all(c("time", "height", "width") %in% labels)
+  ) {
+    abort_input(
+      c(
+        "{.arg layout} must name each dimension of {.arg x} once, not be {describe(layout)}.",
+        i = 'It needs "time", "height" (or "y") and "width" (or "x"), and may have "sample" and "channel".'
+      ),
+      call = call
+    )
   }
   if (length(labels) != length(dim(x))) {
     abort_input(
-      "{.arg x} must have {length(labels)} dimensions, {shape_text(labels)}, not {length(dim(x))}: its shape is {shape_text(dim(x))}.",
+      paste(
+        "{.arg x} must have {length(labels)} dimensions, {shape_text(labels)}, not",
+        "{length(dim(x))}: its shape is {shape_text(dim(x))}."
+      ),
       call = call
     )
   }

@@ -34,7 +34,9 @@ forecaster_initialize <- function(self, fit) {
   }
   scalings <- unlist(list(x = fit$data$x_scaling, y = fit$data$y_scaling), recursive = FALSE)
   for (name in names(scalings)) {
-    self[[sub(".", "_", name, fixed = TRUE)]] <- torch::nn_buffer(torch::torch_tensor(scalings[[name]])$view(c(-1, 1, 1)))
+    self[[sub(".", "_", name, fixed = TRUE)]] <- torch::nn_buffer(torch::torch_tensor(scalings[[
+      name
+    ]])$view(c(-1, 1, 1)))
   }
   self$loss <- fit$loss
   self$data <- fit$data
@@ -61,10 +63,15 @@ module_architecture <- function(module, call = caller_env()) {
   shapes <- lapply(first, function(parameters) parameters$weight$shape)
   hidden <- vapply(shapes, function(shape) shape[[1]] / 4, 0)
   new_architecture(
-    shapes[[1]][[2]] - hidden[[1]], hidden, lapply(shapes, `[`, -(1:2)),
-    bias = !is.null(first[[1]]$bias), dilations = lapply(stack$layers, function(layer) layer$dilation %||% 1),
-    circular = stack$circular %||% FALSE, grid_rank = length(shapes[[1]]) - 2,
-    bidirectional = length(stack$layers[[1]]$directions) == 2, peephole = !is.null(first[[1]]$peephole),
+    shapes[[1]][[2]] - hidden[[1]],
+    hidden,
+    lapply(shapes, `[`, -(1:2)),
+    bias = !is.null(first[[1]]$bias),
+    dilations = lapply(stack$layers, function(layer) layer$dilation %||% 1),
+    circular = stack$circular %||% FALSE,
+    grid_rank = length(shapes[[1]]) - 2,
+    bidirectional = length(stack$layers[[1]]$directions) == 2,
+    peephole = !is.null(first[[1]]$peephole),
     call = call
   )
 }
@@ -78,7 +85,9 @@ tensor_values <- function(tensor) {
 as_convlstm_fit <- function(module) {
   is_forecaster <- inherits(module, "nn_convlstm_forecaster")
   if (!is_module(module) || !(is_forecaster || inherits(module, "nn_convlstm"))) {
-    abort_input("{.arg module} must come from {.fn nn_convlstm} or {.fn as_nn_module}, not be {describe(module)}.")
+    abort_input(
+      "{.arg module} must come from {.fn nn_convlstm} or {.fn as_nn_module}, not be {describe(module)}."
+    )
   }
   architecture <- module_architecture(if (is_forecaster) module$convlstm else module)
   if (length(architecture$circular) != 2 || architecture$bidirectional) {
@@ -88,5 +97,9 @@ as_convlstm_fit <- function(module) {
   names(tensors) <- sub("^convlstm[.]", "", names(tensors))
   keys <- c(names(parameter_shapes(architecture)), intersect(c("head.weight", "head.bias"), names(tensors)))
   weights <- lapply(tensors[keys], tensor_values)
-  if (is_forecaster) new_fit(architecture, weights, module$loss, module$data) else new_fit(architecture, weights)
+  if (is_forecaster) {
+    new_fit(architecture, weights, module$loss, module$data)
+  } else {
+    new_fit(architecture, weights)
+  }
 }

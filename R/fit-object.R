@@ -37,7 +37,9 @@ fit_shapes <- function(architecture, head_outputs = NULL) {
 }
 
 has_shapes <- function(arrays, shapes) {
-  fits <- function(array, shape) is.double(array) && identical(as.double(dim(array) %||% length(array)), as.double(shape))
+  fits <- function(array, shape) {
+    is.double(array) && identical(as.double(dim(array) %||% length(array)), as.double(shape))
+  }
   identical(names(arrays), names(shapes)) && all(unlist(Map(fits, arrays, shapes)))
 }
 
@@ -56,10 +58,13 @@ check_fit <- function(fit, arg = caller_arg(fit), call = caller_env()) {
     abort_input("{.arg {arg}} must be a fit from {.fn convlstm_fit}, not {describe(fit)}.", call = call)
   }
   if (!identical(fit$format_version, fit_format)) {
-    abort_input(c(
-      "{.arg {arg}} must have format version {fit_format}, not {describe(fit$format_version)}.",
-      i = "If a later torchmem saved it, upgrade torchmem."
-    ), call = call)
+    abort_input(
+      c(
+        "{.arg {arg}} must have format version {fit_format}, not {describe(fit$format_version)}.",
+        i = "If a later torchmem saved it, upgrade torchmem."
+      ),
+      call = call
+    )
   }
   if (!isTRUE(tryCatch(is_whole_fit(fit), error = function(error) FALSE))) {
     abort_input("{.arg {arg}} is damaged: its weights do not match its architecture.", call = call)
@@ -70,17 +75,21 @@ check_fit <- function(fit, arg = caller_arg(fit), call = caller_env()) {
 # As nn_conv2d() draws them, but from R's random stream.
 initial_weights <- function(architecture, head_outputs, forget_bias) {
   shapes <- fit_shapes(architecture, head_outputs)
-  Map(function(key, shape) {
-    if (endsWith(key, "peephole")) {
-      return(array(0, shape))
-    }
-    bound <- 1 / sqrt(prod(shapes[[sub("bias$", "weight", key)]][-1]))
-    values <- stats::runif(prod(shape), -bound, bound)
-    if (endsWith(key, "conv.bias") && !is.null(forget_bias)) {
-      values[forget_rows(shape / 4)] <- forget_bias
-    }
-    if (length(shape) > 1) array(values, shape) else values
-  }, names(shapes), shapes)
+  Map(
+    function(key, shape) {
+      if (endsWith(key, "peephole")) {
+        return(array(0, shape))
+      }
+      bound <- 1 / sqrt(prod(shapes[[sub("bias$", "weight", key)]][-1]))
+      values <- stats::runif(prod(shape), -bound, bound)
+      if (endsWith(key, "conv.bias") && !is.null(forget_bias)) {
+        values[forget_rows(shape / 4)] <- forget_bias
+      }
+      if (length(shape) > 1) array(values, shape) else values
+    },
+    names(shapes),
+    shapes
+  )
 }
 
 # A fit as the native trainer takes it.
@@ -95,8 +104,12 @@ native_network <- function(fit, device, memory = "auto", call = caller_env()) {
   })
   list(
     stack = new_stack(layers, architecture$circular, memory, outputs = "none", call = call),
-    head_weight = fit$weights$head.weight, head_bias = fit$weights$head.bias,
-    x_scaling = fit$data$x_scaling, y_scaling = fit$data$y_scaling, loss = fit$loss, device = device
+    head_weight = fit$weights$head.weight,
+    head_bias = fit$weights$head.bias,
+    x_scaling = fit$data$x_scaling,
+    y_scaling = fit$data$y_scaling,
+    loss = fit$loss,
+    device = device
   )
 }
 
@@ -104,10 +117,13 @@ native_network <- function(fit, device, memory = "auto", call = caller_env()) {
 local_compute <- function(device, threads, frame = caller_env()) {
   device <- find_device(device, frame)
   if (device$engine$name != "native") {
-    abort_build(c(
-      "Fitting on {device$name} needs a build with the CUDA kernels.",
-      i = "See {.run torchmem::torchmem_sitrep()}."
-    ), call = frame)
+    abort_build(
+      c(
+        "Fitting on {device$name} needs a build with the CUDA kernels.",
+        i = "See {.run torchmem::torchmem_sitrep()}."
+      ),
+      call = frame
+    )
   }
   if (!is.null(threads)) {
     old <- native_threads(check_count(threads, max = 1024, call = frame))

@@ -16,8 +16,7 @@
 #' beams <- moving_beams(8)
 #' fit <- convlstm_fit(beams, hidden_dims = c(4, 1), epochs = 2)
 #' dim(predict(fit, beams[, 1:5, , , , drop = FALSE], horizon = 3))
-predict.convlstm_fit <- function(object, x, horizon = 1, ..., layout = NULL, device = "cpu",
-                                 threads = NULL) {
+predict.convlstm_fit <- function(object, x, horizon = 1, ..., layout = NULL, device = "cpu", threads = NULL) {
   check_no_dots(...)
   need_native("Forecasting from a fit")
   fit <- check_fit(object)
@@ -37,7 +36,10 @@ predict.convlstm_fit <- function(object, x, horizon = 1, ..., layout = NULL, dev
   }
   if (horizon > 1 && fit_outputs(fit) != fit$architecture$input_dim) {
     abort_input(
-      "{.arg horizon} must be 1, not {horizon}: a forecast of {fit_outputs(fit)} channel{?s} cannot be fed back as input of {fit$architecture$input_dim}."
+      paste(
+        "{.arg horizon} must be 1, not {horizon}: a forecast of {fit_outputs(fit)} channel{?s}",
+        "cannot be fed back as input of {fit$architecture$input_dim}."
+      )
     )
   }
   to_layout(forecast_view(fit, view, horizon, local_compute(device, threads)$name), layout)
@@ -57,12 +59,16 @@ forecast_view <- function(fit, view, horizon, device, call = caller_env()) {
   never_seen <- fit$data$never_seen %||% array(FALSE, frame)
   if (!identical(as.double(dim(never_seen)), as.double(frame))) {
     abort_input(
-      "The fit has cells that are always missing, so the grid must be its own, {shape_text(dim(never_seen)[-1])}, not {shape_text(frame[-1])}.",
+      paste(
+        "The fit has cells that are always missing, so the grid must be its own,",
+        "{shape_text(dim(never_seen)[-1])}, not {shape_text(frame[-1])}."
+      ),
       call = call
     )
   }
   values <- with_native_errors(
-    native_forecast(native_network(fit, device, call = call), view, never_seen + 0, horizon), call
+    native_forecast(native_network(fit, device, call = call), view, never_seen + 0, horizon),
+    call
   )
   if (anyNA(values)) {
     values[is.nan(values)] <- NA

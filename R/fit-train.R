@@ -2,14 +2,26 @@
 # between epochs: shuffling, progress, interrupts and the decision to stop.
 
 train_fit <- function(fit, views, rows, settings, device, memory, call = caller_env()) {
-  trainer <- with_native_errors(call = call, native_trainer(
-    native_network(fit, device$name, memory, call), views$x, drop_time(views$y), fit$optimizer,
-    settings$batch_size, settings$learning_rate, settings$clip
-  ))
+  trainer <- with_native_errors(
+    call = call,
+    native_trainer(
+      native_network(fit, device$name, memory, call),
+      views$x,
+      drop_time(views$y),
+      fit$optimizer,
+      settings$batch_size,
+      settings$learning_rate,
+      settings$clip
+    )
+  )
   withr::defer(native_trainer_free(trainer))
 
   run <- rlang::env(
-    done = max(0, fit$history$epoch), kept_epoch = fit$kept_epoch, best = Inf, history = list(), memory = list()
+    done = max(0, fit$history$epoch),
+    kept_epoch = fit$kept_epoch,
+    best = Inf,
+    history = list(),
+    memory = list()
   )
   fit$stopped <- tryCatch(
     with_native_errors(run_epochs(trainer, run, rows, settings, device), call),
@@ -81,9 +93,12 @@ report_stop <- function(fit, done) {
   if (fit$stopped == "interrupted") {
     cli::cli_inform("Interrupted after {done} epoch{?s}. The fit has {kept}.", class = "torchmem_interrupted")
   } else if (fit$stopped == "diverged") {
-    cli::cli_warn(c(
-      "The loss stopped being finite in epoch {done + 1}. The fit has {kept}.",
-      i = "Try a lower {.arg learning_rate}, {.arg clip}, or {.code scale = TRUE}."
-    ), class = "torchmem_warning_diverged")
+    cli::cli_warn(
+      c(
+        "The loss stopped being finite in epoch {done + 1}. The fit has {kept}.",
+        i = "Try a lower {.arg learning_rate}, {.arg clip}, or {.code scale = TRUE}."
+      ),
+      class = "torchmem_warning_diverged"
+    )
   }
 }

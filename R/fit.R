@@ -71,14 +71,34 @@
 #'   hidden_dims = 8, epochs = 20, learning_rate = 0.02, validation = 0.2
 #' )
 #' plot(fit)
-convlstm_fit <- function(x, y = NULL, hidden_dims = NULL, kernel_sizes = 3, epochs = 100,
-                         batch_size = 100, ..., layout = NULL, window = NULL, scale = FALSE,
-                         head = scale || identical(loss, "cross_entropy"),
-                         loss = c("mse", "mae", "cross_entropy"), learning_rate = 0.001, clip = NULL,
-                         validation = 0, patience = NULL, resume = NULL, bias = TRUE, dilations = 1,
-                         circular = FALSE, peephole = FALSE, forget_bias = NULL,
-                         memory = c("auto", "store", "recompute"), device = "cpu", threads = NULL,
-                         progress = TRUE) {
+convlstm_fit <- function(
+  x,
+  y = NULL,
+  hidden_dims = NULL,
+  kernel_sizes = 3,
+  epochs = 100,
+  batch_size = 100,
+  ...,
+  layout = NULL,
+  window = NULL,
+  scale = FALSE,
+  head = scale || identical(loss, "cross_entropy"),
+  loss = c("mse", "mae", "cross_entropy"),
+  learning_rate = 0.001,
+  clip = NULL,
+  validation = 0,
+  patience = NULL,
+  resume = NULL,
+  bias = TRUE,
+  dilations = 1,
+  circular = FALSE,
+  peephole = FALSE,
+  forget_bias = NULL,
+  memory = c("auto", "store", "recompute"),
+  device = "cpu",
+  threads = NULL,
+  progress = TRUE
+) {
   check_no_dots(...)
   need_native("`convlstm_fit()`")
   settings <- fit_settings(epochs, batch_size, learning_rate, clip, validation, patience, progress)
@@ -100,8 +120,13 @@ convlstm_fit <- function(x, y = NULL, hidden_dims = NULL, kernel_sizes = 3, epoc
     check_flag(scale)
     head_outputs <- if (check_flag(head)) channels[["y"]]
     architecture <- new_architecture(
-      channels[["x"]], hidden_dims %||% c(64, if (!head) channels[["y"]]), kernel_sizes,
-      bias = bias, dilations = dilations, circular = circular, peephole = peephole
+      channels[["x"]],
+      hidden_dims %||% c(64, if (!head) channels[["y"]]),
+      kernel_sizes,
+      bias = bias,
+      dilations = dilations,
+      circular = circular,
+      peephole = peephole
     )
     weights <- initial_weights(architecture, head_outputs, check_forget_bias(forget_bias, bias))
     fit <- new_fit(architecture, weights, check_choice(loss, c("mse", "mae", "cross_entropy")))
@@ -117,30 +142,56 @@ convlstm_fit <- function(x, y = NULL, hidden_dims = NULL, kernel_sizes = 3, epoc
   fit
 }
 
-fit_settings <- function(epochs, batch_size, learning_rate, clip, validation, patience, progress,
-                         call = caller_env()) {
+fit_settings <- function(
+  epochs,
+  batch_size,
+  learning_rate,
+  clip,
+  validation,
+  patience,
+  progress,
+  call = caller_env()
+) {
   is_positive <- function(x) x > 0 && is.finite(x)
   settings <- list(
     epochs = check_count(epochs, call = call),
     batch_size = check_count(batch_size, call = call),
     learning_rate = check_number(learning_rate, is_positive, "a positive number", call = call),
-    clip = if (is.null(clip)) 0 else check_number(clip, is_positive, "a positive number or NULL", call = call),
+    clip = if (is.null(clip)) {
+      0
+    } else {
+      check_number(clip, is_positive, "a positive number or NULL", call = call)
+    },
     validation = check_share(validation, call = call),
     patience = if (is.null(patience)) Inf else check_count(patience, call = call),
     progress = check_flag(progress, call = call)
   )
   if (!is.null(patience) && validation == 0) {
-    abort_input("{.arg patience} watches the validation loss, so {.arg validation} must be above 0.", call = call)
+    abort_input(
+      "{.arg patience} watches the validation loss, so {.arg validation} must be above 0.",
+      call = call
+    )
   }
   settings
 }
 
 check_resumable <- function(resume, given, call = caller_env()) {
   check_fit(resume, call = call)
-  fixed <- intersect(given, c(
-    "hidden_dims", "kernel_sizes", "scale", "head", "loss", "bias", "dilations", "circular",
-    "peephole", "forget_bias"
-  ))
+  fixed <- intersect(
+    given,
+    c(
+      "hidden_dims",
+      "kernel_sizes",
+      "scale",
+      "head",
+      "loss",
+      "bias",
+      "dilations",
+      "circular",
+      "peephole",
+      "forget_bias"
+    )
+  )
   if (length(fixed) > 0) {
     abort_input("The model comes from {.arg resume}, so leave out {.arg {fixed}}.", call = call)
   }
@@ -148,13 +199,19 @@ check_resumable <- function(resume, given, call = caller_env()) {
 
 check_channels <- function(fit, channels, call = caller_env()) {
   if (channels[["x"]] != fit$architecture$input_dim) {
-    abort_input("{.arg x} must have {fit$architecture$input_dim} channel{?s}, not {channels[['x']]}.", call = call)
+    abort_input(
+      "{.arg x} must have {fit$architecture$input_dim} channel{?s}, not {channels[['x']]}.",
+      call = call
+    )
   }
   if ("y" %in% names(channels) && channels[["y"]] != fit_outputs(fit)) {
-    abort_input(c(
-      "The model puts out {fit_outputs(fit)} channel{?s}, but the target has {channels[['y']]}.",
-      i = "End {.arg hidden_dims} with {channels[['y']]}, or use {.code head = TRUE}."
-    ), call = call)
+    abort_input(
+      c(
+        "The model puts out {fit_outputs(fit)} channel{?s}, but the target has {channels[['y']]}.",
+        i = "End {.arg hidden_dims} with {channels[['y']]}, or use {.code head = TRUE}."
+      ),
+      call = call
+    )
   }
 }
 

@@ -29,18 +29,27 @@ convlstm_import <- function(weights, from = c("keras", "ndrplz"), ...) {
   need_torch("`convlstm_import()`")
   shapes <- lapply(layers, function(layer) dim(layer$weight))
   hidden <- vapply(shapes, function(shape) shape[[1]] / 4, 0)
-  model <- torch::with_torch_manual_seed(seed = 1, nn_convlstm(
-    shapes[[1]][[2]] - hidden[[1]], hidden, lapply(shapes, `[`, -(1:2)),
-    bias = !is.null(layers[[1]]$bias), grid_rank = length(shapes[[1]]) - 2, ...
-  ))
+  model <- torch::with_torch_manual_seed(
+    seed = 1,
+    nn_convlstm(
+      shapes[[1]][[2]] - hidden[[1]],
+      hidden,
+      lapply(shapes, `[`, -(1:2)),
+      bias = !is.null(layers[[1]]$bias),
+      grid_rank = length(shapes[[1]]) - 2,
+      ...
+    )
+  )
   if (!is.null(model$reverse_list)) {
     abort_input("Imported weights run in one direction, so {.arg bidirectional} must be FALSE.")
   }
-  torch::with_no_grad(for (i in seq_along(layers)) {
-    for (part in names(layers[[i]])) {
-      model$cell_list[[i]]$conv[[part]]$copy_(torch::torch_tensor(layers[[i]][[part]]))
+  torch::with_no_grad(
+    for (i in seq_along(layers)) {
+      for (part in names(layers[[i]])) {
+        model$cell_list[[i]]$conv[[part]]$copy_(torch::torch_tensor(layers[[i]][[part]]))
+      }
     }
-  })
+  )
   model
 }
 
@@ -62,12 +71,18 @@ read_weights <- function(weights, call) {
     weights <- read_safetensors(weights, call)
   }
   if (!is.list(weights) || is.object(weights)) {
-    abort_input("{.arg weights} must be a list of arrays, or the path of a safetensors file, not {describe(weights)}.", call = call)
+    abort_input(
+      "{.arg weights} must be a list of arrays, or the path of a safetensors file, not {describe(weights)}.",
+      call = call
+    )
   }
   lapply(weights, function(values) {
     values <- if (is_tensor(values)) tensor_values(values) else values
     if (!is.numeric(values) || !all(is.finite(values))) {
-      abort_input("Each of {.arg weights} must be an array of finite numbers, not {describe(values)}.", call = call)
+      abort_input(
+        "Each of {.arg weights} must be an array of finite numbers, not {describe(values)}.",
+        call = call
+      )
     }
     if (length(dim(values)) > 1) array(as.double(values), dim(values)) else as.double(values)
   })
@@ -79,7 +94,11 @@ read_safetensors <- function(path, call) {
   }
   need_torch("Reading a safetensors file", call)
   tensors <- tryCatch(safetensors::safe_load_file(path, framework = "torch"), error = function(error) {
-    abort_input("{.file {path}} must be a safetensors file, but cannot be read as one.", parent = error, call = call)
+    abort_input(
+      "{.file {path}} must be a safetensors file, but cannot be read as one.",
+      parent = error,
+      call = call
+    )
   })
   tensors[seq_along(tensors)]
 }
@@ -90,13 +109,19 @@ check_imported_layer <- function(layers, i, call) {
   inputs <- if (i > 1) nrow(layers[[i - 1]]$weight) / 4 else max(shape[2] - hidden, 1)
   if (!length(shape) %in% 3:5 || hidden %% 1 != 0 || shape[[2]] != inputs + hidden) {
     abort_input(
-      "Layer {i}'s weights must make (4 * hidden, inputs + hidden, kernel...) and follow from the layer before, not {shape_text(shape)}.",
+      paste(
+        "Layer {i}'s weights must make (4 * hidden, inputs + hidden, kernel...) and",
+        "follow from the layer before, not {shape_text(shape)}."
+      ),
       call = call
     )
   }
   expected <- if (is.null(layers[[1]]$bias)) 0 else shape[[1]]
   if (length(layers[[i]]$bias) != expected) {
-    abort_input("Layer {i}'s bias must have {expected} value{?s}, not {length(layers[[i]]$bias)}.", call = call)
+    abort_input(
+      "Layer {i}'s bias must have {expected} value{?s}, not {length(layers[[i]]$bias)}.",
+      call = call
+    )
   }
 }
 
@@ -122,7 +147,12 @@ group_keras_arrays <- function(arrays) {
   prefixes <- sub("recurrent_kernel$", "", keys[endsWith(keys, "recurrent_kernel")], useBytes = TRUE)
   if (length(prefixes) > 0 && !anyDuplicated(keys)) {
     # Zero-padding the numbers puts conv_lstm2d_10 after conv_lstm2d_9.
-    padded <- gsub("0*([0-9]{9})", "\\1", gsub("([0-9]+)", "000000000\\1", prefixes, useBytes = TRUE), useBytes = TRUE)
+    padded <- gsub(
+      "0*([0-9]{9})",
+      "\\1",
+      gsub("([0-9]+)", "000000000\\1", prefixes, useBytes = TRUE),
+      useBytes = TRUE
+    )
     return(lapply(prefixes[order(padded, method = "radix")], function(prefix) {
       arrays[stats::na.omit(match(paste0(prefix, keras_parts), keys))]
     }))
@@ -139,7 +169,10 @@ keras_layers <- function(arrays, call) {
     expected <- list(shapes[[1]], replace(shapes[[1]], rank - 1, gates / 4), gates)[seq_along(parts)]
     if (rank < 3 || !length(parts) %in% 2:3 || !isTRUE(all.equal(unname(shapes), expected))) {
       abort_input(
-        "A Keras layer must have a kernel (k, k, inputs, 4 * filters), a recurrent kernel (k, k, filters, 4 * filters) and perhaps a bias, not {vapply(shapes, shape_text, '')}.",
+        paste(
+          "A Keras layer must have a kernel (k, k, inputs, 4 * filters), a recurrent kernel (k, k, filters,",
+          "4 * filters) and perhaps a bias, not {vapply(shapes, shape_text, '')}."
+        ),
         call = call
       )
     }

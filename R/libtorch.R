@@ -33,7 +33,8 @@ libtorch_version <- function(home) {
   headers <- c("torch/headeronly/version.h", "torch/csrc/api/include/torch/version.h")
   parts <- vapply(
     paste0("TORCH_VERSION_", c("MAJOR", "MINOR", "PATCH")),
-    function(macro) header_macro(home, headers, macro), ""
+    function(macro) header_macro(home, headers, macro),
+    ""
   )
   if (anyNA(parts)) NA_character_ else paste(parts, collapse = ".")
 }

@@ -2,8 +2,14 @@
 
 smaller_step_advice <- c(
   "Run each batch in pieces: mem_microbatch(batch, loss_fn, model$parameters).",
-  'If one sample is too much, recompute activations: wrap each block in nn_checkpoint(), or use nn_convlstm(memory = "recompute").',
-  "mem_estimate(model, input, budget = ) gives the largest batch that fits, and mem_profile() shows which modules take the memory."
+  paste(
+    'If one sample is too much, recompute activations: wrap each block in',
+    'nn_checkpoint(), or use nn_convlstm(memory = "recompute").'
+  ),
+  paste(
+    "mem_estimate(model, input, budget = ) gives the largest batch that fits, and",
+    "mem_profile() shows which modules take the memory."
+  )
 )
 
 cause_advice <- list(
@@ -56,7 +62,10 @@ cause_titles <- c(
 )
 
 new_finding <- function(cause, evidence, ..., advice = cause_advice[[cause]], class) {
-  structure(list(cause = cause, ..., evidence = evidence, advice = advice), class = c(class, "torchmem_finding"))
+  structure(
+    list(cause = cause, ..., evidence = evidence, advice = advice),
+    class = c(class, "torchmem_finding")
+  )
 }
 
 #' @export
@@ -64,7 +73,12 @@ print.torchmem_finding <- function(x, ...) {
   bullets <- function(lines) strwrap(paste("*", lines), width = min(getOption("width"), 100), exdent = 2)
   writeLines(c(
     paste0("Cause: ", x$cause, " (", cause_titles[[x$cause]], ")"),
-    "", "Evidence:", bullets(x$evidence), "", "What to try:", bullets(x$advice)
+    "",
+    "Evidence:",
+    bullets(x$evidence),
+    "",
+    "What to try:",
+    bullets(x$advice)
   ))
   invisible(x)
 }

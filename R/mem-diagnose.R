@@ -42,15 +42,31 @@ mem_diagnose <- function(report = mem_report()) {
   last <- nrow(trace)
   failure <- if (any(trace$refused > 0)) trace[max(which(trace$refused > 0)), ]
   run <- list(
-    steps = trace[trace$refused == 0, ], failure = failure, unit = attr(trace, "unit"), about = about,
-    trace = trace, settled = settled_bytes(about),
+    steps = trace[trace$refused == 0, ],
+    failure = failure,
+    unit = attr(trace, "unit"),
+    about = about,
+    trace = trace,
+    settled = settled_bytes(about),
     capacity = if (is.finite(trace$limit[[last]])) trace$limit[[last]] else about$capacity
   )
-  find_leak(run) %||% find_garbage(run) %||% find_failure(run) %||% find_spike(run) %||% find_full(run) %||%
-    diagnosis("healthy", c(
-      paste(with_sizes("The peak was %s", max(trace$peak)), "in", sum(trace$steps[run$unit == "step"], last * (run$unit != "step")), paste0(run$unit, "s.")),
-      "There is no steady growth, no pile of garbage and no spike."
-    ))
+  find_leak(run) %||%
+    find_garbage(run) %||%
+    find_failure(run) %||%
+    find_spike(run) %||%
+    find_full(run) %||%
+    diagnosis(
+      "healthy",
+      c(
+        paste(
+          with_sizes("The peak was %s", max(trace$peak)),
+          "in",
+          sum(trace$steps[run$unit == "step"], last * (run$unit != "step")),
+          paste0(run$unit, "s.")
+        ),
+        "There is no steady growth, no pile of garbage and no spike."
+      )
+    )
 }
 
 diagnosis <- function(cause, evidence, ...) {
@@ -99,12 +115,20 @@ find_leak <- function(run) {
     c(
       sprintf(
         "Live tensors grew from %s at %s %.0f to %s at %s %.0f, and a full collection does not free them.",
-        format_bytes(first$kept), run$unit, first$step, format_bytes(proof$kept), run$unit, proof$step
+        format_bytes(first$kept),
+        run$unit,
+        first$step,
+        format_bytes(proof$kept),
+        run$unit,
+        proof$step
       ),
       sprintf("That is %s each %s.", format_bytes(growth), run$unit),
-      if (!is.na(left)) sprintf("At that rate %s runs out in %.0f more %ss.", format_bytes(run$capacity), left, run$unit)
+      if (!is.na(left)) {
+        sprintf("At that rate %s runs out in %.0f more %ss.", format_bytes(run$capacity), left, run$unit)
+      }
     ),
-    growth = new_bytes(growth), steps_left = left
+    growth = new_bytes(growth),
+    steps_left = left
   )
 }
 
@@ -116,19 +140,26 @@ find_garbage <- function(run) {
   if (run$about$managed || most - live <= max(2^26, live / 2)) {
     return(NULL)
   }
-  diagnosis("garbage", c(
-    with_sizes("Up to %s was still allocated when a step ended, of which only %s was live.", most, live),
-    with_sizes("The peak was %s, and mem_manage() was not on.", max(run$trace$peak))
-  ))
+  diagnosis(
+    "garbage",
+    c(
+      with_sizes("Up to %s was still allocated when a step ended, of which only %s was live.", most, live),
+      with_sizes("The peak was %s, and mem_manage() was not on.", max(run$trace$peak))
+    )
+  )
 }
 
 spike_diagnosis <- function(run, step, evidence) {
   tags <- as.list(attr(run$trace, "tags")[match(step, run$trace$step), , drop = FALSE])
   tags <- tags[!is.na(tags)]
-  usual <- vapply(names(tags), function(name) {
-    column <- attr(run$trace, "tags")[[name]]
-    if (is.numeric(column)) paste0(" (usually ", format(stats::median(column, na.rm = TRUE)), ")") else ""
-  }, "")
+  usual <- vapply(
+    names(tags),
+    function(name) {
+      column <- attr(run$trace, "tags")[[name]]
+      if (is.numeric(column)) paste0(" (usually ", format(stats::median(column, na.rm = TRUE)), ")") else ""
+    },
+    ""
+  )
   tagged <- if (length(tags) > 0) {
     paste0("Its tags: ", paste0(names(tags), " = ", vapply(tags, format, ""), usual, collapse = ", "), ".")
   } else {
@@ -143,23 +174,47 @@ find_failure <- function(run) {
     return(NULL)
   }
   event <- sprintf(
-    "In step %.0f a request for %s failed, with %s %s and room for %s.", failure$step, format_bytes(failure$refused),
-    format_bytes(failure$kept), if (failure$exact == 1) "live" else "allocated", format_bytes(run$capacity)
+    "In step %.0f a request for %s failed, with %s %s and room for %s.",
+    failure$step,
+    format_bytes(failure$refused),
+    format_bytes(failure$kept),
+    if (failure$exact == 1) "live" else "allocated",
+    format_bytes(run$capacity)
   )
   fitted <- run$steps[run$steps$step < failure$step, ]
   others <- run$about$total - run$about$capacity
   if (is_fragmented(failure$split, failure$refused, run$capacity)) {
-    diagnosis("fragmentation", c(event, with_sizes("%s was free, but stuck in split segments.", failure$split)))
-  } else if (run$about$device != "cpu" && is.infinite(failure$limit) && isTRUE(others > 0.4 * run$about$total)) {
-    diagnosis("other_process", c(event, with_sizes("Others hold %s of the card's %s.", others, run$about$total)))
+    diagnosis(
+      "fragmentation",
+      c(event, with_sizes("%s was free, but stuck in split segments.", failure$split))
+    )
+  } else if (
+    run$about$device != "cpu" && is.infinite(failure$limit) && isTRUE(others > 0.4 * run$about$total)
+  ) {
+    diagnosis(
+      "other_process",
+      c(event, with_sizes("Others hold %s of the card's %s.", others, run$about$total))
+    )
   } else if (sum(fitted$steps) >= 5) {
-    spike_diagnosis(run, failure$step, c(event, sprintf(
-      "The %.0f steps before it fitted, with a median peak of %s.", sum(fitted$steps), format_bytes(stats::median(fitted$peak))
-    )))
+    spike_diagnosis(
+      run,
+      failure$step,
+      c(
+        event,
+        sprintf(
+          "The %.0f steps before it fitted, with a median peak of %s.",
+          sum(fitted$steps),
+          format_bytes(stats::median(fitted$peak))
+        )
+      )
+    )
   } else if (isTRUE(failure$refused > run$about$total)) {
     diagnosis("oversized_request", c(event, with_sizes("The whole device has %s.", run$about$total)))
   } else {
-    diagnosis("full", c(event, if (failure$exact == 1) "Garbage had been collected first, so none of that was dead."))
+    diagnosis(
+      "full",
+      c(event, if (failure$exact == 1) "Garbage had been collected first, so none of that was dead.")
+    )
   }
 }
 
@@ -179,15 +234,25 @@ find_spike <- function(run) {
     return(NULL)
   }
   worst <- spikes[[which.max(need[spikes])]]
-  spike_diagnosis(run, steps$step[[worst]], sprintf(
-    "At %s %.0f the loop needed %s, where four in five need at most %s.",
-    run$unit, steps$step[[worst]], format_bytes(need[[worst]]), format_bytes(usual)
-  ))
+  spike_diagnosis(
+    run,
+    steps$step[[worst]],
+    sprintf(
+      "At %s %.0f the loop needed %s, where four in five need at most %s.",
+      run$unit,
+      steps$step[[worst]],
+      format_bytes(need[[worst]]),
+      format_bytes(usual)
+    )
+  )
 }
 
 find_full <- function(run) {
   needed <- stats::median(run$steps$peak - run$steps$garbage_freed)
   if (isTRUE(needed >= 0.9 * run$capacity)) {
-    diagnosis("full", with_sizes("A usual step needs %s without its garbage, and there is room for %s.", needed, run$capacity))
+    diagnosis(
+      "full",
+      with_sizes("A usual step needs %s without its garbage, and there is room for %s.", needed, run$capacity)
+    )
   }
 }

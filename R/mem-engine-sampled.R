@@ -21,7 +21,10 @@ sample_levels <- function(device) {
     return(c(allocated = resident, reserved = resident, split = NA, retries = NA, failures = NA))
   }
   # torch's counters throw until CUDA has started, when nothing is allocated yet.
-  counters <- tryCatch(torch::cuda_memory_stats(as.integer(sub("cuda:", "", device))), error = function(error) NULL)
+  counters <- tryCatch(
+    torch::cuda_memory_stats(as.integer(sub("cuda:", "", device))),
+    error = function(error) NULL
+  )
   c(
     allocated = counters$allocated_bytes$all$current %||% 0,
     reserved = counters$reserved_bytes$all$current %||% 0,
@@ -34,10 +37,14 @@ sample_levels <- function(device) {
 # Halves the older half of a full log, keeping the step with the higher peak of each pair.
 thin_steps <- function(rows) {
   older <- seq(1, length(rows) / 2, by = 2)
-  merged <- Map(function(a, b) {
-    sums <- c("steps", "garbage_freed", "collections", "seconds")
-    replace(if (b[["peak"]] > a[["peak"]]) b else a, sums, a[sums] + b[sums])
-  }, rows[older], rows[older + 1])
+  merged <- Map(
+    function(a, b) {
+      sums <- c("steps", "garbage_freed", "collections", "seconds")
+      replace(if (b[["peak"]] > a[["peak"]]) b else a, sums, a[sums] + b[sums])
+    },
+    rows[older],
+    rows[older + 1]
+  )
   c(merged, rows[-seq_len(2 * length(older))])
 }
 
@@ -99,11 +106,20 @@ sampled_mark_step <- function(state) {
       books$rows <- thin_steps(books$rows)
     }
     books$rows[[length(books$rows) + 1]] <- c(
-      step = state$steps, steps = 1, peak = peak, allocated = before[[device]][["allocated"]],
-      kept = after[["allocated"]], cached = after[["reserved"]] - after[["allocated"]],
-      split = after[["split"]], limit = Inf, garbage_freed = books$freed_in_step, refused = 0,
-      backward = 0, collections = state$collections - state$step_start[["collections"]],
-      exact = exact, seconds = seconds_now() - state$step_start[["seconds"]]
+      step = state$steps,
+      steps = 1,
+      peak = peak,
+      allocated = before[[device]][["allocated"]],
+      kept = after[["allocated"]],
+      cached = after[["reserved"]] - after[["allocated"]],
+      split = after[["split"]],
+      limit = Inf,
+      garbage_freed = books$freed_in_step,
+      refused = 0,
+      backward = 0,
+      collections = state$collections - state$step_start[["collections"]],
+      exact = exact,
+      seconds = seconds_now() - state$step_start[["seconds"]]
     )
     books$freed_in_step <- 0
     state$books[[device]] <- books
@@ -118,9 +134,15 @@ sampled_stats <- function(state, device) {
   system <- if (device == "cpu") ps::ps_system_memory()
   c(
     levels,
-    peak = books$peaks[["all"]], limit = Inf, free = system$avail %||% NA, total = system$total %||% NA,
-    garbage_freed = books$freed, cache_released = books$released, steps = state$steps,
-    collections = state$collections, collection_time = state$collection_time
+    peak = books$peaks[["all"]],
+    limit = Inf,
+    free = system$avail %||% NA,
+    total = system$total %||% NA,
+    garbage_freed = books$freed,
+    cache_released = books$released,
+    steps = state$steps,
+    collections = state$collections,
+    collection_time = state$collection_time
   )
 }
 
@@ -144,7 +166,11 @@ sampled_clear_log <- function(state) {
 
 sampled_engine <- function(with_cpu) {
   state <- rlang::env(
-    books = list(), managing = FALSE, due = c(minor = 0, full = 0), collections = 0, collection_time = 0
+    books = list(),
+    managing = FALSE,
+    due = c(minor = 0, full = 0),
+    collections = 0,
+    collection_time = 0
   )
   # Lazily, as counting the GPUs starts their driver.
   delayedAssign("names", c(if (with_cpu) "cpu", cuda_devices()), assign.env = state)

@@ -52,7 +52,10 @@ device_name <- function(device, call) {
   if (inherits(device, "torch_device")) {
     device <- paste(c(device$type, device$index), collapse = ":")
   }
-  if (!is.null(device) && (!rlang::is_string(device) || !grepl("^(cpu(:0)?|cuda(:(0|[1-9][0-9]?))?)$", device, useBytes = TRUE))) {
+  if (
+    !is.null(device) &&
+      (!rlang::is_string(device) || !grepl("^(cpu(:0)?|cuda(:(0|[1-9][0-9]?))?)$", device, useBytes = TRUE))
+  ) {
     abort_input(
       '{.arg device} must be "cpu", "cuda", a name like "cuda:0", a torch device or NULL, not {describe(device)}.',
       call = call

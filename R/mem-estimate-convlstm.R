@@ -25,17 +25,31 @@ convlstm_step <- function(layers, stack, room) {
   saved <- modes <- vector("list", count)
   for (i in seq_len(count)) {
     layer <- layers[[i]]
-    stores <- switch(stack$memory,
+    stores <- switch(
+      stack$memory,
       auto = native_auto_share() * layer$store[["kept"]] <= room - held - garbage,
       stack$memory == "store"
     )
     mode <- modes[[i]] <- if (stores) layer$store else layer$recompute
     returned <- stack$outputs == "all" || (stack$outputs == "last" && i == count)
     output <- directions * layer$y
-    passed_on <- if (i == count) 0 else if (stack$dropout > 0) 2 * output else if (returned) 0 else output
+    passed_on <- if (i == count) {
+      0
+    } else if (stack$dropout > 0) {
+      2 * output
+    } else if (returned) {
+      0
+    } else {
+      output
+    }
     # With two directions the node keeps its own outputs and the reversed input, and R gets a copy.
-    saved[[i]] <- directions * mode[["kept"]] +
-      if (directions == 2) output + layer$x + passed_on else (!returned) * output + (stack$dropout > 0) * passed_on
+    saved[[i]] <- directions *
+      mode[["kept"]] +
+      if (directions == 2) {
+        output + layer$x + passed_on
+      } else {
+        (!returned) * output + (stack$dropout > 0) * passed_on
+      }
     held <- held + saved[[i]]
     garbage <- garbage + directions * layer$state + returned * output
     peak <- max(peak, held + garbage + mode[["forward"]] + (directions - 1) * layer$y)
@@ -45,7 +59,10 @@ convlstm_step <- function(layers, stack, room) {
   for (i in rev(seq_len(count))) {
     layer <- layers[[i]]
     upstream <- if (i == count) directions * layer$state / 2 else (2 * directions - 1) * layer$y
-    peak <- max(peak, held + garbage + upstream + (i > 1) * layer$x + modes[[i]][["backward"]] + layer$weights)
+    peak <- max(
+      peak,
+      held + garbage + upstream + (i > 1) * layer$x + modes[[i]][["backward"]] + layer$weights
+    )
     held <- held - saved[[i]]
   }
   c(peak = peak, garbage = garbage, activations = activations)

@@ -6,20 +6,27 @@ trial_step_model <- function(model, example, objective, along, call = caller_env
   full <- c(batch = example$shape[[1]], length = if (is.na(along)) 1 else example$shape[[along]])
   varies <- c(batch = TRUE, length = full[["length"]] >= 16)
   if (full[["batch"]] < 3 && !varies[["length"]]) {
-    abort_input(c(
-      "Input of shape {shape_text(example$shape)} has no dimension that trials can shrink.",
-      i = "Name one of 16 or more in {.arg sequence_dim}, or run the whole step with {.fn mem_profile}."
-    ), call = call)
+    abort_input(
+      c(
+        "Input of shape {shape_text(example$shape)} has no dimension that trials can shrink.",
+        i = "Name one of 16 or more in {.arg sequence_dim}, or run the whole step with {.fn mem_profile}."
+      ),
+      call = call
+    )
   }
   device <- local_trials(model)
-  shape_at <- function(size) replace(example$shape, c(1, along[!is.na(along)]), size[seq_len(1 + !is.na(along))])
+  shape_at <- function(size) {
+    replace(example$shape, c(1, along[!is.na(along)]), size[seq_len(1 + !is.na(along))])
+  }
   measure <- function(size, ...) measure_step(objective, example$make(shape_at(size)), device, ...)
 
   # Large enough that what grows with the input dwarfs what does not.
   enough <- max(2^26, 4 * trainable_bytes(model$parameters))
   largest <- grow_trial(full, varies, function(size) measure(size)[["peak"]] >= enough)
   sizes <- trial_sizes(largest, full, varies)
-  results <- t(apply(sizes, 1, function(size) c(measure(size), activations = measure(size, activations = TRUE))))
+  results <- t(apply(sizes, 1, function(size) {
+    c(measure(size), activations = measure(size, activations = TRUE))
+  }))
 
   terms <- function(batch, length) {
     if (varies[["length"]]) cbind(1, batch, batch * length, batch * length^2) else cbind(1, batch * length)

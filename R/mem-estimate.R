@@ -35,8 +35,16 @@
 #' @examplesIf torchmem_sitrep()$build == "full"
 #' model <- nn_convlstm(1, c(64, 1), 3, memory = "store")
 #' mem_estimate(model, c(100, 5, 1, 24, 24), budget = "3 GiB", device = "cuda")
-mem_estimate <- function(model, input, loss = NULL, optimizer = "adam", budget = NULL, ...,
-                         sequence_dim = NULL, device = NULL) {
+mem_estimate <- function(
+  model,
+  input,
+  loss = NULL,
+  optimizer = "adam",
+  budget = NULL,
+  ...,
+  sequence_dim = NULL,
+  device = NULL
+) {
   check_no_dots(...)
   need_torch("`mem_estimate()`")
   need_native("`mem_estimate()`")
@@ -61,14 +69,29 @@ mem_estimate <- function(model, input, loss = NULL, optimizer = "adam", budget =
 
   parts <- parts_at(example$shape)
   result <- list(
-    peak = new_bytes(sum(parts)), parts = new_bytes(parts), shape = example$shape, device = device,
+    peak = new_bytes(sum(parts)),
+    parts = new_bytes(parts),
+    shape = example$shape,
+    device = device,
     method = if (is_arithmetic) "arithmetic" else "trials"
   )
   if (!is.null(budget)) {
     largest <- function(dim) {
-      if (is.na(dim)) NA else largest_fitting(function(size) sum(parts_at(replace(example$shape, dim, size))) <= budget)
+      if (is.na(dim)) {
+        NA
+      } else {
+        largest_fitting(function(size) sum(parts_at(replace(example$shape, dim, size))) <= budget)
+      }
     }
-    result <- c(result, list(budget = new_bytes(budget), fits = sum(parts) <= budget, max_batch = largest(1), max_length = largest(along)))
+    result <- c(
+      result,
+      list(
+        budget = new_bytes(budget),
+        fits = sum(parts) <= budget,
+        max_batch = largest(1),
+        max_length = largest(along)
+      )
+    )
   }
   structure(result, class = "torchmem_estimate")
 }
@@ -100,7 +123,17 @@ largest_fitting <- function(fits) {
 #' @export
 print.torchmem_estimate <- function(x, ...) {
   writeLines(c(
-    paste0("Estimated peak on ", x$device, " for input ", shape_text(x$shape), ": ", format(x$peak), " (by ", x$method, ")"),
+    paste0(
+      "Estimated peak on ",
+      x$device,
+      " for input ",
+      shape_text(x$shape),
+      ": ",
+      format(x$peak),
+      " (by ",
+      x$method,
+      ")"
+    ),
     format_sizes(x$parts)
   ))
   if (!is.null(x$budget)) {

@@ -26,21 +26,34 @@ mem_explain <- function(x) {
     abort_torchmem(
       c("not_oom", "input"),
       c("This is not an out-of-memory message.", i = "Pass the caught error, or paste its whole text."),
-      parent = if (inherits(x, "error")) x, call = rlang::current_env(), .envir = environment()
+      parent = if (inherits(x, "error")) x,
+      call = rlang::current_env(),
+      .envir = environment()
     )
   }
   cause <- message_cause(message)
   advice <- cause_advice[[cause]]
   if (cause == "full" && !message$python) {
-    advice <- c("mem_manage(), before the loop, comes first: in R much of what is allocated may be garbage.", advice)
+    advice <- c(
+      "mem_manage(), before the loop, comes first: in R much of what is allocated may be garbage.",
+      advice
+    )
   }
   if (cause == "full" && message$python) {
-    advice <- c("Use smaller batches and accumulate their gradients, or recompute activations. In R torch:", advice)
+    advice <- c(
+      "Use smaller batches and accumulate their gradients, or recompute activations. In R torch:",
+      advice
+    )
   }
   sizes <- lapply(message[c("requested", "total", "allocated", "reserved", "free", "limit")], new_bytes)
   rlang::exec(
-    new_finding, cause, message_evidence(message, cause), !!!sizes,
-    device = message$device, advice = advice, class = "torchmem_explanation"
+    new_finding,
+    cause,
+    message_evidence(message, cause),
+    !!!sizes,
+    device = message$device,
+    advice = advice,
+    class = "torchmem_explanation"
   )
 }
 
@@ -52,10 +65,13 @@ message_text <- function(x, call = caller_env()) {
   text <- text[!is.na(text)]
   size <- sum(nchar(text, "bytes") + 1)
   if (size > longest_message + 1) {
-    abort_input(c(
-      "{.arg x} must be at most {format_bytes(longest_message)} of text, not {format_bytes(size)}.",
-      i = "Paste only the lines around the error."
-    ), call = call)
+    abort_input(
+      c(
+        "{.arg x} must be at most {format_bytes(longest_message)} of text, not {format_bytes(size)}.",
+        i = "Paste only the lines around the error."
+      ),
+      call = call
+    )
   }
   paste(text, collapse = "\n")
 }
@@ -97,10 +113,12 @@ message_evidence <- function(message, cause) {
     line("The request was for %s.", message$requested),
     line("Tensors held %s.", message$allocated),
     line("The device has %s.", message$total),
-    switch(cause,
+    switch(
+      cause,
       full = line(
         'Of the %s reserved, only %s was not in use, so lowering "reserved" cannot help.',
-        message$reserved, unusable
+        message$reserved,
+        unusable
       ),
       fragmentation = line("%s was reserved but unused, in pieces too small for the request.", unusable),
       limit = c(line("The limit was %s.", message$limit), line("%s was still free.", message$free)),

@@ -62,7 +62,14 @@ reset_log <- function() {
   )
 }
 
-cumulative_counters <- c("steps", "garbage_freed", "cache_released", "collections", "collection_time", "seconds")
+cumulative_counters <- c(
+  "steps",
+  "garbage_freed",
+  "cache_released",
+  "collections",
+  "collection_time",
+  "seconds"
+)
 
 epoch_mark <- function(device) {
   c(device$engine$stats(device$name), resident = resident_bytes(), seconds = seconds_now())
@@ -73,8 +80,18 @@ zero_mark <- function(mark) {
 }
 
 epoch_columns <- c(
-  "epoch", "steps", "allocated", "peak", "cached", "resident", "limit", "garbage_freed",
-  "cache_released", "collections", "collection_time", "seconds"
+  "epoch",
+  "steps",
+  "allocated",
+  "peak",
+  "cached",
+  "resident",
+  "limit",
+  "garbage_freed",
+  "cache_released",
+  "collections",
+  "collection_time",
+  "seconds"
 )
 
 epoch_row <- function(epoch, peak, since, now) {
@@ -89,17 +106,33 @@ check_tags <- function(values, reserved, call = caller_env()) {
     abort_input("Each value needs a name of its own, as in {.code loss = loss}.", call = call)
   }
   if (any(labels %in% reserved)) {
-    abort_input("The report has its own column {.val {intersect(labels, reserved)}}: use another name.", call = call)
+    abort_input(
+      "The report has its own column {.val {intersect(labels, reserved)}}: use another name.",
+      call = call
+    )
   }
-  Map(function(value, label) {
-    if (is_tensor(value) && value$numel() == 1) {
-      value <- value$item()
-    }
-    if (!is.atomic(value) || length(value) != 1) {
-      abort_input("{.arg {label}} must be a single value, not {describe(value)} of length {length(value)}.", call = call)
-    }
-    if (is.numeric(value)) as.double(value) else if (is.logical(value)) as.vector(value) else as.character(value)
-  }, values, labels)
+  Map(
+    function(value, label) {
+      if (is_tensor(value) && value$numel() == 1) {
+        value <- value$item()
+      }
+      if (!is.atomic(value) || length(value) != 1) {
+        abort_input(
+          "{.arg {label}} must be a single value, not {describe(value)} of length {length(value)}.",
+          call = call
+        )
+      }
+      if (is.numeric(value)) {
+        as.double(value)
+      } else if (is.logical(value)) {
+        as.vector(value)
+      } else {
+        as.character(value)
+      }
+    },
+    values,
+    labels
+  )
 }
 
 # The step log merges old steps, and their tags go with them.

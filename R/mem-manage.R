@@ -59,10 +59,13 @@ start_managing <- function(limit, device, reset, call = caller_env()) {
   check_flag(reset, call = call)
   device <- find_device(device, call)
   if (is.finite(limit) && is.null(device$engine$set_limit)) {
-    abort_build(c(
-      "{.arg limit} needs torchmem's own allocator, which this build lacks on {device$name}.",
-      i = "See {.run torchmem::torchmem_sitrep()}."
-    ), call = call)
+    abort_build(
+      c(
+        "{.arg limit} needs torchmem's own allocator, which this build lacks on {device$name}.",
+        i = "See {.run torchmem::torchmem_sitrep()}."
+      ),
+      call = call
+    )
   }
   was_managing <- the$managing
   for (engine in the$engines) {

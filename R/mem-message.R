@@ -31,7 +31,12 @@ message_openings <- c(
 message_fields <- list(
   requested = c("triedtoallocate@", "requested:@", "vectorofsize@"),
   total = c("gpu[0-9]+;@totalcapacity", "totalcapaci?tyof@", "devicelimit:@", "maxallowed:@"),
-  allocated = c("[;(]@alreadyallocated", "memory@isallocatedbypytorch", "currentlyallocated:@", "mpsallocated:@"),
+  allocated = c(
+    "[;(]@alreadyallocated",
+    "memory@isallocatedbypytorch",
+    "currentlyallocated:@",
+    "mpsallocated:@"
+  ),
   reserved = ";@reservedintotal",
   cached = c(";@cached", "and@isreservedbypytorchbutunallocated"),
   free = c(";@free", "ofwhich@isfree", "free\\(accordingtocuda\\):@"),
@@ -74,8 +79,11 @@ read_message <- function(text) {
   if (isTRUE(sizes$limit >= sizes$total)) {
     sizes$limit <- NA_real_
   }
-  c(sizes, list(
-    device = devices[tried][[best]],
-    python = grepl("runtimeerror:|outofmemoryerror:|traceback\\(mostrecentcalllast\\)", text)
-  ))
+  c(
+    sizes,
+    list(
+      device = devices[tried][[best]],
+      python = grepl("runtimeerror:|outofmemoryerror:|traceback\\(mostrecentcalllast\\)", text)
+    )
+  )
 }

@@ -41,7 +41,11 @@ mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1) {
   done <- loss <- 0
   while (done < samples) {
     count <- min(size, samples - done)
-    piece <- parts$rebuild(Map(function(tensor, along) tensor$narrow(along, done + 1, count), parts$tensors, dim))
+    piece <- parts$rebuild(Map(
+      function(tensor, along) tensor$narrow(along, done + 1, count),
+      parts$tensors,
+      dim
+    ))
     result <- try_piece(piece, loss_fn, parameters, count / samples, call)
     if (inherits(result, "error")) {
       size <- halve_piece(count, result, call)
@@ -59,7 +63,10 @@ mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1) {
 trainable <- function(parameters, call = caller_env()) {
   tensors <- if (is_tensor(parameters)) list(parameters) else parameters
   if (!is.list(tensors) || !all(vapply(tensors, is_tensor, TRUE))) {
-    abort_input("{.arg parameters} must be a list of tensors, such as {.code model$parameters}, not {describe(parameters)}.", call = call)
+    abort_input(
+      "{.arg parameters} must be a list of tensors, such as {.code model$parameters}, not {describe(parameters)}.",
+      call = call
+    )
   }
   tensors <- Filter(function(tensor) tensor$requires_grad, unique(unname(tensors)))
   if (length(tensors) == 0) {
@@ -71,7 +78,10 @@ trainable <- function(parameters, call = caller_env()) {
 batch_size <- function(tensors, dim, call = caller_env()) {
   if (length(tensors) == 0 || !length(dim) %in% c(1, length(tensors))) {
     abort_input(
-      "{.arg batch} must have tensors, and {.arg dim} one value or one for each: there are {length(tensors)} and {length(dim)}.",
+      paste(
+        "{.arg batch} must have tensors, and {.arg dim} one value or one for each:",
+        "there are {length(tensors)} and {length(dim)}."
+      ),
       call = call
     )
   }
@@ -91,7 +101,10 @@ try_piece <- function(piece, loss_fn, parameters, share, call) {
     {
       loss <- loss_fn(piece)
       if (!is_tensor(loss) || loss$numel() != 1 || !loss$requires_grad) {
-        abort_input("{.arg loss_fn} must return a tensor of one element that requires a gradient, not {describe(loss)}.", call = call)
+        abort_input(
+          "{.arg loss_fn} must return a tensor of one element that requires a gradient, not {describe(loss)}.",
+          call = call
+        )
       }
       loss <- loss$sum() * share
       list(gradients = torch::autograd_grad(loss, parameters, allow_unused = TRUE), loss = loss$item())
@@ -103,8 +116,11 @@ try_piece <- function(piece, loss_fn, parameters, share, call) {
 halve_piece <- function(count, error, call) {
   if (count == 1) {
     abort_torchmem(
-      "memory", c("Even one sample does not fit.", i = "Try {.fn nn_checkpoint} on the model's blocks."),
-      parent = error, call = call, .envir = environment()
+      "memory",
+      c("Even one sample does not fit.", i = "Try {.fn nn_checkpoint} on the model's blocks."),
+      parent = error,
+      call = call,
+      .envir = environment()
     )
   }
   collect_garbage(full = TRUE)
@@ -124,9 +140,13 @@ add_gradient <- function(sum, gradient) {
 
 # Allocates nothing, so it cannot fail half way.
 commit_gradients <- function(parameters, sums) {
-  torch::with_no_grad(Map(function(parameter, sum) {
-    if (!is.null(sum)) {
-      if (is_defined(parameter$grad)) parameter$grad$add_(sum) else parameter$set_grad_(sum)
-    }
-  }, parameters, sums))
+  torch::with_no_grad(Map(
+    function(parameter, sum) {
+      if (!is.null(sum)) {
+        if (is_defined(parameter$grad)) parameter$grad$add_(sum) else parameter$set_grad_(sum)
+      }
+    },
+    parameters,
+    sums
+  ))
 }

@@ -34,13 +34,21 @@ mem_profile <- function(model, input, loss = NULL, ..., optimizer = "adam", dept
   step <- measure_step(objective, arguments, device)
   by_module <- measure_modules(modules, objective, arguments, device)
   least <- native_least_garbage(device$name == "cpu")
-  totals <- peak_parts(fixed, example$bytes(example$shape), c(step, activations = by_module$activations), least)
+  totals <- peak_parts(
+    fixed,
+    example$bytes(example$shape),
+    c(step, activations = by_module$activations),
+    least
+  )
 
   weights <- module_weights(modules, model)
   rows <- data.frame(
     parameters = with_remainder(weights$all, totals[["parameters"]]),
     gradients = with_remainder(weights$trainable, totals[["gradients"]]),
-    optimizer = with_remainder(weights$trainable * fixed[["optimizer"]] / fixed[["gradients"]], totals[["optimizer"]]),
+    optimizer = with_remainder(
+      weights$trainable * fixed[["optimizer"]] / fixed[["gradients"]],
+      totals[["optimizer"]]
+    ),
     activations = with_remainder(by_module$left, totals[["activations"]] + totals[["input"]]),
     temporaries = with_remainder(by_module$garbage, totals[["temporaries"]])
   )
@@ -83,7 +91,12 @@ module_weights <- function(modules, model) {
 
 # R torch has no module hooks, so each parent is given stand-ins for its children for a while.
 measure_modules <- function(modules, objective, arguments, device) {
-  books <- rlang::env(left = numeric(length(modules)), garbage = numeric(length(modules)), owner = 0, level = NA)
+  books <- rlang::env(
+    left = numeric(length(modules)),
+    garbage = numeric(length(modules)),
+    owner = 0,
+    level = NA
+  )
   # Charges what has happened since the last call to the module that was running, and changes over.
   hand_over <- function(next_owner) {
     before <- allocated_on(device)
@@ -96,7 +109,11 @@ measure_modules <- function(modules, objective, arguments, device) {
     books$owner <- next_owner
     owner
   }
-  withr::defer(for (entry in modules) entry$parent$register_module(entry$name, entry$module))
+  withr::defer(
+    for (entry in modules) {
+      entry$parent$register_module(entry$name, entry$module)
+    }
+  )
   for (i in seq_along(modules)) {
     modules[[i]]$parent$register_module(modules[[i]]$name, stand_in(modules[[i]]$module, i, hand_over))
   }

@@ -39,9 +39,14 @@ mem_report <- function(x = NULL, by = c("epoch", "step"), ..., device = NULL, re
   steps <- logged_steps(device, epochs)
   stats <- device_stats(device)
   about <- list(
-    device = device$name, managed = stats$managed || any(steps$collections > 0) || any(epochs$collections > 0),
-    sampled = stats$sampled, steps = steps, log = the$log$id, step_count = stats$steps,
-    capacity = as.double(stats$reserved + stats$free), total = as.double(stats$total)
+    device = device$name,
+    managed = stats$managed || any(steps$collections > 0) || any(epochs$collections > 0),
+    sampled = stats$sampled,
+    steps = steps,
+    log = the$log$id,
+    step_count = stats$steps,
+    capacity = as.double(stats$reserved + stats$free),
+    total = as.double(stats$total)
   )
   if (reset) {
     reset_log()
@@ -59,14 +64,32 @@ fit_report <- function(fit, by, call = caller_env()) {
 }
 
 step_columns <- c(
-  "step", "steps", "epoch", "peak", "allocated", "live", "cached", "limit", "garbage_freed",
-  "collections", "refused", "seconds"
+  "step",
+  "steps",
+  "epoch",
+  "peak",
+  "allocated",
+  "live",
+  "cached",
+  "limit",
+  "garbage_freed",
+  "collections",
+  "refused",
+  "seconds"
 )
 # What the engines log besides.
 step_internals <- c("kept", "split", "backward", "exact")
 
 size_columns <- c(
-  "allocated", "live", "peak", "cached", "resident", "limit", "garbage_freed", "cache_released", "refused"
+  "allocated",
+  "live",
+  "peak",
+  "cached",
+  "resident",
+  "limit",
+  "garbage_freed",
+  "cache_released",
+  "refused"
 )
 
 # A data frame from named rows, with NA where a row lacks a column.
@@ -116,18 +139,21 @@ print.torchmem_report <- function(x, ..., n = 12) {
   about <- attr(x, "about")
   writeLines(memory_heading(paste("Memory by", about$by), about$device, about$managed, about$sampled))
   if (nrow(x) == 0) {
-    writeLines(if (about$by == "epoch") {
-      'No epochs yet. Call mem_epoch() at the end of each, or try mem_report(by = "step").'
-    } else {
-      "No steps yet. They end at backward(), or at mem_step()."
-    })
+    writeLines(
+      if (about$by == "epoch") {
+        'No epochs yet. Call mem_epoch() at the end of each, or try mem_report(by = "step").'
+      } else {
+        "No steps yet. They end at backward(), or at mem_step()."
+      }
+    )
     return(invisible(x))
   }
   n <- min(check_number(n, function(rows) rows >= 1, "at least 1"), nrow(x))
   rows <- sort(unique(c(round(seq(1, nrow(x), length.out = n)), which.max(x$peak))))
   shown <- x[rows, , drop = FALSE]
   idle <- c(
-    limit = all(is.infinite(x$limit)), steps = about$by == "step" && all(x$steps == 1),
+    limit = all(is.infinite(x$limit)),
+    steps = about$by == "step" && all(x$steps == 1),
     refused = about$by == "step" && all(x$refused == 0)
   )
   print(shown[setdiff(names(shown), names(which(idle)))], row.names = FALSE, digits = 3)

@@ -42,8 +42,17 @@ device_stats <- function(device) {
   raw$cached <- raw$reserved - raw$allocated
   raw$resident <- resident_bytes()
   sizes <- c(
-    "allocated", "cached", "split", "reserved", "peak", "limit", "free", "total", "resident",
-    "garbage_freed", "cache_released"
+    "allocated",
+    "cached",
+    "split",
+    "reserved",
+    "peak",
+    "limit",
+    "free",
+    "total",
+    "resident",
+    "garbage_freed",
+    "cache_released"
   )
   structure(
     c(

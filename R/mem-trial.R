@@ -2,9 +2,12 @@
 
 # Values that each optimizer keeps for every weight, and that R torch's makes and drops in a step.
 optimizer_sizes <- list(
-  adam = c(state = 2, temporaries = 2), adamw = c(state = 2, temporaries = 2),
-  rmsprop = c(state = 1, temporaries = 1), adagrad = c(state = 1, temporaries = 1),
-  momentum = c(state = 1, temporaries = 0), sgd = c(state = 0, temporaries = 0)
+  adam = c(state = 2, temporaries = 2),
+  adamw = c(state = 2, temporaries = 2),
+  rmsprop = c(state = 1, temporaries = 1),
+  adagrad = c(state = 1, temporaries = 1),
+  momentum = c(state = 1, temporaries = 0),
+  sgd = c(state = 0, temporaries = 0)
 )
 
 # The memory that does not depend on the input.
@@ -12,8 +15,10 @@ fixed_sizes <- function(model, optimizer, call = caller_env()) {
   sizes <- optimizer_sizes[[check_choice(optimizer, names(optimizer_sizes), call = call)]]
   gradients <- trainable_bytes(model$parameters)
   c(
-    parameters = tensor_bytes(c(model$parameters, model$buffers)), gradients = gradients,
-    optimizer = sizes[["state"]] * gradients, update = sizes[["temporaries"]] * gradients
+    parameters = tensor_bytes(c(model$parameters, model$buffers)),
+    gradients = gradients,
+    optimizer = sizes[["state"]] * gradients,
+    update = sizes[["temporaries"]] * gradients
   )
 }
 
@@ -35,14 +40,18 @@ new_example <- function(input, model, call = caller_env()) {
   weight <- first_parameter(model, call)
   if (is.numeric(input) && is.null(dim(input))) {
     return(list(
-      shape = as.double(check_counts(input, call = call)), is_float = TRUE,
+      shape = as.double(check_counts(input, call = call)),
+      is_float = TRUE,
       bytes = function(shape) prod(shape) * weight$element_size(),
       make = function(shape) list(torch::torch_rand(shape, dtype = weight$dtype, device = weight$device))
     ))
   }
   parts <- split_tensors(if (is_tensor(input)) list(input) else input)
   if (length(parts$tensors) == 0 || parts$tensors[[1]]$dim() == 0 || parts$tensors[[1]]$numel() == 0) {
-    abort_input("{.arg input} must be a shape, a tensor with samples, or a list of tensors, not {describe(input)}.", call = call)
+    abort_input(
+      "{.arg input} must be a shape, a tensor with samples, or a list of tensors, not {describe(input)}.",
+      call = call
+    )
   }
   own <- as.double(parts$tensors[[1]]$shape)
   resized <- function(tensor, shape) {
@@ -51,12 +60,15 @@ new_example <- function(input, model, call = caller_env()) {
     replace(sizes, dims, shape[dims])
   }
   list(
-    shape = own, is_float = parts$tensors[[1]]$is_floating_point(),
+    shape = own,
+    is_float = parts$tensors[[1]]$is_floating_point(),
     bytes = function(shape) {
       sum(vapply(parts$tensors, function(tensor) prod(resized(tensor, shape)) * tensor$element_size(), 0))
     },
     make = function(shape) {
-      parts$rebuild(lapply(parts$tensors, function(tensor) recycle_tensor(tensor$detach(), resized(tensor, shape))))
+      parts$rebuild(lapply(parts$tensors, function(tensor) {
+        recycle_tensor(tensor$detach(), resized(tensor, shape))
+      }))
     }
   )
 }
@@ -83,9 +95,16 @@ new_objective <- function(model, loss, call = caller_env()) {
   takes_input <- length(setdiff(names(formals(args(loss))), "...")) > 1
   function(arguments) {
     output <- do.call(model, arguments)
-    value <- if (takes_input) loss(output, if (length(arguments) == 1) arguments[[1]] else arguments) else loss(output)
+    value <- if (takes_input) {
+      loss(output, if (length(arguments) == 1) arguments[[1]] else arguments)
+    } else {
+      loss(output)
+    }
     if (!is_tensor(value) || value$numel() != 1 || !value$requires_grad) {
-      abort_input("{.arg loss} must return a tensor of one element that requires a gradient, not {describe(value)}.", call = call)
+      abort_input(
+        "{.arg loss} must return a tensor of one element that requires a gradient, not {describe(value)}.",
+        call = call
+      )
     }
     value
   }
@@ -96,10 +115,13 @@ new_objective <- function(model, loss, call = caller_env()) {
 local_trials <- function(model, frame = caller_env()) {
   device <- find_device(first_parameter(model, frame)$device, frame)
   if (device$engine$name != "native") {
-    abort_build(c(
-      "Measuring a step needs torchmem's own allocator, which this build lacks on {device$name}.",
-      i = "See {.run torchmem::torchmem_sitrep()}."
-    ), call = frame)
+    abort_build(
+      c(
+        "Measuring a step needs torchmem's own allocator, which this build lacks on {device$name}.",
+        i = "See {.run torchmem::torchmem_sitrep()}."
+      ),
+      call = frame
+    )
   }
   native_set_aside(TRUE)
   withr::defer(native_set_aside(FALSE), envir = frame)
@@ -109,7 +131,10 @@ local_trials <- function(model, frame = caller_env()) {
 
   parameters <- Filter(function(parameter) parameter$requires_grad, model$parameters)
   gradients <- lapply(parameters, function(parameter) parameter$grad)
-  withr::defer(Map(function(parameter, gradient) parameter$set_grad_(gradient), parameters, gradients), envir = frame)
+  withr::defer(
+    Map(function(parameter, gradient) parameter$set_grad_(gradient), parameters, gradients),
+    envir = frame
+  )
   # As from the second step on, when backward adds to gradients that exist.
   lapply(parameters, function(parameter) parameter$set_grad_(torch::torch_zeros_like(parameter)$detach()))
   device
@@ -152,5 +177,10 @@ carried_garbage <- function(step, update, least) {
 peak_parts <- function(fixed, input, step, least) {
   peak <- step[["peak"]] + carried_garbage(step, fixed[["update"]], least)
   activations <- min(step[["activations"]], peak)
-  c(fixed[c("parameters", "gradients", "optimizer")], input = input, activations = activations, temporaries = peak - activations)
+  c(
+    fixed[c("parameters", "gradients", "optimizer")],
+    input = input,
+    activations = activations,
+    temporaries = peak - activations
+  )
 }

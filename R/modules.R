@@ -4,7 +4,8 @@
 # call this function and nothing else. Its name and its method names are permanent, and the
 # functions behind it must give a default to every field that an older module lacks.
 module_method <- function(.method, .self, ...) {
-  method <- switch(.method,
+  method <- switch(
+    .method,
     convlstm_initialize = convlstm_initialize,
     convlstm_forward = convlstm_forward,
     cell_initialize = cell_initialize,
@@ -37,13 +38,22 @@ new_generator <- function(class, prefix, template, forward, ...) {
 
 define_modules <- function(namespace) {
   namespace$nn_convlstm_cell <- new_generator(
-    "nn_convlstm_cell", "cell", nn_convlstm_cell, function(x, prev_states = NULL, ...) NULL,
+    "nn_convlstm_cell",
+    "cell",
+    nn_convlstm_cell,
+    function(x, prev_states = NULL, ...) NULL,
     init_hidden = new_method("cell_init_hidden", function(batch_size, ...) NULL)
   )
   namespace$nn_convlstm <- namespace$convlstm <- new_generator(
-    "nn_convlstm", "convlstm", nn_convlstm, function(x, state = NULL, lengths = NULL, ...) NULL
+    "nn_convlstm",
+    "convlstm",
+    nn_convlstm,
+    function(x, state = NULL, lengths = NULL, ...) NULL
   )
   the$forecaster <- new_generator(
-    "nn_convlstm_forecaster", "forecaster", function(fit) NULL, function(x, ...) NULL
+    "nn_convlstm_forecaster",
+    "forecaster",
+    function(fit) NULL,
+    function(x, ...) NULL
   )
 }

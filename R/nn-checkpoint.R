@@ -54,7 +54,12 @@ autocast_state <- function() {
 # Autocast's cache stays off: a weight that was cast without gradients must not be reused with them.
 run_bare <- function(module, arguments, autocast) {
   for (state in autocast) {
-    torch::local_autocast(state$device, dtype = state$fast_dtype, enabled = state$enabled, cache_enabled = FALSE)
+    torch::local_autocast(
+      state$device,
+      dtype = state$fast_dtype,
+      enabled = state$enabled,
+      cache_enabled = FALSE
+    )
   }
   # Through a name, as R would keep the tensors of a constructed call in any traceback.
   call <- function(...) module$.bare_forward(...)
@@ -74,7 +79,12 @@ checkpoint_forward <- function(.self, ...) {
     return(.self$.bare_forward(...))
   }
   inputs <- split_tensors(list(...))
-  replay <- list(module = .self, rebuild = inputs$rebuild, random = random_state(), autocast = autocast_state())
+  replay <- list(
+    module = .self,
+    rebuild = inputs$rebuild,
+    random = random_state(),
+    autocast = autocast_state()
+  )
   before <- allocated_bytes()
   outputs <- torch::with_no_grad(run_bare(.self, list(...), replay$autocast))
   # A collection takes milliseconds, which a small block's garbage does not repay.
@@ -85,7 +95,10 @@ checkpoint_forward <- function(.self, ...) {
   replay$wanted <- vapply(sources, function(tensor) tensor$requires_grad, TRUE)
   if (any(replay$wanted) && any(replay$floating)) {
     outputs$tensors[replay$floating] <- attach_replay(
-      outputs$tensors[replay$floating], sources, length(inputs$tensors), replay
+      outputs$tensors[replay$floating],
+      sources,
+      length(inputs$tensors),
+      replay
     )
   }
   if (replay$collects) {
@@ -117,7 +130,10 @@ new_replay_node <- function(parcel, labels, n_inputs, replay) {
   }
   formals(forward) <- rlang::rep_named(c("ctx", labels), list(rlang::missing_arg()))
   backward <- function(ctx, upstream) {
-    stats::setNames(replay_gradients(ctx, if (is.list(upstream)) upstream else list(upstream), n_inputs, replay), labels)
+    stats::setNames(
+      replay_gradients(ctx, if (is.list(upstream)) upstream else list(upstream), n_inputs, replay),
+      labels
+    )
   }
   torch::autograd_function(forward, backward)
 }
@@ -128,12 +144,18 @@ replay_gradients <- function(ctx, upstream, n_inputs, replay) {
   }
   sources <- unname(ctx$saved_variables)
   inputs <- seq_len(n_inputs)
-  sources[inputs] <- Map(function(input, wanted) input$detach()$requires_grad_(wanted), sources[inputs], replay$wanted[inputs])
+  sources[inputs] <- Map(
+    function(input, wanted) input$detach()$requires_grad_(wanted),
+    sources[inputs],
+    replay$wanted[inputs]
+  )
 
   local_side_effects(replay$module)
   set_random_state(replay$random)
   torch::local_enable_grad()
-  outputs <- run_bare(replay$module, replay$rebuild(sources[inputs]), replay$autocast)$tensors[replay$floating]
+  outputs <- run_bare(replay$module, replay$rebuild(sources[inputs]), replay$autocast)$tensors[
+    replay$floating
+  ]
   used <- vapply(outputs, function(output) output$requires_grad, TRUE)
   if (!any(used)) {
     return(lapply(sources[replay$wanted], torch::torch_zeros_like))

@@ -26,19 +26,48 @@
 #'   state <- cell(frame, state)
 #'   frame <- state[[1]]
 #' }
-nn_convlstm_cell <- function(input_dim, hidden_dim, kernel_size, bias = TRUE, ..., dilation = 1,
-                             circular = FALSE, grid_rank = 2, peephole = FALSE, forget_bias = NULL) {
+nn_convlstm_cell <- function(
+  input_dim,
+  hidden_dim,
+  kernel_size,
+  bias = TRUE,
+  ...,
+  dilation = 1,
+  circular = FALSE,
+  grid_rank = 2,
+  peephole = FALSE,
+  forget_bias = NULL
+) {
   need_torch("`nn_convlstm_cell()`")
 }
 
-cell_initialize <- function(self, input_dim, hidden_dim, kernel_size, bias, ..., dilation = 1,
-                            circular = FALSE, grid_rank = 2, peephole = FALSE, forget_bias = NULL) {
+cell_initialize <- function(
+  self,
+  input_dim,
+  hidden_dim,
+  kernel_size,
+  bias,
+  ...,
+  dilation = 1,
+  circular = FALSE,
+  grid_rank = 2,
+  peephole = FALSE,
+  forget_bias = NULL
+) {
   call <- quote(nn_convlstm_cell())
   check_no_dots(..., call = call)
   architecture <- new_architecture(
-    input_dim, check_count(hidden_dim, call = call), list(kernel_size), 1, bias, list(dilation),
-    circular, grid_rank,
-    peephole = peephole, args = c("hidden_dim", "kernel_size", "dilation"), call = call
+    input_dim,
+    check_count(hidden_dim, call = call),
+    list(kernel_size),
+    1,
+    bias,
+    list(dilation),
+    circular,
+    grid_rank,
+    peephole = peephole,
+    args = c("hidden_dim", "kernel_size", "dilation"),
+    call = call
   )
   forget_bias <- check_forget_bias(forget_bias, bias, call)
   kernel <- architecture$kernel_sizes[[1]]

@@ -71,11 +71,23 @@
 #' x <- torch::torch_tensor(moving_beams(4))
 #' forecast <- model(x[, 1:5, ..])[[2]][[2]][[1]]
 #' torch::nnf_mse_loss(forecast, x[, 6, ..])$backward()
-nn_convlstm <- function(input_dim, hidden_dims, kernel_sizes, n_layers = length(hidden_dims),
-                        bias = TRUE, ..., memory = c("auto", "store", "recompute"),
-                        outputs = c("all", "last", "none"), dilations = 1, circular = FALSE,
-                        grid_rank = 2, bidirectional = FALSE, peephole = FALSE, dropout = 0,
-                        forget_bias = NULL) {
+nn_convlstm <- function(
+  input_dim,
+  hidden_dims,
+  kernel_sizes,
+  n_layers = length(hidden_dims),
+  bias = TRUE,
+  ...,
+  memory = c("auto", "store", "recompute"),
+  outputs = c("all", "last", "none"),
+  dilations = 1,
+  circular = FALSE,
+  grid_rank = 2,
+  bidirectional = FALSE,
+  peephole = FALSE,
+  dropout = 0,
+  forget_bias = NULL
+) {
   need_torch("`nn_convlstm()`")
 }
 
@@ -83,15 +95,37 @@ nn_convlstm <- function(input_dim, hidden_dims, kernel_sizes, n_layers = length(
 #' @export
 convlstm <- nn_convlstm
 
-convlstm_initialize <- function(self, input_dim, hidden_dims, kernel_sizes, n_layers, bias, ...,
-                                memory = "auto", outputs = "all", dilations = 1, circular = FALSE,
-                                grid_rank = 2, bidirectional = FALSE, peephole = FALSE, dropout = 0,
-                                forget_bias = NULL) {
+convlstm_initialize <- function(
+  self,
+  input_dim,
+  hidden_dims,
+  kernel_sizes,
+  n_layers,
+  bias,
+  ...,
+  memory = "auto",
+  outputs = "all",
+  dilations = 1,
+  circular = FALSE,
+  grid_rank = 2,
+  bidirectional = FALSE,
+  peephole = FALSE,
+  dropout = 0,
+  forget_bias = NULL
+) {
   call <- quote(nn_convlstm())
   check_no_dots(..., call = call)
   architecture <- new_architecture(
-    input_dim, hidden_dims, kernel_sizes, n_layers, bias, dilations, circular, grid_rank,
-    bidirectional, peephole,
+    input_dim,
+    hidden_dims,
+    kernel_sizes,
+    n_layers,
+    bias,
+    dilations,
+    circular,
+    grid_rank,
+    bidirectional,
+    peephole,
     call = call
   )
   check_forget_bias(forget_bias, bias, call)
@@ -104,12 +138,20 @@ convlstm_initialize <- function(self, input_dim, hidden_dims, kernel_sizes, n_la
     torch::nn_module_list(Map(
       function(inputs, hidden, kernel, dilation) {
         nn_convlstm_cell(
-          inputs, hidden, kernel, bias,
-          dilation = dilation, circular = circular, grid_rank = grid_rank, peephole = peephole,
+          inputs,
+          hidden,
+          kernel,
+          bias,
+          dilation = dilation,
+          circular = circular,
+          grid_rank = grid_rank,
+          peephole = peephole,
           forget_bias = forget_bias
         )
       },
-      layer_inputs(architecture), architecture$hidden_dims, architecture$kernel_sizes,
+      layer_inputs(architecture),
+      architecture$hidden_dims,
+      architecture$kernel_sizes,
       architecture$dilations
     ))
   }
@@ -132,9 +174,14 @@ convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ...) {
   check_no_dots(..., call = call)
   check_tensor(x, call = call)
   stack <- module_stack(self, call)
-  if (!is.null(state) && (!is.list(state) || length(state) != length(stack$layers) || is_tensor(state[[1]]))) {
+  if (
+    !is.null(state) && (!is.list(state) || length(state) != length(stack$layers) || is_tensor(state[[1]]))
+  ) {
     abort_input(
-      "{.arg state} must have one {.code list(h, c)} for each of the {length(stack$layers)} layer{?s}, not {describe(state)} of length {length(state)}.",
+      paste(
+        "{.arg state} must have one {.code list(h, c)} for each of the {length(stack$layers)}",
+        "layer{?s}, not {describe(state)} of length {length(state)}."
+      ),
       call = call
     )
   }

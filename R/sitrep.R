@@ -33,7 +33,11 @@ torchmem_sitrep <- function() {
       R = paste0(getRversion(), " (", R.version$platform, ")")
     ),
     instruction_sets = if (build$native) native_instruction_sets(),
-    threads = if (build$native) native_threads(0L) else if (build$has_torch) torch::torch_get_num_threads(),
+    threads = if (build$native) {
+      native_threads(0L)
+    } else if (build$has_torch) {
+      torch::torch_get_num_threads()
+    },
     openmp = build$native && native_has_openmp(),
     cuda = if (build$native) recorded$Cuda else "runs on plain torch operations, if torch has it",
     gpus = length(cuda_devices())

@@ -34,6 +34,11 @@ the <- new.env(parent = emptyenv())
 
 .onAttach <- function(libname, pkgname) {
   if (isTRUE(the$build$reinstall)) {
-    packageStartupMessage("torchmem runs on plain torch operations, because ", the$build$reason, ".\n", reinstall_hint)
+    packageStartupMessage(
+      "torchmem runs on plain torch operations, because ",
+      the$build$reason,
+      ".\n",
+      reinstall_hint
+    )
   }
 }

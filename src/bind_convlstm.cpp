@@ -59,7 +59,8 @@ Rcpp::List native_footprints(const Rcpp::List& stack, SEXP input, bool on_cpu) {
     check_sizes(model, sizes, true);
     // Keeps every product of sizes within 64 bits.
     if (std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies<>()) > 1e13) {
-      throw InputError("The input must have at most 1e13 values, not shape ", at::IntArrayRef(sizes), ".");
+      throw InputError("The input must have at most 1e13 values, not shape ",
+                       at::IntArrayRef(sizes), ".");
     }
     Rcpp::List layers;
     for (std::size_t i = 0; i < model.layers.size(); ++i) {
@@ -72,16 +73,19 @@ Rcpp::List native_footprints(const Rcpp::List& stack, SEXP input, bool on_cpu) {
         model.options.memory = memory;
         const at::ScalarType dtype = weight.scalar_type();
         const auto width = static_cast<double>(at::elementSize(convlstm::state_dtype(dtype)));
-        const auto used = footprint(make_plan(shape, on_cpu ? at::kCPU : at::kCUDA, dtype, model.options, true));
+        const auto used =
+            footprint(make_plan(shape, on_cpu ? at::kCPU : at::kCUDA, dtype, model.options, true));
         return Rcpp::NumericVector::create(Named("kept") = width * static_cast<double>(used.kept),
                                            Named("forward") = bytes(used.forward),
                                            Named("backward") = bytes(used.backward));
       };
       const convlstm::Index frames = shape.batch * shape.pixels();
-      layers.push_back(Rcpp::List::create(
-          Named("x") = bytes(frames * shape.steps * shape.inputs), Named("y") = bytes(frames * shape.steps * shape.hidden),
-          Named("state") = bytes(2 * frames * shape.hidden), Named("weights") = bytes(weight.numel()),
-          Named("store") = in_mode(Memory::kStore), Named("recompute") = in_mode(Memory::kRecompute)));
+      layers.push_back(Rcpp::List::create(Named("x") = bytes(frames * shape.steps * shape.inputs),
+                                          Named("y") = bytes(frames * shape.steps * shape.hidden),
+                                          Named("state") = bytes(2 * frames * shape.hidden),
+                                          Named("weights") = bytes(weight.numel()),
+                                          Named("store") = in_mode(Memory::kStore),
+                                          Named("recompute") = in_mode(Memory::kRecompute)));
     }
     return layers;
   });

@@ -134,7 +134,7 @@ Rcpp::List native_steps(const std::string& device) {
   using Record = memory::StepRecord;
   const std::vector<Record> records =
       guarded([&] { return manager().steps(memory::find_device(device)); });
-  const auto column = [&](auto Record::*member) {
+  const auto column = [&](auto Record::* member) {
     Rcpp::NumericVector values(records.size());
     std::transform(records.begin(), records.end(), values.begin(), [&](const Record& record) {
       if constexpr (std::is_same_v<decltype(member), memory::Bytes Record::*>) {

@@ -41,8 +41,12 @@ read_reply <- function(process) {
 
 start_worker <- function(command, env = character()) {
   process <- processx::process$new(
-    command[[1]], command[-1],
-    stdin = "|", stdout = "|", stderr = "", env = c("current", OMP_NUM_THREADS = bench_threads, env)
+    command[[1]],
+    command[-1],
+    stdin = "|",
+    stdout = "|",
+    stderr = "",
+    env = c("current", OMP_NUM_THREADS = bench_threads, env)
   )
   read_reply(process)
   # Restarts the kernel's record of the peak resident size.
@@ -79,7 +83,9 @@ torchmem_worker <- function(isa = "auto") {
 
 # The median over rounds of each worker's median, taking turns after a round of warming up.
 interleave <- function(workers, requests, rounds, seconds) {
-  run <- function(round) unlist(Map(function(worker, request) worker$time(request, seconds), workers, requests))
+  run <- function(round) {
+    unlist(Map(function(worker, request) worker$time(request, seconds), workers, requests))
+  }
   run(0)
   apply(matrix(vapply(seq_len(rounds), run, numeric(length(workers))), length(workers)), 1, stats::median)
 }

@@ -4,9 +4,15 @@ args <- commandArgs(trailingOnly = TRUE)
 contender <- args[[1]]
 options(torchmem.isa = if (length(args) > 1) args[[2]] else "auto")
 
-if (contender != "handwritten") library(torchmem)
-if (contender != "fit") source(system.file("examples", "models.R", package = "torchmem"))
-if (contender %in% c("fused", "managed")) mem_manage()
+if (contender != "handwritten") {
+  library(torchmem)
+}
+if (contender != "fit") {
+  source(system.file("examples", "models.R", package = "torchmem"))
+}
+if (contender %in% c("fused", "managed")) {
+  mem_manage()
+}
 
 # Each of these returns a function that runs a step and gives its time.
 timed <- function(step) {
@@ -54,10 +60,15 @@ while (length(line <- readLines(input, 1)) == 1) {
   if (!identical(words[1:8], current)) {
     current <- words[1:8]
     step <- (if (contender == "fit") fit_step else torch_step)(
-      as.numeric(words[1:5]), as.numeric(strsplit(words[[6]], ",")[[1]]), as.numeric(words[[7]]), words[[8]]
+      as.numeric(words[1:5]),
+      as.numeric(strsplit(words[[6]], ",")[[1]]),
+      as.numeric(words[[7]]),
+      words[[8]]
     )
   }
   times <- step()
-  while (sum(times) < as.numeric(words[[9]])) times <- c(times, step())
+  while (sum(times) < as.numeric(words[[9]])) {
+    times <- c(times, step())
+  }
   cat(stats::median(times), "\n")
 }

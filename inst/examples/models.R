@@ -7,8 +7,11 @@ handwritten_cell <- torch::nn_module(
   initialize = function(input_dim, hidden_dim, kernel_size, bias) {
     self$hidden_dim <- hidden_dim
     self$conv <- torch::nn_conv2d(
-      input_dim + hidden_dim, 4 * hidden_dim, kernel_size,
-      padding = kernel_size %/% 2, bias = bias
+      input_dim + hidden_dim,
+      4 * hidden_dim,
+      kernel_size,
+      padding = kernel_size %/% 2,
+      bias = bias
     )
   },
   forward = function(x, state) {
@@ -30,7 +33,14 @@ handwritten_convlstm <- torch::nn_module(
     for (i in seq_along(self$cell_list)) {
       cell <- self$cell_list[[i]]
       zeros <- function() {
-        torch::torch_zeros(x$size(1), cell$hidden_dim, x$size(4), x$size(5), dtype = x$dtype, device = x$device)
+        torch::torch_zeros(
+          x$size(1),
+          cell$hidden_dim,
+          x$size(4),
+          x$size(5),
+          dtype = x$dtype,
+          device = x$device
+        )
       }
       current <- if (is.null(state)) list(zeros(), zeros()) else state[[i]]
       steps <- vector("list", x$size(2))
@@ -55,7 +65,9 @@ gpt_block <- torch::nn_module(
     self$merge <- torch::nn_linear(width, width)
     self$norm2 <- torch::nn_layer_norm(width)
     self$mlp <- torch::nn_sequential(
-      torch::nn_linear(width, 4 * width), torch::nn_gelu(), torch::nn_linear(4 * width, width),
+      torch::nn_linear(width, 4 * width),
+      torch::nn_gelu(),
+      torch::nn_linear(4 * width, width),
       torch::nn_dropout(dropout)
     )
   },
@@ -75,8 +87,14 @@ gpt_block <- torch::nn_module(
 # `wrap` is applied to each block.
 gpt <- torch::nn_module(
   "gpt",
-  initialize = function(blocks = 12, width = 256, heads = 4, vocabulary = 2000, context = 1024,
-                        wrap = identity) {
+  initialize = function(
+    blocks = 12,
+    width = 256,
+    heads = 4,
+    vocabulary = 2000,
+    context = 1024,
+    wrap = identity
+  ) {
     self$token <- torch::nn_embedding(vocabulary, width)
     self$position <- torch::nn_parameter(torch::torch_zeros(context, width))
     self$blocks <- do.call(torch::nn_sequential, replicate(blocks, wrap(gpt_block(width, heads))))
@@ -89,7 +107,8 @@ gpt <- torch::nn_module(
 )
 
 next_token_loss <- function(logits, ids) {
-  torch::nnf_cross_entropy(logits$flatten(1, 2), ids$roll(-1, 2)$flatten())
+  following <- c(seq_len(ids$size(2))[-1], 1L)
+  torch::nnf_cross_entropy(logits$flatten(end_dim = 2), ids[, following]$flatten())
 }
 
 # Reads (batch, time, feature) and predicts one number.

@@ -29,7 +29,8 @@ void check_values(at::Device device, int cases) {
       {at::kFloat, 1e-4}, {at::kDouble, 1e-10}, {at::kHalf, 2e-2}, {at::kBFloat16, 2e-1}};
   std::mt19937 random(1);
   for (int i = 0; i < cases; ++i) {
-    reference::Case c = i % 2 == 0 ? reference::random_plain_case(random) : reference::random_case(random);
+    reference::Case c =
+        i % 2 == 0 ? reference::random_plain_case(random) : reference::random_case(random);
     if (i % 3 == 0) c.hidden[0] = 8;  // for the vector loads
     for (const auto& [dtype, tolerance] : tolerances) {
       // Some CPUs' 16-bit convolutions are very slow, or add up in 16 bits.
@@ -50,7 +51,9 @@ void check_memory(at::Device device) {
   const memory::Stats start = manager.stats(device);
   const memory::Bytes limit = start.reserved + 100 * kMiB;
   manager.set_limit(device, limit);
-  const auto allocate = [&](memory::Bytes size) { return at::empty({size}, at::device(device).dtype(at::kByte)); };
+  const auto allocate = [&](memory::Bytes size) {
+    return at::empty({size}, at::device(device).dtype(at::kByte));
+  };
 
   for (int i = 0; i < 20; ++i) garbage.push_back(allocate(32 * kMiB));
   expect(manager.stats(device).reserved <= limit, "garbage is collected at the limit");
@@ -70,7 +73,8 @@ void check_training(at::Device device) {
   const reference::Problem problem = reference::make_problem(c, at::device(device));
   const train::Scaling none{at::zeros({1, 1, 1}, at::kDouble), at::ones({1, 1, 1}, at::kDouble)};
   const at::Tensor x = at::rand({8, 3, 1, 6, 7}, at::kDouble);
-  train::Trainer trainer({problem.stack, {}, {}, none, none}, x, x.select(1, 2).mul(0.5), {4, 0.02}, {});
+  train::Trainer trainer({problem.stack, {}, {}, none, none}, x, x.select(1, 2).mul(0.5), {4, 0.02},
+                         {});
   const auto epoch = [&] { return trainer.train({0, 1, 2, 3, 4, 5, 6, 7}, [] {}); };
   const double first = epoch();
   for (int i = 0; i < 20; ++i) epoch();

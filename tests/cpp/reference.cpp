@@ -156,7 +156,7 @@ std::vector<Tensor> run_plain(const Problem& p) {
       const Tensor own = x.narrow(0, b, 1).narrow(1, 0, length);
       std::vector<Tensor> y, h, c;
       for (Index d = 0; d < static_cast<Index>(layer.directions.size()); ++d) {
-        const auto initial = [&](Tensor State::*part) {
+        const auto initial = [&](Tensor State::* part) {
           return p.states.empty()
                      ? x.new_zeros(join({1, hidden}, x.sizes().slice(3).vec()))
                      : (p.states[i].*part).narrow(0, b, 1).narrow(1, d * hidden, hidden);

@@ -51,13 +51,15 @@ TEST_CASE("the GPU's kernel bodies stride over a grid that is smaller than the w
   const Case c{1, 2, 1, {3}, {600, 601}, {1, 1}};
   const kernels::LaunchGrid grid = kernels::launch_grid(3 * 600 * 601);
   REQUIRE(Index{grid.blocks} * grid.threads < 3 * 600 * 601);
-  CHECK(core_error(c, at::kDouble, {Memory::kStore, Convolution::kAuto, "auto", &kGpuBodies}) < 1e-10);
+  CHECK(core_error(c, at::kDouble, {Memory::kStore, Convolution::kAuto, "auto", &kGpuBodies}) <
+        1e-10);
 }
 
 TEST_CASE("16-bit types and autocast keep the cell in float32") {
   Case c{2, 4, 2, {8, 3}};
   c.peephole = c.state = true;
-  for (const generic::GateKernels* gates : {&kGpuBodies, static_cast<decltype(&kGpuBodies)>(nullptr)}) {
+  for (const generic::GateKernels* gates :
+       {&kGpuBodies, static_cast<decltype(&kGpuBodies)>(nullptr)}) {
     const Options how{Memory::kRecompute, Convolution::kAuto, "auto", gates};
     CHECK(core_error(c, at::kHalf, how) < 1e-2);
     CHECK(core_error(c, at::kBFloat16, how) < 8e-2);
@@ -126,13 +128,15 @@ TEST_CASE("any one output may carry the loss, and any one input may want a gradi
 
 TEST_CASE("strided input and a retained graph work", "[kernels]") {
   Problem p = make_problem({3, 4, 2, {5}, {7, 7}}, at::kFloat);
-  for (const at::Tensor& x : {p.x.transpose(3, 4), p.x.slice(1, 1, 4, 2), p.x.slice(0, 0, 1).expand_as(p.x)}) {
+  for (const at::Tensor& x :
+       {p.x.transpose(3, 4), p.x.slice(1, 1, 4, 2), p.x.slice(0, 0, 1).expand_as(p.x)}) {
     Problem strided = p;
     strided.x = x;
     const at::Tensor loss = run_core(strided)[0].sum();
     const auto first = torch::autograd::grad({loss}, p.leaves, {}, true);
     CHECK(relative_error(torch::autograd::grad({loss}, p.leaves, {}, true), first) == 0);
-    CHECK(relative_error(first, torch::autograd::grad({run_plain(strided)[0].sum()}, p.leaves, {}, true)) < 1e-4);
+    CHECK(relative_error(first, torch::autograd::grad({run_plain(strided)[0].sum()}, p.leaves, {},
+                                                      true)) < 1e-4);
   }
 }
 
@@ -201,7 +205,8 @@ TEST_CASE("bad calls are refused with what was expected and what came") {
     }
     return "no error";
   };
-  CHECK_THAT(message(p.x[0]), ContainsSubstring("5 dimensions") && ContainsSubstring("(3, 2, 6, 7)"));
+  CHECK_THAT(message(p.x[0]),
+             ContainsSubstring("5 dimensions") && ContainsSubstring("(3, 2, 6, 7)"));
   CHECK_THAT(message(p.x.slice(2, 1)), ContainsSubstring("2 channels, not 1"));
   CHECK_THAT(message(p.x.slice(1, 0, 0)), ContainsSubstring("no empty dimension"));
   CHECK_THAT(message(p.x.to(at::kDouble)), ContainsSubstring("float32, not float64"));

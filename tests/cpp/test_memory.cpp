@@ -74,14 +74,16 @@ TEST_CASE("the cache evicts by steps or by seconds, and a used piece does not re
 
 TEST_CASE("the step log stays bounded, and keeps a spike and the number of steps") {
   StepLog log(64);
-  for (std::int64_t step = 1; step <= 10000; ++step) log.append({step, 1, step == 170 ? 999 : step % 7});
+  for (std::int64_t step = 1; step <= 10000; ++step)
+    log.append({step, 1, step == 170 ? 999 : step % 7});
   const auto& records = log.records();
   CHECK(records.size() <= 64);
   CHECK(records[0].step == 170);
   CHECK(records[0].peak == 999);
   CHECK(records.back().step == 10000);
   CHECK(std::accumulate(records.begin(), records.end(), std::int64_t{0},
-                        [](std::int64_t sum, const StepRecord& r) { return sum + r.steps; }) == 10000);
+                        [](std::int64_t sum, const StepRecord& r) { return sum + r.steps; }) ==
+        10000);
 }
 
 TEST_CASE("full collections keep to a time budget unless survivors are many") {

@@ -29,7 +29,8 @@ int churn(int seed) {
 template <class Meanwhile>
 int churn_on_threads(const Meanwhile& meanwhile) {
   std::vector<std::future<int>> threads;
-  for (int seed = 0; seed < 4; ++seed) threads.push_back(std::async(std::launch::async, churn, seed));
+  for (int seed = 0; seed < 4; ++seed)
+    threads.push_back(std::async(std::launch::async, churn, seed));
   for (int i = 0; i < 200; ++i) meanwhile(i);
   int refused = 0;
   for (auto& thread : threads) refused += thread.get();
@@ -59,7 +60,8 @@ TEST_CASE("threads cannot pass the limit together") {
   manager().set_limit(c10::kCPU, limit);
   manager().reset_peak(c10::kCPU);
   Bytes most_reserved = 0;
-  const int refused = churn_on_threads([&](int) { most_reserved = std::max(most_reserved, manager().stats(c10::kCPU).reserved); });
+  const int refused = churn_on_threads(
+      [&](int) { most_reserved = std::max(most_reserved, manager().stats(c10::kCPU).reserved); });
   CHECK(refused > 0);
   CHECK(most_reserved <= limit);
   CHECK(manager().stats(c10::kCPU).peak <= limit);

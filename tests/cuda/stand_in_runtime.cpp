@@ -1,5 +1,5 @@
-// As much of the CUDA runtime as LibTorch's caching allocator calls, for one card of 3 GiB. It hands
-// out addresses with no memory behind them.
+// As much of the CUDA runtime as LibTorch's caching allocator calls, for one card of 3 GiB. It
+// hands out addresses with no memory behind them.
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
@@ -80,5 +80,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStat
 cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) { return cudaSuccess; }
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) {
+  return cudaSuccess;
+}
 }

@@ -13,6 +13,11 @@
 using namespace torchmem::memory;
 namespace caching = c10::cuda::CUDACachingAllocator;
 
+// libtorch_cuda calls this as it loads, and no header declares it.
+namespace c10::cuda::_internal {
+void setHasPrimaryContext(bool (*function)(DeviceIndex));
+}
+
 namespace c10 {
 // Registered as R torch registers its own, before the manager exists.
 int rival_calls = 0;
@@ -137,7 +142,8 @@ TEST_CASE_METHOD(Host, "a request that cannot fit fails, is logged, and does no 
   CHECK(allocate(500).get() != nullptr);
 }
 
-TEST_CASE_METHOD(Host, "a limit under a fifth of the card holds, and garbage alone never meets it") {
+TEST_CASE_METHOD(Host,
+                 "a limit under a fifth of the card holds, and garbage alone never meets it") {
   manage();
   manager().set_limit(kGpu, 200 * kMiB);
   for (int i = 0; i < 50; ++i) {
@@ -171,7 +177,8 @@ TEST_CASE_METHOD(Host, "R torch's callback runs only while we do not manage") {
   CHECK(c10::rival_calls == before + 1);
 }
 
-TEST_CASE_METHOD(Host, "a loop with lazily freed blocks fails unmanaged, and runs flat when managed") {
+TEST_CASE_METHOD(Host,
+                 "a loop with lazily freed blocks fails unmanaged, and runs flat when managed") {
   const auto loop = [&] {
     for (int i = 0; i < 100; ++i) step();
   };

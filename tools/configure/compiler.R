@@ -26,11 +26,14 @@ in_scratch_folder <- function(code) {
 loads <- function(source, cppflags, libs) {
   in_scratch_folder({
     writeLines(source, "probe.cpp")
-    writeLines(c(
-      "CXX_STD = CXX17",
-      paste("PKG_CPPFLAGS =", make_text(cppflags)),
-      paste("PKG_LIBS =", make_text(libs))
-    ), "Makevars")
+    writeLines(
+      c(
+        "CXX_STD = CXX17",
+        paste("PKG_CPPFLAGS =", make_text(cppflags)),
+        paste("PKG_LIBS =", make_text(libs))
+      ),
+      "Makevars"
+    )
     writeLines("dyn.load(paste0('./probe', .Platform$dynlib.ext), now = TRUE)", "load.R")
     rscript <- file.path(R.home("bin"), "Rscript")
     r_command(c("SHLIB", "probe.cpp"), stdout = FALSE, stderr = FALSE) == 0 &&

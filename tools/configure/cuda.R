@@ -30,8 +30,11 @@ libtorch_cuda_major <- function(home) {
 toolkit_candidates <- function() {
   nvcc <- Sys.which("nvcc")
   homes <- c(
-    Sys.getenv(c("CUDA_HOME", "CUDA_PATH")), if (nzchar(nvcc)) dirname(dirname(nvcc)),
-    "/usr/local/cuda", rev(Sys.glob("/usr/local/cuda-*")), "/opt/cuda"
+    Sys.getenv(c("CUDA_HOME", "CUDA_PATH")),
+    if (nzchar(nvcc)) dirname(dirname(nvcc)),
+    "/usr/local/cuda",
+    rev(Sys.glob("/usr/local/cuda-*")),
+    "/opt/cuda"
   )
   unique(homes[nzchar(homes) & file.exists(file.path(homes, "bin", "nvcc"))])
 }
@@ -48,7 +51,11 @@ describe_toolkit <- function(home) {
     version = first_match("release ([0-9]+[.][0-9]+)", command_output(nvcc, "--version")),
     include = folder_with("include", "cuda_runtime_api.h"),
     lib = folder_with(c("lib64", "lib", paste0("lib/", R.version$arch, "-linux-gnu")), "libcudart.so"),
-    architectures = as.numeric(sub("sm_", "", grep("^sm_[0-9]+$", command_output(nvcc, "--list-gpu-code"), value = TRUE)))
+    architectures = as.numeric(sub(
+      "sm_",
+      "",
+      grep("^sm_[0-9]+$", command_output(nvcc, "--list-gpu-code"), value = TRUE)
+    ))
   )
 }
 
@@ -68,7 +75,10 @@ wanted_architectures <- function() {
   if (length(listed) > 0) {
     return(listed)
   }
-  cards <- parse_architectures(command_output("nvidia-smi", c("--query-gpu=compute_cap", "--format=csv,noheader")))
+  cards <- parse_architectures(command_output(
+    "nvidia-smi",
+    c("--query-gpu=compute_cap", "--format=csv,noheader")
+  ))
   if (length(cards) > 0) cards else default_architectures
 }
 
@@ -86,8 +96,13 @@ working_nvcc <- function(toolkit, architectures) {
   r_compiler <- Sys.which(utils::tail(words[!startsWith(words, "-")], 1))
   for (host in list(c("-ccbin", r_compiler), NULL)) {
     flags <- c(
-      host, "-std=c++17", "-O3", "--expt-relaxed-constexpr", "-Wno-deprecated-gpu-targets",
-      "-Xcompiler=-fPIC", paste0("-I", toolkit$include)
+      host,
+      "-std=c++17",
+      "-O3",
+      "--expt-relaxed-constexpr",
+      "-Wno-deprecated-gpu-targets",
+      "-Xcompiler=-fPIC",
+      paste0("-I", toolkit$include)
     )
     compiles <- in_scratch_folder({
       writeLines(c("#include <cmath>", "__global__ void probe() {}"), "probe.cu")
@@ -116,19 +131,33 @@ without_kernels <- function(...) {
 with_toolkit <- function(build, toolkit) {
   architectures <- buildable_architectures(wanted_architectures(), toolkit$architectures)
   if (length(architectures) == 0) {
-    return(without_kernels("CUDA ", toolkit$version, " cannot build for these cards; set TORCH_CUDA_ARCH_LIST"))
+    return(without_kernels(
+      "CUDA ",
+      toolkit$version,
+      " cannot build for these cards; set TORCH_CUDA_ARCH_LIST"
+    ))
   }
   nvcc <- working_nvcc(toolkit, architectures)
   if (is.null(nvcc)) {
-    return(without_kernels("nvcc ", toolkit$version, " refuses the C++ compiler; install an older GCC or a newer toolkit"))
+    return(without_kernels(
+      "nvcc ",
+      toolkit$version,
+      " refuses the C++ compiler; install an older GCC or a newer toolkit"
+    ))
   }
   list(
     enabled = TRUE,
-    status = paste0("kernels are built with nvcc ", toolkit$version, ", for ", toString(paste0("sm_", architectures))),
+    status = paste0(
+      "kernels are built with nvcc ",
+      toolkit$version,
+      ", for ",
+      toString(paste0("sm_", architectures))
+    ),
     nvcc = nvcc,
     cppflags = c("-isystem", toolkit$include),
     libs = c(
-      "-lc10_cuda", link_flags(toolkit$lib, "cudart"),
+      "-lc10_cuda",
+      link_flags(toolkit$lib, "cudart"),
       # Loading it is what registers the CUDA operators. R torch has done that in the full build.
       if (build$kind == "standalone") "-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state"
     )
@@ -146,9 +175,13 @@ choose_cuda <- function(build) {
     return(without_kernels("TORCHMEM_CUDA is 0; unset it"))
   }
   major <- libtorch_cuda_major(build$home)
-  usable <- Filter(function(toolkit) {
-    !anyNA(toolkit[c("version", "include", "lib")]) && (is.na(major) || startsWith(toolkit$version, paste0(major, ".")))
-  }, lapply(toolkit_candidates(), describe_toolkit))
+  usable <- Filter(
+    function(toolkit) {
+      !anyNA(toolkit[c("version", "include", "lib")]) &&
+        (is.na(major) || startsWith(toolkit$version, paste0(major, ".")))
+    },
+    lapply(toolkit_candidates(), describe_toolkit)
+  )
   if (length(usable) == 0) {
     return(without_kernels("no CUDA ", major, " toolkit was found; install one and set CUDA_HOME"))
   }

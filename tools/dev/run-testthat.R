@@ -2,10 +2,19 @@
 Sys.setenv(NOT_CRAN = "true")
 results <- as.data.frame(testthat::test_dir(
   "tests/testthat",
-  package = "torchmem", load_package = "installed", reporter = "check", stop_on_failure = FALSE
+  package = "torchmem",
+  load_package = "installed",
+  reporter = "check",
+  stop_on_failure = FALSE
 ))
 failed <- results$failed > 0 | results$error | results$warning > 0
 skipped <- results$skipped & !failed
 counts <- c(sum(!failed & !skipped), sum(failed), sum(skipped))
-cat(sprintf("R tests, %s build: %d passed, %d failed, %d skipped\n", torchmem::torchmem_sitrep()$build, counts[1], counts[2], counts[3]))
+cat(sprintf(
+  "R tests, %s build: %d passed, %d failed, %d skipped\n",
+  torchmem::torchmem_sitrep()$build,
+  counts[1],
+  counts[2],
+  counts[3]
+))
 writeLines(paste(counts, collapse = " "), commandArgs(trailingOnly = TRUE))

@@ -114,7 +114,7 @@ void check_layer(const Stack& stack, std::size_t index) {
 
 void check_input(at::IntArrayRef x, bool has_time, const Layer& layer) {
   const at::Tensor& weight = layer.directions[0].weight;
-  
+
   constexpr const char* kGrids[] = {"width", "height, width", "depth, height, width"};
   const std::string layout =
       c10::str("(batch, ", has_time ? "time, " : "", "channel, ", kGrids[weight.dim() - 3], ")");
@@ -124,8 +124,7 @@ void check_input(at::IntArrayRef x, bool has_time, const Layer& layer) {
                      ": its shape is ", shape_text(x), ".");
   }
   if (std::count(x.begin(), x.end(), 0) > 0) {
-    throw InputError("`x` must have no empty dimension, but ", layout, " is ",
-                     shape_text(x), ".");
+    throw InputError("`x` must have no empty dimension, but ", layout, " is ", shape_text(x), ".");
   }
   const Index channels = x[has_time ? 2 : 1];
   const Index expected = weight.size(1) - hidden_size(layer);
@@ -157,7 +156,7 @@ bool under_autocast(const at::Tensor& tensor) {
 }
 
 void check_sizes(const Stack& stack, at::IntArrayRef x, bool has_time) {
-if (stack.layers.empty()) throw InputError("The model must have at least one layer, not none.");
+  if (stack.layers.empty()) throw InputError("The model must have at least one layer, not none.");
   for (std::size_t i = 0; i < stack.layers.size(); ++i) check_layer(stack, i);
   check_input(x, has_time, stack.layers[0]);
 }

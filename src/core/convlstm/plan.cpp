@@ -15,8 +15,6 @@ namespace {
 // Up to here, a tape for one group costs less than checkpoints for the whole batch.
 constexpr Index kShortestSegment = 8;
 
-
-
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, at::Device device,
                                               at::ScalarType dtype, const Options& options,
                                               Index replayed_steps) {
@@ -26,7 +24,8 @@ std::shared_ptr<const Backend> select_backend(const LayerShape& shape, at::Devic
   if (device.is_cpu() && dtype == at::kFloat) {
     return cpu::select_backend(shape, options, at::get_num_threads(), replayed_steps);
   }
-  return generic::make_backend(shape, device.is_cuda() ? generic::cuda_gates() : generic::tensor_gates(),
+  return generic::make_backend(shape,
+                               device.is_cuda() ? generic::cuda_gates() : generic::tensor_gates(),
                                device.is_cpu(), replayed_steps);
 }
 

@@ -232,7 +232,8 @@ Footprint footprint(const Plan& plan) {
                                 : (ceil_div(shape.steps, plan.segment) - 1) * state;
   const Index row = 2 * state + (plan.store ? 0 : state + plan.segment * partition.tape_size);
   return {shape.batch * kept, plan.backend->workspace({true, false, false}),
-          partition.workers * partition.group * row + plan.backend->workspace({!plan.store, true, true})};
+          partition.workers * partition.group * row +
+              plan.backend->workspace({!plan.store, true, true})};
 }
 
 ForwardResult run_forward(const Plan& plan, const LayerInputs& inputs) {

@@ -48,7 +48,7 @@ struct LayerShape {
   }
 
  private:
-  Index product(Index Axis::*field) const {
+  Index product(Index Axis::* field) const {
     Index total = 1;
     for (const Axis& axis : axes) total *= axis.*field;
     return total;

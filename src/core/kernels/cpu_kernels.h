@@ -58,13 +58,13 @@ struct PlaneGates {
 // One pixel's gates, with `hidden` floats for each gate.
 struct RowGates {
   Index hidden;
-  float* z;  // four gates: read by forward, their gradients written by backward
-  const float* addend;  // or null: forward adds it to z, backward to dh
-  const float* bias;  // or null; forward only
+  float* z;                // four gates: read by forward, their gradients written by backward
+  const float* addend;     // or null: forward adds it to z, backward to dh
+  const float* bias;       // or null; forward only
   const float* peepholes;  // or null
-  float* h;  // forward writes h; backward reads dh
-  float* c;  // forward updates c; backward updates dc
-  float* tape;  // [kTapeValues][hidden]; forward accepts null
+  float* h;                // forward writes h; backward reads dh
+  float* c;                // forward updates c; backward updates dc
+  float* tape;             // [kTapeValues][hidden]; forward accepts null
 };
 
 // Up to `lanes` dense planes, and the image that holds one vector for each of their pixels.

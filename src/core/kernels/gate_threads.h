@@ -1,5 +1,5 @@
-// What one GPU thread does for the gates. A host compiler builds this too, so that the tests can run
-// the very same bodies over whole launch grids.
+// What one GPU thread does for the gates. A host compiler builds this too, so that the tests can
+// run the very same bodies over whole launch grids.
 //
 // Frames are channels-last, with a row for each pixel of each sample. `Scalar` is the dtype of the
 // convolutions; `State` that of the cell, and of all arithmetic. A thread takes kWidth neighbouring
@@ -10,6 +10,13 @@
 #include <cstdint>
 
 #include "core/kernels/gate_math.h"
+
+// A loop over lanes that stayed rolled would put them in local memory.
+#if defined(__CUDA_ARCH__)
+#define TORCHMEM_UNROLL_LANES _Pragma("unroll")
+#else
+#define TORCHMEM_UNROLL_LANES
+#endif
 
 namespace torchmem::kernels {
 
@@ -102,17 +109,21 @@ struct ForwardThread {
       const GateLayout::Offsets at = layout.locate(item, kWidth);
       Lanes<State, kWidth> z[kGates] = {}, p[kPeepholes] = {}, cell = {}, out = {};
       for (int g = 0; g < kGates; ++g) {
-        z[g].add(zx, at.gates + g * hidden).add(zh, at.gates + g * hidden).add(bias, at.unit + g * hidden);
+        z[g].add(zx, at.gates + g * hidden)
+            .add(zh, at.gates + g * hidden)
+            .add(bias, at.unit + g * hidden);
       }
       for (int g = 0; g < kPeepholes; ++g) p[g].add(peephole, at.unit + g * hidden);
       cell.add(c, at.state);
       if (tape != nullptr) cell.store(tape, at.tape + kGates * hidden);
 
+      TORCHMEM_UNROLL_LANES
       for (int i = 0; i < kWidth; ++i) {
         const Gates<Math> gates{z[0].lane[i], z[1].lane[i], z[2].lane[i], z[3].lane[i]};
         const Peepholes<Math> weights{p[0].lane[i], p[1].lane[i], p[2].lane[i]};
-        const GateOutput<Math> next = peephole != nullptr ? gate_forward(gates, cell.lane[i], &weights)
-                                                          : gate_forward<Math>(gates, cell.lane[i], nullptr);
+        const GateOutput<Math> next = peephole != nullptr
+                                          ? gate_forward(gates, cell.lane[i], &weights)
+                                          : gate_forward<Math>(gates, cell.lane[i], nullptr);
         z[0].lane[i] = next.gates.i;
         z[1].lane[i] = next.gates.f;
         z[2].lane[i] = next.gates.o;
@@ -150,12 +161,14 @@ struct BackwardThread {
       dout.add(dh, at.state).add(dy, at.state);
       dcell.add(dc, at.state);
 
+      TORCHMEM_UNROLL_LANES
       for (int i = 0; i < kWidth; ++i) {
         const Gates<Math> gates{a[0].lane[i], a[1].lane[i], a[2].lane[i], a[3].lane[i]};
         const Peepholes<Math> weights{p[0].lane[i], p[1].lane[i], p[2].lane[i]};
         const GateGradient<Math> grad =
-            peephole != nullptr ? gate_backward(gates, a[4].lane[i], &weights, dout.lane[i], dcell.lane[i])
-                                : gate_backward<Math>(gates, a[4].lane[i], nullptr, dout.lane[i], dcell.lane[i]);
+            peephole != nullptr
+                ? gate_backward(gates, a[4].lane[i], &weights, dout.lane[i], dcell.lane[i])
+                : gate_backward<Math>(gates, a[4].lane[i], nullptr, dout.lane[i], dcell.lane[i]);
         a[0].lane[i] = grad.dz.i;
         a[1].lane[i] = grad.dz.f;
         a[2].lane[i] = grad.dz.o;

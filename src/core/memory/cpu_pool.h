@@ -29,7 +29,7 @@ class CpuPool final : public Pool {
   void start_step(std::int64_t step) override;
   void release() override;
   void release_idle(const Moment& cutoff) override;
-  
+
   bool overcommits() const override { return true; }
 
  private:

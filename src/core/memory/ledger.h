@@ -42,7 +42,7 @@ struct Ledger {
   Pool& pool;
   std::optional<Policy> policy;
   StepLog log;
-  StepRecord open;       // the step under way
+  StepRecord open;  // the step under way
   Bytes peak = 0;
   Bytes epoch_peak = 0;
   std::list<Bytes> watches;

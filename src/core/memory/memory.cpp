@@ -48,7 +48,8 @@ c10::Device find_device(const std::string& name) {
   if (name == "cpu") return c10::kCPU;
   if (name.empty()) return cuda::open_device(-1).value_or(c10::kCPU);
   const c10::Device wanted(name);
-  if (const auto found = wanted.is_cuda() ? cuda::open_device(wanted.index()) : std::nullopt) return *found;
+  if (const auto found = wanted.is_cuda() ? cuda::open_device(wanted.index()) : std::nullopt)
+    return *found;
   throw InputError("`device` must be one that this machine and this build have, not ", name, ".");
 }
 

@@ -20,7 +20,6 @@ constexpr Bytes least_garbage(c10::DeviceType device) {
 
 class Policy {
  public:
-  
   Policy(Bytes least, Bytes allocated) : least_(least), floor_(allocated) { settle(allocated); }
 
   // Closes a step, or the `rest` of one, and says whether to run a minor collection.

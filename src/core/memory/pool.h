@@ -30,7 +30,6 @@ class Pool {
   // Returns what has been idle since before `cutoff`.
   virtual void release_idle(const Moment& cutoff) = 0;
 
-  
   // Whether the system overcommits, and kills the process where another would refuse.
   virtual bool overcommits() const = 0;
 };

@@ -31,5 +31,4 @@ dependencies:
   - r-jsonlite
   - r-magrittr
   - r-r6
-  - r-safetensors
   - r-scales

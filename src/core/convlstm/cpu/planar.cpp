@@ -62,8 +62,10 @@ struct Planar final : Backend {
   std::unique_ptr<Pass> start(const Parameters& parameters, const Work& work) const override;
 
   Index workspace(const Work& work) const override {
-    const Index planes = 1 + channels + gates + (work.forward ? shape.hidden : 0) + (work.backward ? channels + shape.hidden : 0);
-    const Index copies = (work.forward ? 1 : 0) + (work.backward ? 1 : 0) + (work.parameter_gradients ? team.workers : 0);
+    const Index planes = 1 + channels + gates + (work.forward ? shape.hidden : 0) +
+                         (work.backward ? channels + shape.hidden : 0);
+    const Index copies = (work.forward ? 1 : 0) + (work.backward ? 1 : 0) +
+                         (work.parameter_gradients ? team.workers : 0);
     return team.workers * group * planes * canvas.plane + copies * gates * depth;
   }
 

@@ -56,8 +56,10 @@ struct Winograd final : Backend {
 
   Index workspace(const Work& work) const override {
     const Tiling& t = tiling;
-    const Index images = t.vectors + (work.forward ? 2 * t.h_vectors : 0) + (work.backward ? t.x_vectors + 3 * t.h_vectors : 0);
-    const Index products = t.points * block * (t.staggered(t.vectors) + t.staggered(t.gate_vectors));
+    const Index images = t.vectors + (work.forward ? 2 * t.h_vectors : 0) +
+                         (work.backward ? t.x_vectors + 3 * t.h_vectors : 0);
+    const Index products =
+        t.points * block * (t.staggered(t.vectors) + t.staggered(t.gate_vectors));
     const Index filters = (work.forward ? 1 : 0) + (work.parameter_gradients ? team.workers : 0);
     return team.workers * (group * images * t.image + products) +
            t.points * (filters * t.filter_stride + (work.backward ? t.transposed_stride : 0));

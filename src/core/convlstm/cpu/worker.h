@@ -63,7 +63,7 @@ class WorkerPass : public Pass {
 
  protected:
   // Adds the workers' shares up, in order, in the first one's buffer.
-  at::Tensor sum(Buffer AlgorithmWorker::*share) {
+  at::Tensor sum(Buffer AlgorithmWorker::* share) {
     const at::Tensor& total = (*workers_[0].*share).tensor();
     for (std::size_t i = 1; i < workers_.size(); ++i) total.add_((*workers_[i].*share).tensor());
     return total;

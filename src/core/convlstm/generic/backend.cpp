@@ -40,18 +40,17 @@ struct Generic final : Backend {
       : shape(layer),
         gates(std::move(gate_kernels)),
         frames(std::max<Index>(batch_values / (kGates * layer.hidden * layer.pixels()), 1)),
-        group(ceil_div(layer.batch, ceil_div(layer.batch, std::max<Index>(frames / tape_steps, 1)))) {}
+        group(ceil_div(layer.batch,
+                       ceil_div(layer.batch, std::max<Index>(frames / tape_steps, 1)))) {}
 
   const char* name() const override { return gates.name; }
   Partition partition() const override {
-    
     return {1, group, kTapeValues * shape.hidden * shape.pixels()};
   }
   std::unique_ptr<Pass> start(const Parameters& parameters, const Work& work) const override;
 
   // The convolutions' own workspace is not ours to know.
   Index workspace(const Work& work) const override {
-    
     const Index chunk = group * std::min(std::max<Index>(frames / group, 1), shape.steps);
     const Index per_frame = (kGates + (work.backward ? 2 : 1)) * shape.hidden + shape.inputs;
     const Index weights = kGates * shape.hidden * (shape.inputs + shape.hidden) * shape.taps();
@@ -61,8 +60,8 @@ struct Generic final : Backend {
 
   const LayerShape shape;
   const GateKernels gates;
- const Index frames;  // the most that one operation takes
- const Index group;
+  const Index frames;  // the most that one operation takes
+  const Index group;
 };
 
 class GenericPass final : public Pass {
@@ -193,9 +192,11 @@ std::unique_ptr<Pass> Generic::start(const Parameters& parameters, const Work& w
 
 }  // namespace
 
-std::shared_ptr<const Backend> make_backend(const LayerShape& shape, GateKernels gates, bool on_cpu, Index replayed_steps) {
+std::shared_ptr<const Backend> make_backend(const LayerShape& shape, GateKernels gates, bool on_cpu,
+                                            Index replayed_steps) {
   const Index values = on_cpu ? kCpuValues : (replayed_steps > 0 ? kLeanGpuValues : kGpuValues);
-  return std::make_shared<Generic>(shape, std::move(gates), values, std::max<Index>(replayed_steps, 1));
+  return std::make_shared<Generic>(shape, std::move(gates), values,
+                                   std::max<Index>(replayed_steps, 1));
 }
 
 }  // namespace torchmem::convlstm::generic

@@ -29,7 +29,8 @@ class ThreadedGates {
     constexpr int kWidth = kernels::kVectorWidth<State>;
     const bool aligned = std::all_of(tensors.begin(), tensors.end(), [](const at::Tensor& t) {
       return !t.defined() ||
-             reinterpret_cast<std::uintptr_t>(t.const_data_ptr()) % (kWidth * t.element_size()) == 0;
+             reinterpret_cast<std::uintptr_t>(t.const_data_ptr()) % (kWidth * t.element_size()) ==
+                 0;
     });
     if (aligned && hidden % kWidth == 0) return launch(std::integral_constant<int, kWidth>{});
     launch(std::integral_constant<int, 1>{});
@@ -42,21 +43,31 @@ class ThreadedGates {
   template <class Scalar, class State = at::opmath_type<Scalar>>
   static void forward_as(const GateForward& s) {
     const kernels::GateLayout layout = layout_of(s.c, s.tape);
-    with_width<State>(layout.hidden, {s.zx, s.zh, s.bias, s.peephole, s.c, s.h, s.tape}, [&](auto width) {
-      const kernels::ForwardThread<Scalar, State, width.value> body{
-          layout,           data<Scalar>(s.zx), data<Scalar>(s.zh), data<State>(s.bias), data<State>(s.peephole),
-          data<State>(s.c), data<Scalar>(s.h),  data<State>(s.tape)};
-      Launcher::launch(body, kernels::launch_grid(layout.items(width)), s.c.device());
-    });
+    with_width<State>(
+        layout.hidden, {s.zx, s.zh, s.bias, s.peephole, s.c, s.h, s.tape}, [&](auto width) {
+          const kernels::ForwardThread<Scalar, State, width.value> body{layout,
+                                                                        data<Scalar>(s.zx),
+                                                                        data<Scalar>(s.zh),
+                                                                        data<State>(s.bias),
+                                                                        data<State>(s.peephole),
+                                                                        data<State>(s.c),
+                                                                        data<Scalar>(s.h),
+                                                                        data<State>(s.tape)};
+          Launcher::launch(body, kernels::launch_grid(layout.items(width)), s.c.device());
+        });
   }
 
   template <class Scalar, class State = at::opmath_type<Scalar>>
   static void backward_as(const GateBackward& s) {
     const kernels::GateLayout layout = layout_of(s.dc, s.tape);
     with_width<State>(layout.hidden, {s.tape, s.peephole, s.dy, s.dh, s.dc, s.dz}, [&](auto width) {
-      const kernels::BackwardThread<Scalar, State, width.value> body{
-          layout, data<State>(s.tape), data<State>(s.peephole), data<Scalar>(s.dy),
-          data<Scalar>(s.dh), data<State>(s.dc), data<Scalar>(s.dz)};
+      const kernels::BackwardThread<Scalar, State, width.value> body{layout,
+                                                                     data<State>(s.tape),
+                                                                     data<State>(s.peephole),
+                                                                     data<Scalar>(s.dy),
+                                                                     data<Scalar>(s.dh),
+                                                                     data<State>(s.dc),
+                                                                     data<Scalar>(s.dz)};
       Launcher::launch(body, kernels::launch_grid(layout.items(width)), s.dc.device());
     });
   }

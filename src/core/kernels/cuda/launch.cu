@@ -17,9 +17,11 @@ cudaError_t launch(const Body& body, LaunchGrid grid, cudaStream_t stream) {
   return cudaGetLastError();
 }
 
-#define TORCHMEM_WIDTH(Scalar, State, width)                                                   \
-  template cudaError_t launch(const ForwardThread<Scalar, State, width>&, LaunchGrid, cudaStream_t); \
-  template cudaError_t launch(const BackwardThread<Scalar, State, width>&, LaunchGrid, cudaStream_t);
+#define TORCHMEM_WIDTH(Scalar, State, width)                                           \
+  template cudaError_t launch(const ForwardThread<Scalar, State, width>&, LaunchGrid,  \
+                              cudaStream_t);                                           \
+  template cudaError_t launch(const BackwardThread<Scalar, State, width>&, LaunchGrid, \
+                              cudaStream_t);
 #define TORCHMEM_DTYPE(Scalar, State) \
   TORCHMEM_WIDTH(Scalar, State, 1) TORCHMEM_WIDTH(Scalar, State, kVectorWidth<State>)
 

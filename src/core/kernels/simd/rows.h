@@ -32,10 +32,13 @@ inline void row_forward(const RowGates& row) {
     const Units u{first, smaller(kLanes, row.hidden - first), row.hidden};
     Vec z[kGates];
     TORCHMEM_UNROLL
-    for (int g = 0; g < kGates; ++g) z[g] = u.get(row.z, g) + u.get(row.addend, g) + u.get(row.bias, g);
-    const Peepholes<VecMath> p{u.get(row.peepholes, 0), u.get(row.peepholes, 1), u.get(row.peepholes, 2)};
+    for (int g = 0; g < kGates; ++g)
+      z[g] = u.get(row.z, g) + u.get(row.addend, g) + u.get(row.bias, g);
+    const Peepholes<VecMath> p{u.get(row.peepholes, 0), u.get(row.peepholes, 1),
+                               u.get(row.peepholes, 2)};
     const Vec c_prev = u.get(row.c, 0);
-    const auto out = gate_forward<VecMath>({z[0], z[1], z[2], z[3]}, c_prev, row.peepholes != nullptr ? &p : nullptr);
+    const auto out = gate_forward<VecMath>({z[0], z[1], z[2], z[3]}, c_prev,
+                                           row.peepholes != nullptr ? &p : nullptr);
     u.put(row.c, 0, out.c);
     u.put(row.h, 0, out.h);
     if (row.tape == nullptr) continue;
@@ -47,10 +50,12 @@ inline void row_forward(const RowGates& row) {
 inline void row_backward(const RowGates& row) {
   for (Index first = 0; first < row.hidden; first += kLanes) {
     const Units u{first, smaller(kLanes, row.hidden - first), row.hidden};
-    const Peepholes<VecMath> p{u.get(row.peepholes, 0), u.get(row.peepholes, 1), u.get(row.peepholes, 2)};
+    const Peepholes<VecMath> p{u.get(row.peepholes, 0), u.get(row.peepholes, 1),
+                               u.get(row.peepholes, 2)};
     const auto grad = gate_backward<VecMath>(
-        {u.get(row.tape, 0), u.get(row.tape, 1), u.get(row.tape, 2), u.get(row.tape, 3)}, u.get(row.tape, 4),
-        row.peepholes != nullptr ? &p : nullptr, u.get(row.h, 0) + u.get(row.addend, 0), u.get(row.c, 0));
+        {u.get(row.tape, 0), u.get(row.tape, 1), u.get(row.tape, 2), u.get(row.tape, 3)},
+        u.get(row.tape, 4), row.peepholes != nullptr ? &p : nullptr,
+        u.get(row.h, 0) + u.get(row.addend, 0), u.get(row.c, 0));
     u.put(row.c, 0, grad.dc_prev);
     const Vec dz[kGates] = {grad.dz.i, grad.dz.f, grad.dz.o, grad.dz.g};
     for (int g = 0; g < kGates; ++g) u.put(row.z, g, dz[g]);

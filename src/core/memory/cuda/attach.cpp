@@ -16,7 +16,9 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 
 class ManagedAllocator final : public ForwardingAllocator {
  public:
-  ManagedAllocator(Manager& manager, CUDAAllocator* original) : manager_(manager) { inner = original; }
+  ManagedAllocator(Manager& manager, CUDAAllocator* original) : manager_(manager) {
+    inner = original;
+  }
 
   c10::DataPtr allocate(std::size_t size) override {
     if (size == 0 || size > static_cast<std::size_t>(kNoLimit) || !inner->initialized()) {

@@ -21,35 +21,38 @@ struct ForwardingBase : CUDAAllocator {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TORCHMEM_FORWARDED(X)                                                                     \
-  X(raw_alloc) X(raw_alloc_with_stream) X(raw_delete) X(raw_deleter) X(copy_data) X(init)         \
-  X(initialized) X(getMemoryFraction) X(setMemoryFraction) X(getExpandableSegmentSizes)           \
-  X(emptyCache) X(enable) X(isEnabled) X(cacheInfo) X(getBaseAllocation) X(getDeviceStats)        \
-  X(resetAccumulatedStats) X(resetPeakStats) X(snapshot) X(beginAllocateToPool)                   \
-  X(endAllocateToPool) X(releasePool) X(getPoolUseCount) X(ensureExistsAndIncrefPool)             \
-  X(createOrIncrefPool) X(setUseOnOOM) X(setNoSplit) X(checkPoolLiveAllocations)                  \
-  X(shareIpcHandle) X(getIpcDevPtr) X(isHistoryEnabled) X(recordHistory) X(recordAnnotation)      \
-  X(pushCompileContext) X(popCompileContext) X(setUserMetadata) X(getUserMetadata)                \
-  X(attachOutOfMemoryObserver) X(attachAllocatorTraceTracker) X(enablePeerAccess) X(memcpyAsync)  \
-  X(getCheckpointState) X(setCheckpointPoolState) X(getMemoryInfo) X(name)
+#define TORCHMEM_FORWARDED(X)                                                                      \
+  X(raw_alloc)                                                                                     \
+  X(raw_alloc_with_stream) X(raw_delete) X(raw_deleter) X(copy_data) X(init) X(initialized) X(     \
+      getMemoryFraction) X(setMemoryFraction) X(getExpandableSegmentSizes) X(emptyCache) X(enable) \
+      X(isEnabled) X(cacheInfo) X(getBaseAllocation) X(getDeviceStats) X(resetAccumulatedStats)    \
+          X(resetPeakStats) X(snapshot) X(beginAllocateToPool) X(endAllocateToPool) X(releasePool) \
+              X(getPoolUseCount) X(ensureExistsAndIncrefPool) X(createOrIncrefPool) X(setUseOnOOM) \
+                  X(setNoSplit) X(checkPoolLiveAllocations) X(shareIpcHandle) X(getIpcDevPtr)      \
+                      X(isHistoryEnabled) X(recordHistory) X(recordAnnotation)                     \
+                          X(pushCompileContext) X(popCompileContext) X(setUserMetadata)            \
+                              X(getUserMetadata) X(attachOutOfMemoryObserver)                      \
+                                  X(attachAllocatorTraceTracker) X(enablePeerAccess)               \
+                                      X(memcpyAsync) X(getCheckpointState)                         \
+                                          X(setCheckpointPoolState) X(getMemoryInfo) X(name)
 
-#define TORCHMEM_OVERRIDE(method, qualifier)                                          \
-  template <class Base, class Result, class Owner, class... Arguments>                \
-  struct Override_##method<Base, Result (Owner::*)(Arguments...) qualifier> : Base {  \
-    Result method(Arguments... arguments) qualifier override {                        \
-      return this->inner->method(std::forward<Arguments>(arguments)...);              \
-    }                                                                                 \
+#define TORCHMEM_OVERRIDE(method, qualifier)                                         \
+  template <class Base, class Result, class Owner, class... Arguments>               \
+  struct Override_##method<Base, Result (Owner::*)(Arguments...) qualifier> : Base { \
+    Result method(Arguments... arguments) qualifier override {                       \
+      return this->inner->method(std::forward<Arguments>(arguments)...);             \
+    }                                                                                \
   };
 
-#define TORCHMEM_MIXIN(method)                                                        \
-  template <class Base, class Signature>                                              \
-  struct Override_##method;                                                           \
-  TORCHMEM_OVERRIDE(method, )                                                         \
-  TORCHMEM_OVERRIDE(method, const)                                                    \
-  template <class Base, class Api = CUDAAllocator, class = void>                      \
-  struct Forward_##method : Base {};                                                  \
-  template <class Base, class Api>                                                    \
-  struct Forward_##method<Base, Api, std::void_t<decltype(&Api::method)>>             \
+#define TORCHMEM_MIXIN(method)                                            \
+  template <class Base, class Signature>                                  \
+  struct Override_##method;                                               \
+  TORCHMEM_OVERRIDE(method, )                                             \
+  TORCHMEM_OVERRIDE(method, const)                                        \
+  template <class Base, class Api = CUDAAllocator, class = void>          \
+  struct Forward_##method : Base {};                                      \
+  template <class Base, class Api>                                        \
+  struct Forward_##method<Base, Api, std::void_t<decltype(&Api::method)>> \
       : Override_##method<Base, decltype(&Api::method)> {};
 
 #define TORCHMEM_OPEN(method) Forward_##method <
@@ -59,6 +62,7 @@ struct ForwardingBase : CUDAAllocator {
 TORCHMEM_FORWARDED(TORCHMEM_MIXIN)
 
 // All but allocate().
-using ForwardingAllocator = TORCHMEM_FORWARDED(TORCHMEM_OPEN) ForwardingBase TORCHMEM_FORWARDED(TORCHMEM_CLOSE);
+using ForwardingAllocator = TORCHMEM_FORWARDED(TORCHMEM_OPEN) ForwardingBase
+    TORCHMEM_FORWARDED(TORCHMEM_CLOSE);
 
 }  // namespace torchmem::memory::cuda

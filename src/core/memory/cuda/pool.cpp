@@ -12,7 +12,8 @@ constexpr std::size_t kAllBlocks = 0;  // the aggregate of the small and the lar
 
 }  // namespace
 
-CudaPool::CudaPool(c10::cuda::CUDACachingAllocator::CUDAAllocator& allocator, c10::DeviceIndex index)
+CudaPool::CudaPool(c10::cuda::CUDACachingAllocator::CUDAAllocator& allocator,
+                   c10::DeviceIndex index)
     : allocator_(allocator), index_(index), last_used_{0, steady_seconds()} {}
 
 Usage CudaPool::read() {
@@ -67,7 +68,8 @@ void CudaPool::set_limit(Bytes limit) {
   if (limit_ == kNoLimit) fraction_before_limit_ = allocator_.getMemoryFraction(index_);
   // Half a byte more, as LibTorch rounds the product down.
   const double share = (static_cast<double>(limit) + 0.5) / static_cast<double>(capacity().total);
-  allocator_.setMemoryFraction(limit == kNoLimit ? fraction_before_limit_ : std::min(share, 1.0), index_);
+  allocator_.setMemoryFraction(limit == kNoLimit ? fraction_before_limit_ : std::min(share, 1.0),
+                               index_);
   limit_ = limit;
   // The fraction only refuses new segments.
   if (read().reserved > limit) allocator_.emptyCache();

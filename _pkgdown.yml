@@ -1,0 +1,15 @@
+destination: .build/site
+template:
+  bootstrap: 5
+
+reference:
+  - title: ConvLSTM modules
+    contents: [nn_convlstm, nn_convlstm_cell, convlstm_import]
+  - title: ConvLSTM on arrays
+    contents: [convlstm_fit, predict.convlstm_fit, convlstm_fit-methods, as_nn_module, moving_beams]
+  - title: Keep memory flat
+    contents: [mem_manage, luz_callback_memory, nn_checkpoint, mem_microbatch]
+  - title: Measure and explain it
+    contents: [mem_stats, mem_epoch, mem_report, mem_diagnose, mem_explain, mem_estimate, mem_profile, torchmem_bytes]
+  - title: Installation
+    contents: [torchmem_sitrep]

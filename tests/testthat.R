@@ -1,0 +1,4 @@
+library(testthat)
+library(torchmem)
+
+test_check("torchmem")

@@ -1,0 +1,33 @@
+# What users stored must open in every later release. Add fixtures with fixtures/make-saved.R; never
+# replace one.
+saved <- readRDS(test_path("fixtures", "saved-1.rds"))
+
+test_that("a saved fit and a saved report open", {
+  expect_output(print(saved$fit), "3 epochs")
+  expect_equal(mem_report(saved$fit)$loss, saved$fit$history$loss)
+  expect_output(print(saved$report), "Memory by epoch")
+  expect_equal(mem_diagnose(saved$report)$cause, "healthy")
+})
+
+test_that("a saved fit forecasts what it did, and resumes", {
+  skip_without_native()
+  expect_equal(predict(saved$fit, saved$series, horizon = 2), saved$forecast, tolerance = 1e-5)
+  expect_equal(
+    convlstm_fit(saved$series, resume = saved$fit, epochs = 1, progress = FALSE)$history$epoch,
+    1:4
+  )
+})
+
+test_that("saved modules and a saved state dict compute what they did", {
+  skip_without_torch()
+  load <- function(name) torch::torch_load(test_path("fixtures", name))
+  x <- torch::torch_tensor(saved$x)
+  fresh <- nn_convlstm(1, c(3, 1), 3)
+  fresh$load_state_dict(load("state-dict-1.safetensors"))
+  for (model in list(fresh, load("module-1.pt"), load("checkpointed-1.pt"))) {
+    h <- model(x)[[2]][[2]][[1]]
+    expect_equal(tensor_values(h), saved$h, tolerance = 1e-5)
+    h$sum()$backward()
+    expect_equal(tensor_values(model$parameters[[2]]$grad), saved$gradient, tolerance = 1e-4)
+  }
+})

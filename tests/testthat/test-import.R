@@ -1,0 +1,57 @@
+read_keras <- function() {
+  testthat::skip_if_not_installed("jsonlite")
+  fixture <- jsonlite::read_json(testthat::test_path("fixtures", "keras.json"))
+  as_array <- function(entry) array(unlist(entry$values), unlist(entry$dim))
+  list(
+    x = aperm(as_array(fixture$x), c(1, 2, 5, 3, 4)),
+    h = aperm(as_array(fixture$h), c(1, 4, 2, 3)),
+    weights = lapply(fixture$weights, as_array)
+  )
+}
+
+test_that("Keras weights give Keras's output through the array interface", {
+  skip_without_native()
+  keras <- read_keras()
+  architecture <- new_architecture(2, c(3, 2), list(3, c(2, 3)))
+  weights <- unlist(imported_layers(keras$weights, "keras"), recursive = FALSE)
+  fit <- new_fit(architecture, stats::setNames(weights, names(parameter_shapes(architecture))))
+  expect_equal(predict(fit, keras$x)[, 1, , , ], keras$h, tolerance = 1e-5)
+})
+
+test_that("Keras weights give Keras's output as a module, from arrays or safetensors", {
+  skip_without_torch()
+  keras <- read_keras()
+  for (weights in list(keras$weights, test_path("fixtures", "keras.safetensors"))) {
+    h <- convlstm_import(weights, "keras")(torch::torch_tensor(keras$x))[[2]][[2]][[1]]
+    expect_equal(tensor_values(h), keras$h, tolerance = 1e-5)
+  }
+})
+
+test_that("named Keras layers are stacked in natural order", {
+  weights <- read_keras()$weights
+  named <- stats::setNames(weights, paste0(rep(c("lstm_9/", "lstm_10/"), each = 3), keras_parts, ":0"))
+  expect_identical(
+    imported_layers(c(rev(named), `dense/kernel:0` = 1), "keras"),
+    imported_layers(weights, "keras")
+  )
+})
+
+test_that("an ndrplz state dict loads under any prefix", {
+  skip_without_torch()
+  theirs <- models$handwritten_convlstm(2, c(4, 3), c(3, 5), bias = FALSE)
+  weights <- theirs$state_dict()
+  names(weights) <- paste0("module.encoder.", names(weights))
+  x <- torch::torch_randn(2, 3, 2, 5, 5)
+  expect_close(convlstm_import(rev(weights), "ndrplz", memory = "recompute")(x), theirs(x))
+})
+
+test_that("weights that make no ConvLSTM are refused", {
+  weights <- read_keras()$weights
+  expect_input_error(convlstm_import(weights[-2]), "A Keras layer must have")
+  expect_input_error(convlstm_import(weights[c(4:6, 1:3, 1:3)]), "Layer 3's weights")
+  expect_input_error(convlstm_import(weights[-6]), "Layer 2's bias must have 8 values, not 0")
+  expect_input_error(convlstm_import(weights, "ndrplz"), "none was found")
+  expect_input_error(convlstm_import(list(cell_list.1.conv.weight = 1), "ndrplz"), "numbered from 0")
+  expect_input_error(convlstm_import(list(NaN)), "finite numbers")
+  expect_input_error(convlstm_import("{no such file}"), "\\{no such file\\}")
+})

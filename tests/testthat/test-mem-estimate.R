@@ -1,0 +1,119 @@
+# The peak of a managed loop, with the model and its input, over what else is allocated.
+measured_peak <- function(model, input, loss) {
+  base <- live_bytes() - tensor_bytes(c(model$parameters, model$buffers, input)) # nolint: object_usage_linter.
+  optimizer <- torch::optim_adam(model$parameters)
+  objective <- new_objective(model, loss)
+  with_mem_manage(
+    for (step in 1:5) {
+      optimizer$zero_grad()
+      objective(list(input))$backward()
+      optimizer$step()
+    }
+  )
+  max(as.double(mem_report(by = "step", device = "cpu")$peak)[3:5]) - base
+}
+
+expect_estimate <- function(model, input, loss = NULL) {
+  estimate <- mem_estimate(model, input, loss)
+  testthat::expect_equal(as.double(estimate$peak), measured_peak(model, input, loss), tolerance = 0.1)
+}
+
+test_that("the arithmetic for our ConvLSTM is within 10% of a managed loop", {
+  skip_unless_full()
+  x <- torch::torch_rand(40, 5, 1, 24, 24)
+  expect_estimate(nn_convlstm(1, c(64, 1), 3, memory = "store"), x)
+  expect_estimate(nn_convlstm(1, c(64, 1), 3, memory = "recompute"), x)
+  expect_estimate(nn_convlstm(1, c(32, 32), 3, outputs = "none", dropout = 0.1), x)
+  expect_estimate(nn_convlstm(1, c(16, 16), 3, bidirectional = TRUE), x)
+  expect_estimate(nn_convlstm(4, c(32, 32), 3, memory = "recompute"), torch::torch_rand(2, 100, 4, 32, 32))
+})
+
+test_that("trials are within 10% of a managed loop", {
+  skip_unless_full()
+  cnn <- torch::nn_sequential(
+    torch::nn_conv2d(3, 32, 3),
+    torch::nn_batch_norm2d(32),
+    torch::nn_relu(),
+    torch::nn_max_pool2d(2),
+    torch::nn_conv2d(32, 32, 3),
+    torch::nn_relu(),
+    torch::nn_flatten(),
+    torch::nn_linear(32 * 13 * 13, 10)
+  )
+  last_h <- function(output) output[[2]][[2]][[1]]$square()$mean()
+  expect_estimate(models$handwritten_convlstm(1, c(32, 1), 3), torch::torch_rand(40, 5, 1, 24, 24), last_h)
+  expect_estimate(models$mlp(), torch::torch_rand(2000, 100))
+  expect_estimate(cnn, torch::torch_rand(300, 3, 32, 32))
+  expect_estimate(models$lstm_regressor(), torch::torch_rand(64, 300, 16))
+  ids <- torch::torch_randint(1, 500, c(1, 768), dtype = torch::torch_long())
+  expect_estimate(models$gpt(blocks = 3, width = 64, vocabulary = 500), ids, models$next_token_loss)
+})
+
+test_that("a budget gives the largest batch and length, for a device that need not exist", {
+  skip_unless_full()
+  model <- nn_convlstm(1, c(64, 1), 3, memory = "store")
+  estimate <- function(batch, steps) {
+    mem_estimate(model, c(batch, steps, 1, 24, 24), budget = "3 GiB", device = "cuda")
+  }
+  found <- estimate(100, 5)
+  expect_equal(vapply(found$max_batch + 0:1, function(batch) estimate(batch, 5)$fits, TRUE), c(TRUE, FALSE))
+  expect_equal(
+    vapply(found$max_length + 0:1, function(steps) estimate(100, steps)$fits, TRUE),
+    c(TRUE, FALSE)
+  )
+  expect_output(print(found), "activations.*fits in 3.00 GiB")
+})
+
+test_that("trials leave no trace, and never make the full-size allocation", {
+  skip_unless_full()
+  model <- torch::nn_sequential(torch::nn_linear(50, 500), torch::nn_batch_norm1d(500), torch::nn_dropout())
+  model[[1]](torch::torch_ones(2, 50))$sum()$backward()
+  snapshot <- function() {
+    gradients <- lapply(model$parameters, function(weights) if (is_defined(weights$grad)) weights$grad)
+    tensors <- split_tensors(list(model$state_dict(), gradients, torch::torch_get_rng_state()))$tensors
+    list(lapply(tensors, tensor_values), nrow(mem_report(by = "step")))
+  }
+  before <- snapshot()
+  local_mem_manage(limit = live_bytes() + 300 * mib, device = "cpu", reset = FALSE)
+  expect_true(mem_estimate(model, c(1e8, 50))$peak > "500 GiB")
+  mem_profile(model, c(64, 50))
+  expect_identical(snapshot(), before)
+})
+
+test_that("a profile splits the peak by module", {
+  skip_unless_full()
+  model <- models$mlp()
+  input <- torch::torch_rand(2000, 100)
+  profile <- mem_profile(model, input)
+  hidden <- 2000 * 5000 * 4
+  expect_equal(profile$module, c("0", "1", "2", "(model)"))
+  expect_equal(as.double(profile$parameters), c(101 * 5000, 0, 5001, 0) * 4)
+  expect_equal(profile$optimizer, 2 * profile$gradients)
+  expect_equal(as.double(sum(profile$activations)), hidden, tolerance = 0.05)
+  expect_equal(as.double(sum(profile$total)), measured_peak(model, input, NULL), tolerance = 0.1)
+  expect_output(print(profile), "total")
+})
+
+test_that("bad requests are refused", {
+  skip_unless_full()
+  model <- models$mlp(hidden = 4)
+  expect_input_error(mem_estimate(torch::nn_linear, c(8, 4)), "generator")
+  expect_input_error(mem_estimate(model, c(8, NA)), "`input`")
+  expect_input_error(mem_estimate(model, c(1, 100)), "no dimension that trials can shrink")
+  expect_input_error(mem_estimate(model, c(8, 100), optimizer = "lion"), "not \"lion\"")
+  expect_input_error(mem_estimate(model, c(8, 100), loss = identity), "one element")
+  expect_input_error(mem_estimate(nn_convlstm(1, 2, 3), c(8, 5, 24, 24)), "5 dimensions")
+})
+
+test_that("the search and the fit need no model", {
+  expect_equal(
+    vapply(c(0, 1, 77, Inf), function(most) largest_fitting(function(n) n <= most), 0),
+    c(0, 1, 77, 2^24)
+  )
+  full <- c(batch = 1, length = 1024)
+  varies <- c(batch = TRUE, length = TRUE)
+  sizes <- trial_sizes(grow_trial(full, varies, function(size) FALSE), full, varies)
+  expect_equal(max(sizes[, 1] * sizes[, 2]), 512)
+  terms <- cbind(1, sizes[, 1], sizes[, 1] * sizes[, 2], sizes[, 1] * sizes[, 2]^2)
+  expect_equal(unname(fit_growth(drop(terms %*% c(9, 5, 3, 2)), terms)), c(9, 5, 3, 2))
+})

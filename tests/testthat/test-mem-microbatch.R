@@ -1,0 +1,51 @@
+gradients_of <- function(model) lapply(model$parameters, function(weights) weights$grad$clone())
+
+test_that("uneven pieces add the whole batch's gradients to those already there", {
+  skip_without_torch()
+  model <- models$mlp(4, 8)
+  batch <- list(x = torch::torch_randn(3, 10, 4), extra = list(y = torch::torch_randn(10), power = 2))
+  loss_fn <- function(piece) (model(piece$x)$mean(c(1, 3)) - piece$extra$y)$pow(piece$extra$power)$mean()
+  whole <- loss_fn(batch)
+  whole$backward()
+  once <- gradients_of(model)
+  loss <- mem_microbatch(batch, loss_fn, model$parameters, size = 4, dim = c(2, 1))
+  expect_equal(c(loss), whole$item(), tolerance = 1e-5)
+  expect_close(gradients_of(model), lapply(once, `*`, 2), 1e-5)
+})
+
+test_that("it retries with smaller pieces when memory runs out", {
+  skip_unless_full()
+  model <- models$mlp(4, 2000)
+  x <- torch::torch_randn(4000, 4)
+  loss_fn <- function(piece) model(piece)$square()$mean()
+  expected <- torch::autograd_grad(loss_fn(x), model$parameters)
+  local_mem_manage(limit = live_bytes() + 30 * mib, device = "cpu")
+  expect_equal(attr(mem_microbatch(x, loss_fn, model$parameters), "size"), 1000)
+  expect_close(gradients_of(model), expected)
+
+  too_large <- function(piece) loss_fn(piece) + new_mib(100)$sum()
+  expect_error(
+    mem_microbatch(x, too_large, model$parameters, size = 2),
+    "one sample",
+    class = "torchmem_error_memory"
+  )
+  expect_close(gradients_of(model), expected)
+})
+
+test_that("other errors pass through, and leave no half-added gradient", {
+  skip_without_torch()
+  model <- models$mlp(4, 8)
+  x <- torch::torch_randn(5, 4)
+  model(x)$sum()$backward()
+  before <- gradients_of(model)
+  fails_last <- function(piece) {
+    if (piece$size(1) == 1) rlang::abort("no", class = "mine") else model(piece)$mean()
+  }
+  expect_error(mem_microbatch(x, fails_last, model$parameters, size = 2), class = "mine")
+  expect_close(gradients_of(model), before, 0)
+
+  expect_input_error(mem_microbatch(list(x, x[1:2, ]), identity, model$parameters), "not 5 and 2")
+  expect_input_error(mem_microbatch(x, model, model$parameters), "one element")
+  expect_input_error(mem_microbatch(x, identity, model), "`parameters`")
+  expect_input_error(mem_microbatch(x, identity, model$parameters, dim = 3), "along `dim`")
+})

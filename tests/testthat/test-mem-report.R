@@ -1,0 +1,64 @@
+test_that("epochs and steps get rows, with the user's columns", {
+  with_mem_manage(
+    for (epoch in 1:2) {
+      mem_step(length = 10 * epoch)
+      mem_step(note = "{not code}")
+      mem_epoch(loss = 1 / epoch)
+    }
+  )
+  epochs <- mem_report()
+  expect_named(epochs, c(epoch_columns, "loss"))
+  expect_equal(
+    as.list(epochs[c("epoch", "steps", "loss")]),
+    list(epoch = 1:2, steps = c(2, 2), loss = c(1, 0.5))
+  )
+  steps <- mem_report(by = "step", reset = TRUE)
+  expect_equal(steps$epoch, c(1, 1, 2, 2))
+  expect_equal(steps$length, c(10, NA, 20, NA))
+  expect_output(print(steps), "{not code}", fixed = TRUE)
+  withr::local_pdf(NULL)
+  expect_identical(plot(epochs), epochs)
+  expect_output(print(mem_report()), "No epochs yet")
+  expect_input_error(plot(mem_report()), "no steps or epochs")
+})
+
+test_that("each step has its exact peak, and a tag goes to the step that backward closed", {
+  skip_unless_full()
+  weight <- torch::torch_ones(1, requires_grad = TRUE)
+  before <- live_bytes()
+  with_mem_manage(
+    for (size in c(40, 90, 50)) {
+      new_mib(size)
+      weight$exp()$backward()
+      mem_step(size = size)
+      mem_epoch(loss = weight)
+    }
+  )
+  steps <- mem_report(by = "step", device = "cpu")
+  expect_equal(round((as.double(steps$peak) - before) / mib), steps$size)
+  expect_equal(mem_report(device = "cpu")$peak, steps$peak)
+  expect_equal(mem_report(device = "cpu")$loss, c(1, 1, 1))
+})
+
+test_that("a long run keeps a bounded log", {
+  skip_on_cran()
+  mem_report(reset = TRUE)
+  count <- if (the$build$native) 20000 else 5000
+  for (step in seq_len(count)) {
+    mem_step(number = step)
+  }
+  steps <- mem_report(by = "step")
+  expect_lt(nrow(steps), min(count, 8193))
+  expect_equal(sum(steps$steps), count)
+  expect_equal(steps$number, steps$step)
+  expect_lte(length(the$log$tags[[1]]), 2 * 8192)
+  expect_output(print(mem_report(by = "step", reset = TRUE)), "rows. Use print")
+})
+
+test_that("bad values are refused", {
+  expect_input_error(mem_epoch(1), "a name of its own")
+  expect_input_error(mem_epoch(peak = 1), "its own column \"peak\"")
+  expect_input_error(mem_step(size = 1:2), "`size` must be a single value")
+  expect_input_error(mem_report(by = "day"), "not \"day\"")
+  expect_input_error(mem_report(1), "must be a fit")
+})

@@ -1,0 +1,221 @@
+test_that("it has the hand-written model's keys and initial weights", {
+  skip_without_torch()
+  ours <- torch::with_torch_manual_seed(convlstm(1, c(8, 1), c(3, 3), 2), seed = 1)
+  theirs <- torch::with_torch_manual_seed(models$handwritten_convlstm(1, c(8, 1), c(3, 3)), seed = 1)
+  expect_named(ours$state_dict(), names(theirs$state_dict()))
+  expect_close(ours$state_dict(), theirs$state_dict(), 0)
+  expect_s3_class(nn_convlstm, "nn_module_generator")
+})
+
+test_that("hand-written weights give the same outputs and gradients, over random shapes", {
+  skip_without_torch()
+  withr::local_seed(1)
+  torch::local_torch_manual_seed(1)
+  for (i in 1:12) {
+    hidden <- sample(c(1:5, 17, 70), sample(2, 1))
+    kernels <- sample(c(1, 3, 5, 7), length(hidden))
+    sizes <- c(sample(3, 3, replace = TRUE), sample(c(1, 4, 7, 9), 2))
+    theirs <- models$handwritten_convlstm(sizes[[3]], hidden, kernels, bias = i %% 3 > 0)
+    theirs$to(dtype = torch::torch_float64())
+    x <- torch::torch_randn(sizes)$to(dtype = torch::torch_float64())$requires_grad_()
+    expected <- with_gradients(theirs(x), c(x, theirs$parameters))
+
+    check <- function(device, dtype, tolerance) {
+      ours <- nn_convlstm(sizes[[3]], hidden, kernels, bias = i %% 3 > 0, memory = memory_modes[[i %% 3 + 1]])
+      ours$to(device = device, dtype = dtype)$load_state_dict(theirs$state_dict())
+      input <- x$detach()$to(device = device, dtype = dtype)$requires_grad_()
+      expect_close(with_gradients(ours(input), c(input, ours$parameters)), expected, tolerance)
+    }
+    for (device in test_devices) {
+      check(device, torch::torch_float64(), 1e-10)
+      check(device, torch::torch_float32(), float_tolerance(device))
+    }
+    for (isa in torchmem_sitrep()$instruction_sets) {
+      withr::with_options(list(torchmem.isa = isa), check("cpu", torch::torch_float32(), 1e-4))
+    }
+  }
+})
+
+test_that("every option matches plain operations", {
+  skip_unless_full()
+  torch::local_torch_manual_seed(2)
+  cases <- list(
+    list(kernel_sizes = list(c(2, 3), 4), dilations = c(2, 1)),
+    list(kernel_sizes = 3, circular = c(FALSE, TRUE), peephole = TRUE),
+    list(kernel_sizes = 4, grid_rank = 1, circular = TRUE, bidirectional = TRUE),
+    list(kernel_sizes = 2, grid_rank = 3, peephole = TRUE, bidirectional = TRUE, memory = "recompute")
+  )
+  for (device in test_devices) {
+    for (case in cases) {
+      model <- do.call(nn_convlstm, c(list(2, c(5, 3)), case))$to(device = device)
+      torch::with_no_grad(lapply(model$parameters, function(weights) weights$uniform_(-0.3, 0.3)))
+      grid <- c(5, 6, 3)[seq_len(case$grid_rank %||% 2)]
+      x <- torch::torch_randn(c(3, 4, 2, grid), device = device, requires_grad = TRUE)
+      state <- lapply(c(5, 3) * (1 + isTRUE(case$bidirectional)), function(hidden) {
+        replicate(2, torch::torch_randn(c(3, hidden, grid), device = device, requires_grad = TRUE))
+      })
+      leaves <- c(x, unlist(state), model$parameters)
+      expect_close(
+        with_gradients(model(x, state, lengths = c(2, 4, 1)), leaves),
+        with_gradients(plain_convlstm(module_stack(model), x, state, c(2, 4, 1), NULL), leaves),
+        float_tolerance(device)
+      )
+    }
+  }
+})
+
+test_that("a sequence fed in chunks equals one fed whole, and a detached state truncates", {
+  skip_without_torch()
+  model <- nn_convlstm(2, c(4, 3), 3)
+  x <- torch::torch_randn(2, 6, 2, 5, 5, requires_grad = TRUE)
+  state <- model(x[, 1:4, , , ])[[2]]
+  expect_close(
+    with_gradients(model(x[, 5:6, , , ], state)[[2]], list(x)),
+    with_gradients(model(x)[[2]], list(x))
+  )
+
+  detached <- lapply(state, lapply, function(part) part$detach())
+  gradient <- with_gradients(model(x[, 5:6, , , ], detached)[[2]], list(x))[[2]][[1]]
+  expect_equal(gradient[, 1:4, , , ]$abs()$sum()$item(), 0)
+})
+
+test_that("a padded batch equals its samples run alone, whatever the padding holds", {
+  skip_without_torch()
+  model <- nn_convlstm(1, 3, 3, bidirectional = TRUE)
+  x <- torch::torch_randn(2, 5, 1, 4, 4)
+  x[1, 3:5, , , ] <- NaN
+  padded <- model(x, lengths = torch::torch_tensor(c(2L, 5L)))
+  alone <- model(x[1, 1:2, , , , drop = FALSE])
+  expect_close(padded[[1]][[1]][1, 1:2, , , ], alone[[1]][[1]][1, , , , ])
+  expect_close(padded[[2]][[1]][[2]][1, , , ], alone[[2]][[1]][[2]][1, , , ])
+  expect_equal(padded[[1]][[1]][1, 3:5, , , ]$abs()$sum()$item(), 0)
+})
+
+test_that("outputs can be left out, and those returned take $view()", {
+  skip_without_torch()
+  x <- torch::torch_randn(2, 3, 1, 4, 5)$transpose(4, 5)
+  returned <- function(outputs) !vapply(nn_convlstm(1, c(3, 2), 3, outputs = outputs)(x)[[1]], is.null, TRUE)
+  expect_equal(
+    lapply(c("all", "last", "none"), returned),
+    list(c(TRUE, TRUE), c(FALSE, TRUE), c(FALSE, FALSE))
+  )
+  sizes <- lapply(split_tensors(nn_convlstm(1, 3, 3)(x$contiguous()))$tensors, function(out) {
+    out$view(-1)$shape
+  })
+  expect_equal(unlist(sizes), c(360, 120, 120))
+})
+
+test_that("dropout acts between layers in training, and the same under recomputation", {
+  skip_without_torch()
+  x <- torch::torch_randn(2, 10, 1, 4, 4)
+  run <- function(memory, training = TRUE, dropout = 0.5) {
+    torch::local_torch_manual_seed(1)
+    model <- nn_convlstm(1, c(3, 2), 3, dropout = dropout, memory = memory)$train(training)
+    with_gradients(model(x), model$parameters)
+  }
+  expect_close(run("recompute"), run("store"), 1e-6)
+  expect_close(run("store", training = FALSE), run("store", dropout = 0), 0)
+  expect_gt(relative_error(run("store"), run("store", dropout = 0)), 0.01)
+})
+
+test_that("the forget bias is set, and peepholes learn", {
+  skip_without_torch()
+  model <- nn_convlstm(1, 2, 3, forget_bias = 1, peephole = TRUE)
+  expect_equal(
+    tensor_values(model$cell_list[[1]]$conv$bias) == 1,
+    rep(c(FALSE, TRUE, FALSE, FALSE), each = 2)
+  )
+  train_step(model, torch::optim_adam(model$parameters), torch::torch_randn(2, 3, 1, 4, 4))
+  expect_true(all(tensor_values(model$state_dict()$cell_list.0.peephole) != 0))
+})
+
+test_that("frozen parameters, retain_graph and second derivatives work", {
+  skip_without_torch()
+  model <- nn_convlstm(1, c(3, 2), 3)
+  theirs <- models$handwritten_convlstm(1, c(3, 2), 3)
+  theirs$load_state_dict(model$state_dict())
+  x <- torch::torch_randn(2, 3, 1, 4, 4, requires_grad = TRUE)
+  penalty_gradient <- function(module) {
+    slope <- torch::autograd_grad(module(x)[[2]][[2]][[1]]$sum(), x, create_graph = TRUE)[[1]]
+    torch::autograd_grad(slope$square()$sum(), module$parameters)
+  }
+  expect_close(penalty_gradient(model), penalty_gradient(theirs))
+
+  model$parameters[[1]]$requires_grad_(FALSE)
+  loss <- model(x)[[1]][[2]]$sum()
+  loss$backward(retain_graph = TRUE)
+  once <- model$parameters[[2]]$grad$clone()
+  loss$backward()
+  expect_close(model$parameters[[2]]$grad, 2 * once, 1e-6)
+  expect_false(is_defined(model$parameters[[1]]$grad))
+  expect_error(loss$backward(), "second time")
+})
+
+test_that("a deep clone has weights of its own, and a saved module comes back", {
+  skip_without_torch()
+  model <- nn_convlstm(1, c(3, 2), 3, peephole = TRUE, circular = TRUE, dilations = 2)
+  x <- torch::torch_randn(2, 3, 1, 4, 4)
+  before <- model(x)
+  copy <- model$clone(deep = TRUE)
+  path <- withr::local_tempfile()
+  torch::torch_save(model, path)
+  torch::with_no_grad(model$parameters[[1]]$zero_())
+  expect_close(copy(x), before, 0)
+  expect_close(torch::torch_load(path)(x), before, 0)
+})
+
+test_that("it runs under autocast", {
+  skip_without_torch()
+  for (device in test_devices) {
+    model <- nn_convlstm(1, c(4, 2), 3)$to(device = device)
+    x <- torch::torch_randn(2, 3, 1, 4, 4, device = device)
+    out <- torch::with_autocast(model(x), device_type = device)
+    expect_close(with_gradients(out, model$parameters), with_gradients(model(x), model$parameters), 0.1)
+  }
+})
+
+test_that("bad calls get classed errors that say what was expected and what came", {
+  skip_without_torch()
+  model <- nn_convlstm(2, c(3, 4), 3)
+  x <- torch::torch_zeros(2, 3, 2, 4, 5)
+  state <- model(x)[[2]]
+  expect_input_error(model(array(0, c(2, 3, 2, 4, 5))), "must be a torch tensor")
+  expect_input_error(model(x[1, , , , ]), "5 dimensions.*\\(3, 2, 4, 5\\)")
+  expect_input_error(model(torch::torch_zeros(2, 3, 1, 4, 5)), "\\(2, 3, 1, 4, 5\\)")
+  expect_input_error(model(torch::torch_zeros(2, 0, 2, 4, 5)), "empty")
+  expect_input_error(model(x$to(dtype = torch::torch_float64())), "model's dtype")
+  expect_input_error(model(x$to(device = "meta")), "cpu, not on meta")
+  expect_input_error(model(x, state[1]), "each of the 2 layers")
+  expect_input_error(model(x, state[[1]]), "each of the 2 layers")
+  expect_input_error(model(x, list(state[[1]], 1)), "two tensors")
+  expect_input_error(model(x, rev(state)), "\\(2, 3, 4, 5\\), not \\(2, 4, 4, 5\\)")
+  for (bad in list(3, c(1, 4), c(0, 1), c(NA, 1), c(1.5, 1))) {
+    expect_input_error(model(x, lengths = bad), "`lengths`")
+  }
+  expect_input_error(model(x, sate = state), "Unknown argument: sate")
+  expect_input_error(nn_convlstm(1, 4, 3, memory = "disk"), "not \"disk\"")
+  expect_input_error(nn_convlstm(1, 4, 3, dropout = 1), "`dropout`")
+  withr::with_options(list(torchmem.convolution = "fft"), expect_input_error(model(x), "not \"fft\""))
+})
+
+test_that("a module that lost its tensors, or has wrong ones, is refused", {
+  skip_unless_full()
+  model <- nn_convlstm(1, c(3, 4), 3)
+  x <- torch::torch_zeros(1, 2, 1, 4, 4)
+  expect_input_error(unserialize(serialize(model, NULL))(x), "torch_save")
+  model$cell_list[[2]]$conv$register_parameter("bias", torch::nn_parameter(torch::torch_zeros(3)))
+  expect_input_error(model(x), "Layer 2's bias must have shape \\(16\\), not \\(3\\)")
+})
+
+test_that("without R torch's runtime, the modules say what to do", {
+  skip_if(the$build$has_torch, "R torch's runtime is installed")
+  expect_error(nn_convlstm(1, 4, 3), "install_torch", class = "torchmem_error_build")
+  expect_error(nn_convlstm_cell(1, 4, 3), class = "torchmem_error_build")
+  expect_false(in_new_session({
+    library(torchmem)
+    mem_manage()
+    mem_epoch()
+    torchmem_sitrep()
+    isNamespaceLoaded("torch")
+  }))
+})

@@ -1,0 +1,34 @@
+# Runs vignettes/source/ afresh, all of it or the names given. On R torch the results replace the
+# shipped vignettes, which hold no code to run. Without it they are partial, and go to .build/.
+wanted <- commandArgs(trailingOnly = TRUE)
+sources <- normalizePath(list.files("vignettes/source", "[.]Rmd$", full.names = TRUE))
+if (length(wanted) > 0) {
+  sources <- sources[sub("[.]Rmd$", "", basename(sources)) %in% wanted]
+}
+is_full <- torchmem::torchmem_sitrep()$build == "full"
+target <- if (is_full) "vignettes" else ".build/vignettes"
+dir.create(target, showWarnings = FALSE)
+
+for (source in sources) {
+  # Each in a process of its own, so that one's memory is not in the next one's figures.
+  callr::r(wd = target, show = TRUE, args = list(source), function(source) {
+    options(width = 110, cli.progress_show_after = Inf)
+    knitr::opts_chunk$set(
+      collapse = TRUE,
+      comment = "#>",
+      error = FALSE,
+      fig.width = 8,
+      fig.height = 4,
+      dpi = 90,
+      fig.cap = "",
+      fig.path = paste0("figures/", sub("[.]Rmd$", "-", basename(source)))
+    )
+    knitr::knit(source, basename(source), quiet = TRUE, envir = globalenv())
+  })
+  message("Wrote ", file.path(target, basename(source)))
+}
+if (!is_full) {
+  message(
+    "R torch's runtime is missing, so only the convlstm_fit() parts ran. The R torch loops were left out."
+  )
+}
