@@ -129,10 +129,11 @@ Ops.torchmem_bytes <- function(e1, e2) {
   if (is.logical(result) || is_ratio) result else new_bytes(result)
 }
 
+# nolint start: object_name_linter.
 #' @export
 Summary.torchmem_bytes <- function(..., na.rm = FALSE) {
-  # nolint: object_name_linter.
   summary <- get(.Generic) # nolint: object_usage_linter.
   result <- summary(unclass(c.torchmem_bytes(...)), na.rm = na.rm)
   if (is.logical(result)) result else new_bytes(result)
 }
+# nolint end

@@ -122,7 +122,7 @@ check_targets <- function(targets, part, call) {
 
 # Refuses targets that the model could never reach.
 check_reachable <- function(range, scaling, head, loss, call) {
-  shown <- paste(signif(range, 4), collapse = " to ")
+  shown <- paste(signif(range, 4), collapse = " to ") # nolint: object_usage_linter.
   if (loss == "cross_entropy" && (range[[1]] < 0 || range[[2]] > 1)) {
     abort_input("Cross-entropy needs targets from 0 to 1, not from {shown}.", call = call)
   }

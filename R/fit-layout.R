@@ -29,7 +29,7 @@ check_array <- function(x, arg = caller_arg(x), call = caller_env()) {
   }
   largest_float <- 3.4e38
   if (largest_magnitude(x) > largest_float) {
-    at <- which(abs(x) > largest_float)[[1]]
+    at <- which(abs(x) > largest_float)[[1]] # nolint: object_usage_linter.
     abort_input(
       c(
         paste(

@@ -88,14 +88,20 @@ record_epoch <- function(trainer, run, losses, memory, keep_best) {
   run$memory[[length(run$memory) + 1]] <- memory
 }
 
+kept_text <- function(fit) {
+  if (fit$kept_epoch == 0) "the initial weights" else paste("the weights of epoch", fit$kept_epoch)
+}
+
 report_stop <- function(fit, done) {
-  kept <- if (fit$kept_epoch == 0) "the initial weights" else paste("the weights of epoch", fit$kept_epoch)
   if (fit$stopped == "interrupted") {
-    cli::cli_inform("Interrupted after {done} epoch{?s}. The fit has {kept}.", class = "torchmem_interrupted")
+    cli::cli_inform(
+      "Interrupted after {done} epoch{?s}. The fit has {kept_text(fit)}.",
+      class = "torchmem_interrupted"
+    )
   } else if (fit$stopped == "diverged") {
     cli::cli_warn(
       c(
-        "The loss stopped being finite in epoch {done + 1}. The fit has {kept}.",
+        "The loss stopped being finite in epoch {done + 1}. The fit has {kept_text(fit)}.",
         i = "Try a lower {.arg learning_rate}, {.arg clip}, or {.code scale = TRUE}."
       ),
       class = "torchmem_warning_diverged"

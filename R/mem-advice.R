@@ -3,7 +3,7 @@
 smaller_step_advice <- c(
   "Run each batch in pieces: mem_microbatch(batch, loss_fn, model$parameters).",
   paste(
-    'If one sample is too much, recompute activations: wrap each block in',
+    "If one sample is too much, recompute activations: wrap each block in",
     'nn_checkpoint(), or use nn_convlstm(memory = "recompute").'
   ),
   paste(

@@ -7,7 +7,7 @@
 #' |---|---|---|
 #' | full | R torch has its LibTorch | everything |
 #' | standalone | it does not, and `LIBTORCH_HOME` names one | [convlstm_fit()], the memory counters and reports |
-#' | portable | there is no LibTorch to link, as on Windows | the modules on plain torch operations, and sampled memory figures |
+#' | portable | there is no LibTorch to link, as on Windows | modules in plain torch; sampled memory figures |
 #'
 #' A full build whose torch or LibTorch has since changed runs as a portable one.
 #'

@@ -20,7 +20,7 @@ of CUDA, and what to do about each gap. Paste it into a bug report.
    Build \tab When \tab What works \cr
    full \tab R torch has its LibTorch \tab everything \cr
    standalone \tab it does not, and \code{LIBTORCH_HOME} names one \tab \code{\link[=convlstm_fit]{convlstm_fit()}}, the memory counters and reports \cr
-   portable \tab there is no LibTorch to link, as on Windows \tab the modules on plain torch operations, and sampled memory figures \cr
+   portable \tab there is no LibTorch to link, as on Windows \tab modules in plain torch; sampled memory figures \cr
 }
 
 

@@ -30,9 +30,8 @@ contenders <- function(mode, name) {
   if (mode == "store") {
     all$`torchmem recompute` <- entry(torchmem_worker(), "recompute")
     all$`convlstm_fit()` <- if (name == "tutorial") entry(r_worker("fit"))
-    all$`R torch by hand, managed` <- if (has_torch) entry(r_worker("managed"))
+    all$`R torch by hand` <- if (has_torch) entry(r_worker("handwritten"))
   }
-  all$`R torch by hand` <- if (has_torch) entry(r_worker("handwritten"))
   for (variant in c("eager", "channels_last", "compile")) {
     all[[paste("PyTorch", variant)]] <- entry(python_worker(variant))
   }

@@ -91,7 +91,7 @@ interleave <- function(workers, requests, rounds, seconds) {
 }
 
 # A row for each contender, list(command, mode), each in a fresh process.
-compare <- function(contenders, shape, rounds = 5, seconds = 1) {
+compare <- function(contenders, shape, rounds = 3, seconds = 1) {
   workers <- lapply(contenders, function(contender) start_worker(contender$command))
   on.exit(lapply(workers, function(worker) worker$stop()))
   requests <- lapply(contenders, function(contender) paste(shape, contender$mode))

@@ -1,5 +1,5 @@
-# An R contender: see protocol.R. Its arguments are fused, handwritten, managed (hand-written, with
-# mem_manage()) or fit, and then an instruction set.
+# An R contender: see protocol.R. Its arguments are fused (under mem_manage()), handwritten or fit, and
+# then an instruction set.
 args <- commandArgs(trailingOnly = TRUE)
 contender <- args[[1]]
 options(torchmem.isa = if (length(args) > 1) args[[2]] else "auto")
@@ -10,7 +10,7 @@ if (contender != "handwritten") {
 if (contender != "fit") {
   source(system.file("examples", "models.R", package = "torchmem"))
 }
-if (contender %in% c("fused", "managed")) {
+if (contender == "fused") {
   mem_manage()
 }
 
@@ -25,7 +25,7 @@ timed <- function(step) {
 
 torch_step <- function(sizes, hidden, kernel, mode) {
   model <- if (contender != "fused") {
-    handwritten_convlstm(sizes[[3]], hidden, kernel) # nolint: object_usage_linter.
+    handwritten_convlstm(sizes[[3]], hidden, kernel)
   } else {
     torchmem::nn_convlstm(sizes[[3]], hidden, kernel, memory = if (mode == "infer") "auto" else mode)
   }
@@ -47,6 +47,7 @@ fit_step <- function(sizes, hidden, kernel, mode) {
   x <- array(stats::runif(prod(sizes)), sizes)
   y <- array(0.5, c(sizes[[1]], hidden[[length(hidden)]], sizes[4:5]))
   function() {
+    gc() # the last fit's arrays are no part of this one's peak
     fit <- torchmem::convlstm_fit(x, y, hidden, kernel, epochs = 5, batch_size = sizes[[1]], progress = FALSE)
     stats::median(fit$memory$seconds)
   }

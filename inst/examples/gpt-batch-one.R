@@ -8,7 +8,7 @@ train <- function(model) {
   optimizer <- torch::optim_adam(model$parameters)
   for (step in 1:3) {
     optimizer$zero_grad()
-    next_token_loss(model(ids), ids)$backward() # nolint: object_usage_linter.
+    next_token_loss(model(ids), ids)$backward()
     optimizer$step()
   }
 }

@@ -1,8 +1,8 @@
 # Runs `body(step, model, optimizer)` on a fresh MLP, and diagnoses the loop.
 diagnose_loop <- function(body, steps = 24, managed = TRUE, headroom = NULL) {
-  model <- models$mlp(hidden = 2000) # nolint: object_usage_linter.
+  model <- models$mlp(hidden = 2000)
   optimizer <- torch::optim_adam(model$parameters)
-  base <- live_bytes() # nolint: object_usage_linter.
+  base <- live_bytes()
   if (managed) {
     local_mem_manage(if (!is.null(headroom)) base + headroom * 2^20, "cpu")
   } else {

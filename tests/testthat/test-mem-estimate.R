@@ -1,6 +1,6 @@
 # The peak of a managed loop, with the model and its input, over what else is allocated.
 measured_peak <- function(model, input, loss) {
-  base <- live_bytes() - tensor_bytes(c(model$parameters, model$buffers, input)) # nolint: object_usage_linter.
+  base <- live_bytes() - tensor_bytes(c(model$parameters, model$buffers, input))
   optimizer <- torch::optim_adam(model$parameters)
   objective <- new_objective(model, loss)
   with_mem_manage(

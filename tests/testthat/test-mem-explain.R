@@ -63,7 +63,10 @@ test_that("it reads cudaMallocAsync, torchmem's limit and R itself", {
       cause = "full"
     )
   )
-  ours <- "torchmem: CPU out of memory. Tried to allocate 2048 bytes (1024 bytes already allocated; 3000 bytes allowed)."
+  ours <- c(
+    "torchmem: CPU out of memory. Tried to allocate 2048 bytes",
+    "(1024 bytes already allocated; 3000 bytes allowed)."
+  )
   expect_equal(reading(ours)[c("allocated", "cause")], list(allocated = new_bytes(1024), cause = "limit"))
   expect_true(mem_explain("Error: cannot allocate vector of size 1.5 Gb")$requested == "1.5 GiB")
 })

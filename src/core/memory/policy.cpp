@@ -28,7 +28,8 @@ bool Policy::is_overdue(Bytes allocated) {
 bool Policy::wants_full(Bytes allocated, double now) const {
   if (holds_promoted(allocated)) return true;
   // Measured against the floor, so that memory which really grows costs ever fewer collections.
-  const Bytes survivors = allocated - floor_;
+  // Within a step, live activations look like survivors, up to a level that has proved fruitless.
+  const Bytes survivors = allocated - (ended_ ? floor_ : std::max(floor_, fruitless_));
   if (survivors < std::max(least_ / 2, floor_ / 16)) return false;
   return now >= next_full_ || survivors > std::max({2 * least_, step_growth_ / 2, floor_ / 2});
 }
@@ -39,7 +40,9 @@ void Policy::collected(Collection kind, Bytes before, Bytes after, double starte
   interrupted_ = interrupted_ || !ended_;
   baseline_ = after;
   floor_ = kind == Collection::kFull ? after : std::min(floor_, after);
-  if (kind == Collection::kFull) next_full_ = started + (finished - started) / kFullCollectionShare;
+  if (kind != Collection::kFull) return;
+  next_full_ = started + (finished - started) / kFullCollectionShare;
+  if (before - after < least_ / 2) fruitless_ = after;
 }
 
 void Policy::settle(Bytes allocated) {

@@ -45,6 +45,7 @@ class Policy {
   const Bytes least_;
   Bytes floor_;              // allocated after the last full collection, or less since
   Bytes baseline_ = floor_;  // likewise, after the last collection of any kind
+  Bytes fruitless_ = 0;      // allocated when a full collection last found next to nothing
   Bytes step_start_ = 0;     // allocated as the step began
   Bytes freed_within_step_ = 0;
   Bytes step_growth_ = 0;     // what a recent step allocates if nothing is collected

@@ -57,7 +57,8 @@ class QuietWhileManaged final : public c10::FreeMemoryCallback {
 };
 
 void take_over_callback(const Manager& manager) {
-  const std::string key = "garbage_collector_callback";
+  // LibTorch's macro turns the name into text, quotes and all.
+  const std::string key = R"("garbage_collector_callback")";
   auto* registry = c10::FreeCudaMemoryCallbacksRegistry();
   if (!registry->Has(key)) return;
   const std::shared_ptr<c10::FreeMemoryCallback> original = registry->Create(key);

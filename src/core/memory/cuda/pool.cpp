@@ -56,7 +56,9 @@ c10::DataPtr CudaPool::allocate(Bytes size) {
   const Lock lock(mutex_);
   const Usage now = read();
   peak_ = std::max(peak_, now.allocated);
-  if (now.reserved != std::exchange(reserved_, now.reserved)) grew_for_ = now.allocated;
+  if (now.reserved < reserved_) grew_for_ = 0;
+  if (now.reserved != reserved_) grew_for_ = std::max(grew_for_, now.allocated);
+  reserved_ = now.reserved;
   if (2 * now.allocated >= grew_for_) last_used_ = {step_, steady_seconds()};
   return data;
 }

@@ -39,7 +39,7 @@ class CudaPool final : public Pool {
   std::int64_t step_ = 0;
   bool draining_ = false;
   // The cache can only be emptied whole. It counts as in use while demand keeps reaching half of
-  // the demand that it last grew for.
+  // the most that it has grown for.
   Bytes reserved_ = 0;
   Bytes grew_for_ = 0;
   Moment last_used_;
