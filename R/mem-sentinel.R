@@ -32,3 +32,10 @@ finish_release <- function(...) {
   lapply(native_devices(), native_stats)
   FALSE
 }
+
+# A function that says whether R has collected since.
+watch_collections <- function() {
+  collected <- FALSE
+  reg.finalizer(new.env(parent = emptyenv()), function(sentinel) collected <<- TRUE)
+  function() collected
+}

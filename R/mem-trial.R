@@ -145,19 +145,26 @@ allocated_on <- function(device) {
 }
 
 # Bytes over the level before it: the step's peak, what it leaves as garbage, and, if asked, the
-# activations that its forward pass keeps.
-measure_step <- function(objective, arguments, device, activations = FALSE) {
+# activations that its forward pass keeps. A step in which R happened to collect reads too low, and
+# is run again.
+measure_step <- function(objective, arguments, device, activations = FALSE, attempts = 3) {
   force(arguments)
   collect_garbage(full = TRUE)
   base <- allocated_on(device)
   take_peak <- watch_peak(device$name)
+  collected <- watch_collections()
   loss <- objective(arguments)
   if (activations) {
     collect_garbage(full = TRUE)
     return(allocated_on(device) - base)
   }
   loss$backward()
-  c(peak = take_peak(), garbage = allocated_on(device)) - base
+  sizes <- c(peak = take_peak(), garbage = allocated_on(device)) - base
+  if (!collected() || attempts == 1) {
+    return(sizes)
+  }
+  rm(loss)
+  pmax(sizes, measure_step(objective, arguments, device, attempts = attempts - 1))
 }
 
 # The garbage that a managed loop lets stand before it collects, on top of one step's peak.

@@ -21,7 +21,7 @@ at::Tensor mib(Bytes count) { return at::empty({count * kMiB}, at::kByte); }
 struct Host {
   Host() {
     manager().manage({[this](Collection kind) {
-                        collections.push_back(kind);
+                        collections += kind == Collection::kFull ? 'F' : 'm';
                         young.clear();
                         if (kind == Collection::kFull) old.clear();
                       },
@@ -42,7 +42,7 @@ struct Host {
   const at::Tensor weight = at::ones({4}).requires_grad_();
   const Bytes base = stats().allocated;
   std::vector<at::Tensor> young, old;
-  std::vector<Collection> collections;
+  std::string collections;  // m for minor, F for full
 };
 
 }  // namespace
@@ -138,7 +138,7 @@ TEST_CASE_METHOD(Host, "each backward ends a step, whose garbage is collected") 
     CHECK(step.peak - base < 41 * kMiB);
     CHECK(step.garbage_freed == 40 * kMiB);
   }
-  CHECK(collections == std::vector<Collection>(5, Collection::kMinor));
+  CHECK(collections == "mmmmm");
 }
 
 TEST_CASE_METHOD(Host, "a little garbage costs no collection") {
@@ -226,7 +226,7 @@ TEST_CASE_METHOD(Host, "at the limit it drops the cache, collects, and only then
   old.push_back(mib(10));
   mib(10);
   const at::Tensor kept = mib(30);
-  CHECK(collections == std::vector{Collection::kMinor, Collection::kFull});
+  CHECK(collections == "mF");
   CHECK_THROWS_AS(mib(2), c10::OutOfMemoryError);
   CHECK(steps().back().refused == 2 * kMiB);
   CHECK(stats().allocated == base + 30 * kMiB);

@@ -158,7 +158,7 @@ test_that("an interrupt keeps the epochs already done", {
   record <- record_epoch
   local_mocked_bindings(record_epoch = function(trainer, run, ...) {
     record(trainer, run, ...)
-    if (run$done == 3) tools::pskill(Sys.getpid(), tools::SIGINT)
+    if (run$done == 3) rlang::interrupt()
   })
   run <- function(epochs) withr::with_seed(1, tiny_fit(wave(), window = 3, epochs = epochs))
   expect_message(fit <- run(1000), "Interrupted after 3 epochs")

@@ -45,9 +45,8 @@ test_that("a user's gc() empties the cache every time, the blocks that it frees 
 test_that("an automatic collection keeps the working set, and returns idle blocks", {
   skip_unless_full()
   collect_automatically <- function() {
-    collected <- rlang::env(yet = FALSE)
-    reg.finalizer(new.env(), function(object) collected$yet <- TRUE)
-    while (!collected$yet) {
+    collected <- watch_collections()
+    while (!collected()) {
       numeric(1e6)
     }
   }
