@@ -60,7 +60,7 @@ endif()
 # Loading libtorch_cuda is what registers the CUDA operators, although no symbol of it is used.
 add_library(torchmem_program INTERFACE)
 target_link_libraries(torchmem_program INTERFACE torchmem_core
-  $<$<BOOL:${TORCHMEM_CUDA}>:-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state>)
+  $<$<BOOL:${TORCHMEM_CUDA}>:-Wl,--allow-shlib-undefined,--push-state,--no-as-needed,-ltorch_cuda,--pop-state>)
 
 add_executable(torchmem_bench inst/bench/worker.cpp)
 target_link_libraries(torchmem_bench PRIVATE torchmem_program)

@@ -1,5 +1,5 @@
 # Each target does its own set-up, under .build/. CONTRIBUTING.md describes them.
-.PHONY: demo test test-cuda test-sanitize lint check bench bench-sweep bench-memory soak vignettes docs clean
+.PHONY: demo test test-cuda test-sanitize lint check bench bench-sweep bench-tutorial bench-memory soak vignettes docs clean
 .NOTPARALLEL:
 
 demo test lint check:
@@ -13,6 +13,9 @@ bench:
 
 bench-sweep:
 	@bash tools/dev/bench.sh sweep $(ISA)
+
+bench-tutorial:
+	@bash tools/dev/run-r.sh callr inst/bench/tutorial.R
 
 bench-memory:
 	@bash tools/dev/run-r.sh callr inst/bench/memory.R

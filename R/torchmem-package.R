@@ -16,7 +16,7 @@
 #' @keywords internal
 "_PACKAGE"
 
-utils::globalVariables(c("self", "private"))
+utils::globalVariables("self")
 
 # The session's state.
 the <- new.env(parent = emptyenv())

@@ -5,7 +5,10 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=$root/.build
 jobs=$(getconf _NPROCESSORS_ONLN)
 cd "$root"
-mkdir -p "$build/library" "$build/logs"
+# This script's counts, a file for each check.
+results=$build/results/$(basename "$0" .sh)
+rm -rf "$results"
+mkdir -p "$build/library" "$build/logs" "$results"
 
 say() { printf '==> %s\n' "$*"; }
 
@@ -31,8 +34,7 @@ logged() {
 
 # record NAME PASSED FAILED SKIPPED: adds to the counts that `tally` prints.
 record() {
-  mkdir -p "$build/results"
-  echo "$2 $3 $4" >"$build/results/$1"
+  echo "$2 $3 $4" >"$results/$1"
 }
 
 # expect NAME COMMAND...: runs a command as one test.
@@ -44,7 +46,7 @@ expect() {
 }
 
 tally() {
-  cat "$build"/results/* | awk '{ p += $1; f += $2; s += $3 }
+  cat "$results"/* | awk '{ p += $1; f += $2; s += $3 }
     END { printf "%d passed, %d failed, %d skipped\n", p, f, s; exit f > 0 }'
 }
 

@@ -9,7 +9,9 @@ own_files() { git ls-files --cached --others --exclude-standard "$@" | grep -v R
 
 # shellcheck disable=SC2046
 expect clang-format "$build/lint/bin/clang-format" --dry-run --Werror $(own_files '*.cpp' '*.h' '*.cu')
-expect lintr Rscript -e 'lints <- lintr::lint_dir(); print(lints); quit(status = length(lints) > 0)'
+# shellcheck disable=SC2046
+expect lintr Rscript -e 'lints <- lapply(commandArgs(TRUE), lintr::lint); invisible(lapply(lints, print)); quit(status = any(lengths(lints) > 0))' \
+  $(own_files '*.R' 'vignettes/source/*')
 
 tidy() {
   local gcc=$build/main toolkit=$build/cuda/targets/x86_64-linux/include pattern='/cuda/'

@@ -1,13 +1,12 @@
 # The R tests and the C++ tests.
 . "$(dirname "$0")/common.sh"
-rm -rf "$build/results"
 use_r
 ensure_torchmem
 ensure_packages testthat callr
 
 say "Running the R tests"
 record r 0 1 0
-Rscript tools/dev/run-testthat.R "$build/results/r" || true
+Rscript tools/dev/run-testthat.R "$results/r" || true
 
 if can_make_environments; then
   use_private_tools

@@ -20,13 +20,14 @@ const kernels::CpuKernels& find_kernels(const std::string& isa) {
                    isa, ".");
 }
 
-// ATen wastes no lanes on a tiny grid and no work on padding, but each of its calls has a price,
-// and its gates are not fused.
+// ATen wastes no lanes on a tiny grid and no work on padding. But it fills its lanes with channels,
+// each of its calls has a price, and its results take a trip through memory to reach the gates.
 Index aten_cost(const LayerShape& shape, const kernels::CpuKernels& kernels) {
   constexpr Index kCallCost = 300'000;
-  constexpr Index kGateCost = 600;
-  const Index per_unit = 2 * kernels::kGates * (shape.inputs + shape.hidden) * shape.taps();
-  return shape.pixels() * shape.hidden * (per_unit + kGateCost) / kernels.lanes +
+  constexpr Index kGateCost = 150;
+  const Index channels = std::max<Index>(shape.inputs, 4) + std::max(shape.hidden, kernels.lanes);
+  const Index gate_vectors = ceil_div(kernels::kGates * shape.hidden, kernels.lanes);
+  return shape.pixels() * gate_vectors * (channels * shape.taps() + kGateCost) +
          kCallCost / shape.batch;
 }
 

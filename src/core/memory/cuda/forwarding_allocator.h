@@ -21,23 +21,21 @@ struct ForwardingBase : CUDAAllocator {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TORCHMEM_FORWARDED(X)                                                                     \
-  X(raw_alloc)                                                                                    \
-  X(raw_alloc_with_stream)                                                                        \
-  X(raw_delete)                                                                                   \
-  X(raw_deleter)                                                                                  \
-  X(copy_data)                                                                                    \
-  X(init) X(initialized) X(getMemoryFraction) X(setMemoryFraction) X(getExpandableSegmentSizes)   \
-      X(emptyCache) X(enable) X(isEnabled) X(cacheInfo) X(getBaseAllocation) X(getDeviceStats)    \
-          X(resetAccumulatedStats) X(resetPeakStats) X(snapshot) X(beginAllocateToPool)           \
-              X(endAllocateToPool) X(releasePool) X(getPoolUseCount) X(ensureExistsAndIncrefPool) \
-                  X(createOrIncrefPool) X(setUseOnOOM) X(setNoSplit) X(checkPoolLiveAllocations)  \
-                      X(shareIpcHandle) X(getIpcDevPtr) X(isHistoryEnabled) X(recordHistory)      \
-                          X(recordAnnotation) X(pushCompileContext) X(popCompileContext)          \
-                              X(setUserMetadata) X(getUserMetadata) X(attachOutOfMemoryObserver)  \
-                                  X(attachAllocatorTraceTracker) X(enablePeerAccess)              \
-                                      X(memcpyAsync) X(getCheckpointState)                        \
-                                          X(setCheckpointPoolState) X(getMemoryInfo) X(name)
+// clang-format off
+#define TORCHMEM_FORWARDED(X) \
+  X(raw_alloc) X(raw_alloc_with_stream) X(raw_delete) X(raw_deleter) X(copy_data) X(init) \
+  X(initialized) X(getMemoryFraction) X(setMemoryFraction) X(getExpandableSegmentSizes) \
+  X(emptyCache) X(enable) X(isEnabled) X(cacheInfo) X(getBaseAllocation) X(getDeviceStats) \
+  X(resetAccumulatedStats) X(resetPeakStats) X(snapshot) X(beginAllocateToPool) \
+  X(endAllocateToPool) X(releasePool) X(getPoolUseCount) X(ensureExistsAndIncrefPool) \
+  X(createOrIncrefPool) X(setUseOnOOM) X(setNoSplit) X(checkPoolLiveAllocations) \
+  X(shareIpcHandle) X(getIpcDevPtr) X(isHistoryEnabled) X(recordHistory) X(recordAnnotation) \
+  X(pushCompileContext) X(popCompileContext) X(setUserMetadata) X(getUserMetadata) \
+  X(attachOutOfMemoryObserver) X(attachAllocatorTraceTracker) X(enablePeerAccess) X(memcpyAsync) \
+  X(getCheckpointState) X(setCheckpointPoolState) X(getMemoryInfo) X(markCaptureBegin) \
+  X(markCaptureEnd) X(getContextForPointer) X(attachOomRejectionObserver) X(allocateWithAddress) \
+  X(name)
+// clang-format on
 
 #define TORCHMEM_OVERRIDE(method, qualifier)                                         \
   template <class Base, class Result, class Owner, class... Arguments>               \
