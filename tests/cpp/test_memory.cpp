@@ -93,6 +93,8 @@ TEST_CASE("full collections keep to a time budget unless survivors are many") {
   CHECK_FALSE(policy.wants_full(8 * kMiB, 200));
   CHECK_FALSE(policy.wants_full(20 * kMiB, 101));
   CHECK(policy.wants_full(20 * kMiB, 103));
+  CHECK_FALSE(policy.wants_full(100 * kMiB, 101));
+  policy.end_step(100 * kMiB, 100 * kMiB, false);
   CHECK(policy.wants_full(100 * kMiB, 101));
 }
 
@@ -217,7 +219,7 @@ TEST_CASE_METHOD(Host, "automatic collections keep the working set; a user's emp
 
 TEST_CASE_METHOD(Host, "shapes that never recur do not grow the cache") {
   for (Bytes size = 1; size <= 100; ++size) mib(size);
-  CHECK(cached() <= 116 * kMiB);
+  CHECK(cached() <= 108 * kMiB);
 }
 
 TEST_CASE_METHOD(Host, "at the limit it drops the cache, collects, and only then fails") {

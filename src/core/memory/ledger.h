@@ -15,7 +15,7 @@ struct Ledger {
   void restart() {
     const Bytes allocated = pool.usage().allocated;
     fold_peak();
-    policy.emplace(least_garbage(pool.device().type()), allocated);
+    policy = Policy(least_garbage(pool.device().type()), allocated);
     log.clear();
     open = StepRecord{};
     epoch_peak = 0;
@@ -40,7 +40,7 @@ struct Ledger {
   }
 
   Pool& pool;
-  std::optional<Policy> policy;
+  Policy policy{0, 0};
   StepLog log;
   StepRecord open;  // the step under way
   Bytes peak = 0;

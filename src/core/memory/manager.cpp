@@ -88,7 +88,7 @@ void Manager::make_room(Pool& pool, Bytes size) {
   bool overdue = false;
   if (on_main_thread() && asides_ == 0 && !backward_.is_running()) {
     const Lock lock(mutex_);
-    overdue = ledger(pool.device()).policy->is_overdue(pool.usage().allocated);
+    overdue = ledger(pool.device()).policy.is_overdue(pool.usage().allocated);
   }
   if (overdue) collect_in_stages();
   if (system_is_short(pool, size)) {
@@ -110,7 +110,7 @@ bool Manager::system_is_short(Pool& pool, Bytes size) {
   if (free == kUnknown || size <= free + (usage.reserved - usage.allocated) - kSystemReserve) {
     return false;
   }
-  return books.policy->may_hold_garbage(usage.allocated);
+  return books.policy.may_hold_garbage(usage.allocated);
 }
 
 // Returns false where this thread cannot collect.
@@ -124,6 +124,7 @@ bool Manager::collect(Collection kind) {
     } else if (torch::autograd::get_current_graph_task_id() >= 0) {
       collector = collector_.from_backward;
     }
+    for (Ledger& books : ledgers_) books.policy.interrupt();
   }
   if (!collector || collecting_) return false;
   collect_with(collector, kind);
@@ -147,7 +148,7 @@ void Manager::collect_with(const std::function<void(Collection)>& collector, Col
   auto books = ledgers_.begin();
   for (const Bytes was : before) {
     const Bytes now = books->pool.usage().allocated;
-    books->policy->collected(kind, was, now, started, finished);
+    books->policy.collected(kind, was, now, started, finished);
     books->garbage_freed += std::max<Bytes>(was - now, 0);
     books->open.garbage_freed += std::max<Bytes>(was - now, 0);
     ++books->open.collections;
@@ -164,7 +165,7 @@ bool Manager::collect_in_stages() {
   {
     const Lock lock(mutex_);
     for (Ledger& books : ledgers_) {
-      full = full || books.policy->wants_full(books.pool.usage().allocated, steady_seconds());
+      full = full || books.policy.wants_full(books.pool.usage().allocated, steady_seconds());
     }
   }
   return full && collect(Collection::kFull);
@@ -203,7 +204,7 @@ void Manager::close_step(bool extend) {
       books.fold_peak();
       const Bytes allocated = books.pool.usage().allocated;
       if (books.open.refused == 0) books.open.allocated = allocated;
-      wanted = books.policy->end_step(allocated, books.open.peak, extend) || wanted;
+      wanted = books.policy.end_step(allocated, books.open.peak, extend) || wanted;
     }
   }
   const bool exact = wanted && collect_in_stages();
@@ -223,7 +224,7 @@ void Manager::close_step(bool extend) {
     if (record.refused == 0) record.exact = exact;
     extend ? books.log.extend_last(record) : books.log.append(record);
     books.open = StepRecord{};
-    books.policy->settle(usage.allocated);
+    books.policy.settle(usage.allocated);
     books.pool.start_step(step_start_.step);
   }
 }

@@ -31,13 +31,15 @@ bool Policy::wants_full(Bytes allocated, double now) const {
   // Within a step, live activations look like survivors, up to a level that has proved fruitless.
   const Bytes survivors = allocated - (ended_ ? floor_ : std::max(floor_, fruitless_));
   if (survivors < std::max(least_ / 2, floor_ / 16)) return false;
-  return now >= next_full_ || survivors > std::max({2 * least_, step_growth_ / 2, floor_ / 2});
+  // Inference promotes its last output at every collection, so it is allowed more.
+  const Bytes many = (ended_ ? 2 : 8) * least_;
+  return now >= next_full_ || survivors > std::max({many, step_growth_ / 2, floor_ / 2});
 }
 
 void Policy::collected(Collection kind, Bytes before, Bytes after, double started,
                        double finished) {
   freed_within_step_ += std::max<Bytes>(before - after, 0);
-  interrupted_ = interrupted_ || !ended_;
+
   baseline_ = after;
   floor_ = kind == Collection::kFull ? after : std::min(floor_, after);
   if (kind != Collection::kFull) return;

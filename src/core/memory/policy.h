@@ -36,13 +36,16 @@ class Policy {
 
   void collected(Collection kind, Bytes before, Bytes after, double started, double finished);
 
+  // Notes a collection at a moment that nobody chose, unless the step has ended.
+  void interrupt() { interrupted_ = interrupted_ || !ended_; }
+
   // Starts the next step from here.
   void settle(Bytes allocated);
 
  private:
   bool holds_promoted(Bytes allocated) const;
 
-  const Bytes least_;
+  Bytes least_;
   Bytes floor_;              // allocated after the last full collection, or less since
   Bytes baseline_ = floor_;  // likewise, after the last collection of any kind
   Bytes fruitless_ = 0;      // allocated when a full collection last found next to nothing
