@@ -217,7 +217,10 @@ check_channels <- function(fit, channels, call = caller_env()) {
 
 # One sample's truth and forecast, (height, width), for plot().
 example_forecast <- function(fit, views, row) {
-  first_channel <- function(values) array(values[1, 1, 1, , ], dim(values)[4:5])
+  # In R's spatial order, (x, y), y points up, as image() draws it.
+  is_spatial <- match("width", fit$data$layout) < match("height", fit$data$layout)
+  rows <- sort(seq_len(views$y$sizes[["height"]]), decreasing = is_spatial)
+  first_channel <- function(values) array(values[1, 1, 1, rows, ], dim(values)[4:5])
   list(
     truth = first_channel(view_values(narrow_view(views$y, "sample", row + 1, 1))),
     forecast = first_channel(forecast_view(fit, narrow_view(views$x, "sample", row + 1, 1), 1, fit$device))

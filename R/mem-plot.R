@@ -46,7 +46,14 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
   wanted <- (trace$kept + trace$refused)[failed]
   limit <- replace(trace$limit, is.infinite(trace$limit), NA)
 
-  top <- max(reserved, trace$peak, limit, pmin(wanted, 2 * max(trace$peak)), 2^10, na.rm = TRUE)
+  top <- max(
+    reserved,
+    trace$peak,
+    limit,
+    pmin(wanted, 4 * max(trace$peak, limit, na.rm = TRUE)),
+    2^10,
+    na.rm = TRUE
+  )
   unit <- if (top >= 2^31) {
     c(GiB = 2^30)
   } else if (top >= 2^21) {
@@ -55,7 +62,7 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
     c(KiB = 2^10)
   }
   plot(
-    range(trace$step),
+    range(trace$step) + c(0, 0.02 * any(failed) * diff(range(trace$step))),
     c(0, 1.25 * top / unit),
     type = "n",
     xaxs = "i",
@@ -89,7 +96,7 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
   )[c(TRUE, TRUE, TRUE, TRUE, any(!is.na(limit)), any(failed)), ]
   graphics::legend(
     "top",
-    key$label,
+    paste0(key$label, "   "),
     col = key$colour,
     pch = key$pch,
     lty = key$lty,

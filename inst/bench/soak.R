@@ -8,6 +8,9 @@ block <- nn_checkpoint(mlp(8, 16))
 optimizer <- torch::optim_sgd(c(model$parameters, block$parameters), lr = 0.01)
 interrupt <- function(...) tools::pskill(Sys.getpid(), tools::SIGINT)
 
+# Not made inside step(), where it would hold `h`, which holds it: a cycle that R cannot see.
+failing_hook <- function(gradient) stop("in a hook")
+
 step <- function(event) {
   optimizer$zero_grad()
   h <- model(torch::torch_rand(2, 3, 1, 8, 8))[[2]][[2]][[1]]
@@ -20,7 +23,7 @@ step <- function(event) {
     checkpoint = h <- block(h),
     refused = torch::torch_empty(2^24, 2^24),
     bad_input = model(h),
-    hook_error = h$register_hook(function(gradient) stop("in a hook")),
+    hook_error = h$register_hook(failing_hook),
     interrupt = c(interrupt(), Sys.sleep(1))
   )
   h$square()$mean()$backward()

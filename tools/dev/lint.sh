@@ -10,7 +10,7 @@ own_files() { git ls-files --cached --others --exclude-standard "$@" | grep -v R
 # shellcheck disable=SC2046
 expect clang-format "$build/lint/bin/clang-format" --dry-run --Werror $(own_files '*.cpp' '*.h' '*.cu')
 # shellcheck disable=SC2046
-expect lintr Rscript -e 'lints <- lapply(commandArgs(TRUE), lintr::lint); invisible(lapply(lints, print)); quit(status = any(lengths(lints) > 0))' \
+expect lintr Rscript -e 'lints <- lapply(commandArgs(TRUE), lintr::lint); invisible(lapply(Filter(length, lints), print)); quit(status = any(lengths(lints) > 0))' \
   $(own_files '*.R' 'vignettes/source/*')
 
 tidy() {
