@@ -12,6 +12,6 @@ TORCHMEM_TARGET_BEGIN("avx2,fma")
 TORCHMEM_TARGET_END
 
 namespace torchmem::kernels {
-const CpuKernels kAvx2Kernels = kernel_table("avx2");
+constexpr CpuKernels kAvx2Kernels = kernel_table("avx2");
 }
 #endif

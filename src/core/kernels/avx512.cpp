@@ -12,6 +12,6 @@ TORCHMEM_TARGET_BEGIN("avx512f,avx512dq,avx2,fma")
 TORCHMEM_TARGET_END
 
 namespace torchmem::kernels {
-const CpuKernels kAvx512Kernels = kernel_table("avx512");
+constexpr CpuKernels kAvx512Kernels = kernel_table("avx512");
 }
 #endif

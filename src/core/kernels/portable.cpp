@@ -12,5 +12,5 @@
 #include "core/kernels/simd/table.h"
 
 namespace torchmem::kernels {
-const CpuKernels kPortableKernels = kernel_table("portable");
+constexpr CpuKernels kPortableKernels = kernel_table("portable");
 }

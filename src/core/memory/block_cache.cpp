@@ -28,7 +28,7 @@ char* BlockCache::take(Bytes size) {
 char* BlockCache::find_adjacent(Bytes size) const {
   Block run{nullptr, 0};
   for (const auto& [data, entry] : by_address_) {
-    if (run.data + run.size != data) run = {data, 0};
+    if (run.data == nullptr || run.data + run.size != data) run = {data, 0};
     run.size += entry->block.size;
     if (run.size >= size) return run.data;
   }
