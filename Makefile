@@ -1,8 +1,8 @@
 # Each target does its own set-up, under .build/. CONTRIBUTING.md describes them.
-.PHONY: demo test test-cuda test-sanitize lint check bench bench-sweep bench-tutorial bench-memory soak vignettes docs clean
+.PHONY: demo test test-cuda test-sanitize lint check tarball bench bench-sweep bench-tutorial bench-memory soak vignettes docs clean
 .NOTPARALLEL:
 
-demo test lint check:
+demo test lint check tarball:
 	@bash tools/dev/$@.sh
 
 test-cuda test-sanitize:

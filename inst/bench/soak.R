@@ -8,9 +8,6 @@ block <- nn_checkpoint(mlp(8, 16))
 optimizer <- torch::optim_sgd(c(model$parameters, block$parameters), lr = 0.01)
 interrupt <- function(...) tools::pskill(Sys.getpid(), tools::SIGINT)
 
-# Not made inside step(), where it would hold `h`, which holds it: a cycle that R cannot see.
-failing_hook <- function(gradient) stop("in a hook")
-
 step <- function(event) {
   optimizer$zero_grad()
   h <- model(torch::torch_rand(2, 3, 1, 8, 8))[[2]][[2]][[1]]
@@ -23,7 +20,7 @@ step <- function(event) {
     checkpoint = h <- block(h),
     refused = torch::torch_empty(2^24, 2^24),
     bad_input = model(h),
-    hook_error = h$register_hook(failing_hook),
+    bad_graph = h <- h$exp()$mul_(2), # fails in backward
     interrupt = c(interrupt(), Sys.sleep(1))
   )
   h$square()$mean()$backward()
@@ -48,7 +45,7 @@ events <- c(
   checkpoint = 30,
   refused = 2,
   bad_input = 10,
-  hook_error = 10,
+  bad_graph = 10,
   interrupt = 8
 )
 run <- function(steps) {
@@ -59,8 +56,14 @@ run <- function(steps) {
 
 invisible(c(step("checkpoint"), run(500)))
 start <- level()
-print(run(20000))
-end <- level()
-cat("Allocated:", format(start$allocated), "to", format(end$allocated), "\n")
-cat("Resident:", format(start$resident), "to", format(end$resident), "\n")
+report <- function(steps, stats) {
+  cat(steps, "steps:", format(stats$allocated), "allocated,", format(stats$resident), "resident\n")
+}
+report(0, start)
+for (quarter in 1:4) {
+  outcomes <- run(5000)
+  end <- level()
+  report(5000 * quarter, end)
+  cat(" ", toString(paste(outcomes, names(outcomes))), "\n")
+}
 stopifnot(end$allocated == start$allocated)

@@ -8,8 +8,7 @@ ensure_packages testthat callr knitr rmarkdown remotes
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-say "Building the source package"
-logged tarball R CMD build "$root"
+build_tarball
 tarball=$(ls "$scratch"/torchmem_*.tar.gz)
 
 check_is_clean() {

@@ -133,6 +133,20 @@ ensure_torchmem() {
   grep '^torchmem:' "$build/logs/torchmem.log"
 }
 
+# Copies the sources alone. R CMD build would copy all of .build/ before it ignored it.
+copy_sources() {
+  mkdir -p "$1" &&
+    (cd "$root" && git ls-files -z --cached --others --exclude-standard | tar -c --null -T -) | tar -x -C "$1"
+}
+
+# Builds the source package in the current folder.
+build_tarball() {
+  say "Building the source package"
+  rm -rf "$build/package"
+  copy_sources "$build/package"
+  logged tarball R CMD build "$build/package"
+}
+
 # build_core FOLDER TARGETS [CMAKE OPTIONS...]
 build_core() {
   local name=$1 targets=$2

@@ -25,8 +25,7 @@ done
 # The libraries that libtorch_cuda needs are absent, so the result is inspected, and not loaded.
 package_builds() {
   local copy=$build/cuda-package library=$build/cuda-library
-  mkdir -p "$copy" "$library" &&
-    git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -x -C "$copy" &&
+  mkdir -p "$library" && copy_sources "$copy" &&
     LIBTORCH_HOME=$cuda CUDA_HOME=$cuda TORCHMEM_CUDA=1 R CMD INSTALL --no-docs --no-test-load --library="$library" "$copy" &&
     grep 'kernels are built.*sm_50.*sm_90' "$library/torchmem/build.dcf" &&
     ! ldd -r "$library/torchmem/libs/torchmem.so" 2>&1 | grep 'undefined symbol.*torchmem\.so'
