@@ -18,7 +18,9 @@
 #'   the peak.
 #' @export
 #' @examplesIf torchmem_sitrep()$build == "full"
-#' model <- torch::nn_sequential(torch::nn_linear(100, 2000), torch::nn_relu(), torch::nn_linear(2000, 1))
+#' model <- torch::nn_sequential(
+#'   torch::nn_linear(100, 2000), torch::nn_relu(), torch::nn_linear(2000, 1)
+#' )
 #' mem_profile(model, c(1000, 100))
 mem_profile <- function(model, input, loss = NULL, ..., optimizer = "adam", depth = 2) {
   check_no_dots(...)

@@ -41,7 +41,9 @@ worked out, not measured.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$build == "full") withAutoprint(\{ # examplesIf}
-model <- torch::nn_sequential(torch::nn_linear(100, 2000), torch::nn_relu(), torch::nn_linear(2000, 1))
+model <- torch::nn_sequential(
+  torch::nn_linear(100, 2000), torch::nn_relu(), torch::nn_linear(2000, 1)
+)
 mem_profile(model, c(1000, 100))
 \dontshow{\}) # examplesIf}
 }
