@@ -3,7 +3,7 @@
 #' Activation checkpointing. The result computes what `module` does, but keeps only
 #' its inputs for the backward pass, and runs forward again there. Wrap each block
 #' of a deep model, and the activations of one block exist at a time, for about a
-#' third more arithmetic.
+#' third more arithmetic and two minor garbage collections a block.
 #'
 #' Outputs, gradients and state-dict keys are those of the bare module. Dropout
 #' draws the same masks again, batch norm updates its statistics once, and autocast

@@ -16,7 +16,7 @@ An \code{nn_module} of the same class.
 Activation checkpointing. The result computes what \code{module} does, but keeps only
 its inputs for the backward pass, and runs forward again there. Wrap each block
 of a deep model, and the activations of one block exist at a time, for about a
-third more arithmetic.
+third more arithmetic and two minor garbage collections a block.
 }
 \details{
 Outputs, gradients and state-dict keys are those of the bare module. Dropout

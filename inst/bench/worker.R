@@ -35,8 +35,7 @@ torch_step <- function(sizes, hidden, kernel, mode) {
   if (mode == "infer") {
     return(timed(function() torch::with_no_grad(forecast())))
   }
-  # LibTorch's own Adam: optim_adam() spends longer in R than a small model takes.
-  optimizer <- torch::optim_ignite_adam(model$parameters)
+  optimizer <- torch::optim_adam(model$parameters)
   timed(function() {
     optimizer$zero_grad()
     torch::nnf_mse_loss(forecast(), target)$backward()

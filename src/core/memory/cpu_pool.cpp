@@ -163,6 +163,7 @@ void CpuPool::start_step(std::int64_t step) {
 }
 
 void CpuPool::release() {
+  trim_heap();
   Lock lock(*this);
   draining_ = true;
   most_in_use_ = 0;
