@@ -89,10 +89,14 @@ cell_initialize <- function(
 # A layer of new_stack(), from the cell of each direction.
 cell_layer <- function(cells) {
   directions <- lapply(cells, function(cell) {
-    conv <- cell$conv
-    list(weight = conv$weight, bias = conv$bias, peephole = cell$peephole)
+    conv <- module_field(cell, "conv")
+    list(
+      weight = module_field(conv, "weight"),
+      bias = module_field(conv, "bias"),
+      peephole = module_field(cell, "peephole")
+    )
   })
-  list(directions = directions, dilation = cells[[1]]$dilation)
+  list(directions = directions, dilation = module_field(cells[[1]], "dilation"))
 }
 
 check_state <- function(state, arg, call) {
@@ -113,7 +117,7 @@ cell_forward <- function(self, x, prev_states = NULL, ...) {
   check_no_dots(..., call = call)
   check_tensor(x, call = call)
   state <- check_state(prev_states, "`prev_states`", call)
-  stack <- new_stack(list(cell_layer(list(self))), self$circular, call = call)
+  stack <- new_stack(list(cell_layer(list(self))), module_field(self, "circular"), call = call)
   if (the$build$native) {
     with_native_errors(native_convlstm_cell(stack, x, state), call)
   } else {

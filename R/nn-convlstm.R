@@ -162,11 +162,12 @@ convlstm_initialize <- function(
 }
 
 module_stack <- function(self, call = caller_env()) {
-  cells <- self$cell_list$children
-  reverse <- self$reverse_list$children
+  field <- function(name) module_field(self, name)
+  cells <- module_field(field("cell_list"), "children")
+  reverse <- module_field(field("reverse_list"), "children")
   layers <- lapply(seq_along(cells), function(i) cell_layer(c(cells[i], reverse[i])))
-  dropout <- if (self$training) self$dropout
-  new_stack(layers, cells[[1]]$circular, self$memory, self$outputs, dropout, call)
+  dropout <- if (field("training")) field("dropout")
+  new_stack(layers, module_field(cells[[1]], "circular"), field("memory"), field("outputs"), dropout, call)
 }
 
 convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ...) {

@@ -42,7 +42,9 @@ wanted <- commandArgs(trailingOnly = TRUE)
 for (name in if (length(wanted) > 0) wanted else names(bench_shapes)) {
   for (mode in c("store", "infer")) {
     shape <- bench_shapes[[name]]
-    table <- compare(contenders(mode, name), shape, seconds = if (mode == "store") 1 else 0.5)
+    # A short turn falls wholly within a burst of noise, so the small shape gets many.
+    rounds <- if (name == "small") 15 else 3
+    table <- compare(contenders(mode, name), shape, rounds, seconds = if (mode == "store") 1 else 0.5)
     table$`x PyTorch's best` <- min(table$ms[startsWith(table$contender, "PyTorch")]) / table$ms
     table$`% of peak` <- round(100 * direct_gflop(shape, mode) / (table$ms / 1000) / peak_gflops)
     show_table(paste0(name, " (", shape, "), ", if (mode == "store") "training" else "inference"), table)

@@ -56,8 +56,8 @@ run_loop <- function(workload, variant, steps) {
 comparisons <- list(
   tiny = list(variants = c("plain", "managed"), steps = 1500, rounds = 5),
   mlp = list(variants = c("plain", "managed"), steps = 120, rounds = 2),
-  tutorial = list(variants = c("plain", "managed"), steps = 15, rounds = 1),
-  gpt = list(variants = c("managed", "checkpointed"), steps = 6, rounds = 1)
+  tutorial = list(variants = c("plain", "managed"), steps = 15, rounds = 2),
+  gpt = list(variants = c("managed", "checkpointed"), steps = 11, rounds = 3)
 )
 
 wanted <- commandArgs(trailingOnly = TRUE)

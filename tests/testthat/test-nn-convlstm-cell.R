@@ -20,6 +20,7 @@ test_that("it sees every way of changing a weight", {
     function() torch::with_no_grad(cell$conv$weight$mul_(2)),
     function() cell$conv$weight$data()$add_(0.01),
     function() cell$conv$weight$set_data(cell$conv$weight$detach() / 3),
+    function() cell$conv$register_parameter("weight", torch::nn_parameter(cell$conv$weight$detach() * 2)),
     function() cell$load_state_dict(nn_convlstm_cell(8, 16, 3)$state_dict())
   )
   for (change in changes) {
