@@ -65,5 +65,6 @@ for (quarter in 1:4) {
   end <- level()
   report(5000 * quarter, end)
   cat(" ", toString(paste(outcomes, names(outcomes))), "\n")
+  stopifnot("No interrupt arrived: run the soak in the foreground." = "interrupted" %in% names(outcomes))
 }
 stopifnot(end$allocated == start$allocated)

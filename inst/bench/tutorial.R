@@ -29,7 +29,8 @@ run_epochs <- function(way) {
 ways <- c(if (torchmem::torchmem_sitrep()$build == "full") c("store", "recompute"), "convlstm_fit()")
 rows <- lapply(ways, function(way) {
   report <- run_epochs(way)
-  change <- function(column) sprintf("%+.1f%%", 100 * (column[[100]] / column[[10]] - 1))
+  # The cache moves by some percent from one epoch to the next, so compare the highest of ten.
+  change <- function(column) sprintf("%+.1f%%", 100 * (max(column[91:100]) / max(column[1:10]) - 1))
   data.frame(way, loss = report$loss[[100]], resident = change(report$resident), peak = change(report$peak))
 })
-show_table("Loss at epoch 100, and memory there against epoch 10", do.call(rbind, rows))
+show_table("Loss at epoch 100, and memory in the last ten epochs against the first ten", do.call(rbind, rows))
