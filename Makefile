@@ -24,7 +24,7 @@ soak:
 	@bash tools/dev/run-r.sh ps inst/bench/soak.R
 
 vignettes:
-	@bash tools/dev/run-r.sh "knitr callr ncdf4 stars" tools/dev/knit-vignettes.R $(NAMES)
+	@bash tools/dev/run-r.sh "knitr callr" tools/dev/knit-vignettes.R $(NAMES)
 
 docs:
 	@bash tools/dev/run-r.sh roxygen2 -e 'Rcpp::compileAttributes(); roxygen2::roxygenise(load_code = "source")'

@@ -5,6 +5,14 @@ sources <- normalizePath(list.files("vignettes/source", "[.]Rmd$", full.names = 
 if (length(wanted) > 0) {
   sources <- sources[sub("[.]Rmd$", "", basename(sources)) %in% wanted]
 }
+# These need netCDF and GDAL from the system, so they are not installed unasked.
+if (!all(nzchar(c(system.file(package = "ncdf4"), system.file(package = "stars"))))) {
+  is_radar <- basename(sources) == "radar.Rmd"
+  if (any(is_radar)) {
+    message("Leaving out radar.Rmd: install the packages ncdf4 and stars to run it.")
+  }
+  sources <- sources[!is_radar]
+}
 is_full <- torchmem::torchmem_sitrep()$build == "full"
 target <- if (is_full) "vignettes" else ".build/vignettes"
 dir.create(target, showWarnings = FALSE)
