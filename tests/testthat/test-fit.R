@@ -155,7 +155,6 @@ test_that("a loss that turns NaN stops with the last good weights", {
 
 test_that("an interrupt keeps the epochs already done", {
   skip_without_native()
-  skip_if_not_installed("testthat", "3.1.7")
   record <- record_epoch
   local_mocked_bindings(record_epoch = function(trainer, run, ...) {
     record(trainer, run, ...)

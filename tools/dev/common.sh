@@ -104,10 +104,10 @@ use_r() {
   fi
 }
 
-# ensure_packages NAME...: installs the missing ones from CRAN into .build/library.
+# ensure_packages NAME...: installs the missing or outdated ones from CRAN into .build/library.
 ensure_packages() {
   local missing
-  missing=$(Rscript -e 'cat(Filter(function(p) !nzchar(system.file(package = p)), commandArgs(TRUE)))' "$@")
+  missing=$(Rscript "$root/tools/dev/missing-packages.R" "$root/DESCRIPTION" "$@")
   [ -z "$missing" ] && return
   say "Installing from CRAN: $missing"
   rm -rf "$build"/library/00LOCK*
