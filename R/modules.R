@@ -25,7 +25,7 @@ module_field <- function(module, name) {
   instance <- attr(module, "module") %||% module
   private <- .subset2(instance, ".__enclos_env__")$private
   if (is.null(private$parameters_)) {
-    return(module[[name]])
+    return(module[[name]]) # NULL, or a torch that stores them otherwise
   }
   private$parameters_[[name]] %||%
     private$buffers_[[name]] %||%

@@ -29,8 +29,16 @@ run_epochs <- function(way) {
 ways <- c(if (torchmem::torchmem_sitrep()$build == "full") c("store", "recompute"), "convlstm_fit()")
 rows <- lapply(ways, function(way) {
   report <- run_epochs(way)
-  # The cache moves by some percent from one epoch to the next, so compare the highest of ten.
-  change <- function(column) sprintf("%+.1f%%", 100 * (max(column[91:100]) / max(column[1:10]) - 1))
-  data.frame(way, loss = report$loss[[100]], resident = change(report$resident), peak = change(report$peak))
+  change <- function(column, early = 10, late = 100) {
+    sprintf("%+.1f%%", 100 * (max(column[late]) / max(column[early]) - 1))
+  }
+  data.frame(
+    way,
+    loss = report$loss[[100]],
+    resident = change(report$resident),
+    peak = change(report$peak),
+    # The cache moves by some percent from one epoch to the next. This tells that from a trend.
+    resident_highest_of_ten = change(report$resident, 1:10, 91:100)
+  )
 })
-show_table("Loss at epoch 100, and memory in the last ten epochs against the first ten", do.call(rbind, rows))
+show_table("Loss at epoch 100, and memory there against epoch 10", do.call(rbind, rows))
