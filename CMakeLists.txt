@@ -1,4 +1,4 @@
-# Builds src/core, its tests and its benchmark without R, against any LibTorch from 2.6 up.
+# Builds the C++, its tests and its benchmark without R, against any LibTorch from 2.6 up.
 # R's own build of the package does not use this file: see configure.
 cmake_minimum_required(VERSION 3.24)
 project(torchmem LANGUAGES CXX)
@@ -6,6 +6,10 @@ project(torchmem LANGUAGES CXX)
 set(LIBTORCH_HOME "$ENV{LIBTORCH_HOME}" CACHE PATH "The folder with LibTorch's include/ and lib/")
 set(TORCHMEM_SANITIZE "" CACHE STRING "For -fsanitize, such as address,undefined or thread")
 option(TORCHMEM_CUDA "Build the CUDA kernels and allocator" OFF)
+option(TORCHMEM_CUDA_ALLOCATOR "Build the CUDA allocator alone, without nvcc" OFF)
+option(TORCHMEM_CARD "Build for the simulated card of tests/card, without nvcc" OFF)
+set(TORCHMEM_CUDA_INCLUDES "" CACHE STRING "Without nvcc: the folders of CUDA's and c10/cuda's headers")
+set(TORCHMEM_CUDA_LIBRARIES "" CACHE STRING "Without nvcc: c10_cuda and CUDA's runtime")
 option(TORCHMEM_TESTS "Build the Catch2 tests" ON)
 
 set(CMAKE_CXX_STANDARD 17 CACHE STRING "")
@@ -28,19 +32,37 @@ target_include_directories(libtorch SYSTEM INTERFACE
 target_link_directories(libtorch INTERFACE "${LIBTORCH_HOME}/lib")
 target_link_libraries(libtorch INTERFACE torch_cpu c10)
 
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/core/*.cpp)
+# collect(VARIABLE WITH_CUDA FOLDER...): their sources, with either cuda/ or no_cuda.cpp left out.
+function(collect variable with_cuda)
+  list(TRANSFORM ARGN APPEND "/*.cpp")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ${ARGN})
+  if(with_cuda)
+    list(FILTER sources EXCLUDE REGEX "/no_cuda\\.cpp$")
+  else()
+    list(FILTER sources EXCLUDE REGEX "/cuda/")
+  endif()
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# The allocator needs only CUDA's headers. The gates also need kernels::launch(), which comes from
+# nvcc or from the simulated card.
+if(TORCHMEM_CUDA OR TORCHMEM_CARD)
+  set(TORCHMEM_CUDA_ALLOCATOR ON)
+  set(cuda_gates ON)
+endif()
+collect(memory_sources "${TORCHMEM_CUDA_ALLOCATOR}" src/core/memory src/libtorch/memory)
+collect(core_sources "${cuda_gates}" src/core src/libtorch)
+list(FILTER core_sources EXCLUDE REGEX "/memory/")
 if(TORCHMEM_CUDA)
   enable_language(CUDA)
   find_package(CUDAToolkit REQUIRED)
-  list(FILTER core_sources EXCLUDE REGEX "no_cuda\\.cpp$")
   list(APPEND core_sources src/core/kernels/cuda/launch.cu)
   target_link_libraries(libtorch INTERFACE c10_cuda CUDA::cudart)
-else()
-  list(FILTER core_sources EXCLUDE REGEX "src/core/.*/cuda/")
+elseif(TORCHMEM_CUDA_ALLOCATOR)
+  target_include_directories(libtorch SYSTEM INTERFACE ${TORCHMEM_CUDA_INCLUDES})
+  target_compile_definitions(libtorch INTERFACE C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
+  target_link_libraries(libtorch INTERFACE ${TORCHMEM_CUDA_LIBRARIES})
 endif()
-set(memory_sources ${core_sources})
-list(FILTER memory_sources INCLUDE REGEX "src/core/memory/")
-list(FILTER core_sources EXCLUDE REGEX "src/core/memory/")
 
 add_library(torchmem_memory STATIC ${memory_sources})
 target_include_directories(torchmem_memory PUBLIC src)
@@ -73,7 +95,10 @@ target_link_libraries(torchmem_peak PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::Open
 
 if(TORCHMEM_TESTS)
   add_subdirectory(tests/cpp)
-  if(TORCHMEM_CUDA)
+  if(TORCHMEM_CUDA AND EXISTS "${PROJECT_SOURCE_DIR}/tests/cuda/CMakeLists.txt")
     add_subdirectory(tests/cuda)
   endif()
+endif()
+if(TORCHMEM_CARD AND EXISTS "${PROJECT_SOURCE_DIR}/tests/card/CMakeLists.txt")
+  add_subdirectory(tests/card)
 endif()

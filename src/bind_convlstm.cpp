@@ -1,10 +1,10 @@
 #include <ATen/Parallel.h>
 
 #include "convert.h"
-#include "core/convlstm/checks.h"
 #include "core/convlstm/sequence.h"
 #include "core/error.h"
 #include "core/kernels/cpu_kernels.h"
+#include "libtorch/convlstm/checks.h"
 
 using namespace torchmem;
 using namespace torchmem::r;

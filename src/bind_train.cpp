@@ -1,5 +1,5 @@
 #include "convert.h"
-#include "core/train/trainer.h"
+#include "libtorch/train/trainer.h"
 
 using namespace torchmem;
 using namespace torchmem::r;

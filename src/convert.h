@@ -4,7 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <Rcpp.h>
 
-#include "core/convlstm/stack.h"
+#include "libtorch/convlstm/stack.h"
 
 namespace torchmem::r {
 

@@ -12,8 +12,8 @@
 #include <map>
 #include <sstream>
 
-#include "core/convlstm/stack.h"
 #include "core/memory/memory.h"
+#include "libtorch/convlstm/stack.h"
 
 namespace {
 

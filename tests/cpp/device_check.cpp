@@ -8,7 +8,7 @@
 #include <iostream>
 
 #include "core/memory/memory.h"
-#include "core/train/trainer.h"
+#include "libtorch/train/trainer.h"
 #include "reference.h"
 
 namespace {

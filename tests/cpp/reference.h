@@ -5,7 +5,7 @@
 #include <random>
 #include <string>
 
-#include "core/convlstm/stack.h"
+#include "libtorch/convlstm/stack.h"
 
 namespace reference {
 

@@ -4,11 +4,11 @@
 #include <ATen/ops/rand.h>
 #include <ATen/ops/zeros.h>
 
-#include "core/convlstm/generic/threaded_gates.h"
 #include "core/convlstm/sequence.h"
 #include "core/error.h"
 #include "core/memory/memory.h"
-#include "core/train/trainer.h"
+#include "libtorch/convlstm/generic/threaded_gates.h"
+#include "libtorch/train/trainer.h"
 #include "support.h"
 
 using namespace reference;

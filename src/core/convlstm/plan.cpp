@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "core/convlstm/cpu/select.h"
-#include "core/convlstm/generic/backend.h"
 #include "core/memory/memory.h"
+#include "libtorch/convlstm/generic/backend.h"
 
 namespace torchmem::convlstm {
 namespace {

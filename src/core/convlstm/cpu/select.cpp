@@ -1,11 +1,11 @@
 #include "core/convlstm/cpu/select.h"
 
 #include "core/convlstm/cpu/planar.h"
-#include "core/convlstm/cpu/row_gates.h"
 #include "core/convlstm/cpu/winograd.h"
-#include "core/convlstm/generic/backend.h"
 #include "core/error.h"
 #include "core/kernels/gate_math.h"
+#include "libtorch/convlstm/generic/backend.h"
+#include "libtorch/convlstm/generic/row_gates.h"
 
 namespace torchmem::convlstm::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/train/samples.h"
+#include "libtorch/train/samples.h"
 
 #include <ATen/ops/empty.h>
 

@@ -1,4 +1,4 @@
-#include "core/convlstm/checks.h"
+#include "libtorch/convlstm/checks.h"
 
 #include <ATen/autocast_mode.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/convlstm/backend.h"
-#include "core/convlstm/generic/gates.h"
+#include "libtorch/convlstm/generic/gates.h"
 
 namespace torchmem::convlstm::generic {
 

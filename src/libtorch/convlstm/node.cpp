@@ -1,9 +1,9 @@
-#include "core/convlstm/node.h"
+#include "libtorch/convlstm/node.h"
 
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "core/convlstm/generic/unfused.h"
+#include "libtorch/convlstm/generic/unfused.h"
 
 namespace torchmem::convlstm {
 namespace {

@@ -2,8 +2,8 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include "core/convlstm/generic/threaded_gates.h"
 #include "core/kernels/cuda/launch.h"
+#include "libtorch/convlstm/generic/threaded_gates.h"
 
 namespace torchmem::convlstm::generic {
 namespace {

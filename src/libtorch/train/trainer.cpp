@@ -1,4 +1,4 @@
-#include "core/train/trainer.h"
+#include "libtorch/train/trainer.h"
 
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/binary_cross_entropy_with_logits.h>

@@ -1,13 +1,13 @@
 // Only the convolution of h has to wait for the step before. That of x, and both weight gradients,
 // run over a chunk of steps at once, so a step costs one convolution and one call to the gates.
-#include "core/convlstm/generic/backend.h"
+#include "libtorch/convlstm/generic/backend.h"
 
 #include <ATen/OpMathType.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
-#include "core/convlstm/generic/convolver.h"
-#include "core/convlstm/generic/tensor_math.h"
+#include "libtorch/convlstm/generic/convolver.h"
+#include "libtorch/convlstm/generic/tensor_math.h"
 
 namespace torchmem::convlstm::generic {
 namespace {

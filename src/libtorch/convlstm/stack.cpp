@@ -1,4 +1,4 @@
-#include "core/convlstm/stack.h"
+#include "libtorch/convlstm/stack.h"
 
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/cat.h>
@@ -7,9 +7,9 @@
 
 #include <numeric>
 
-#include "core/convlstm/checks.h"
-#include "core/convlstm/node.h"
 #include "core/kernels/gate_math.h"
+#include "libtorch/convlstm/checks.h"
+#include "libtorch/convlstm/node.h"
 
 namespace torchmem::convlstm {
 namespace {

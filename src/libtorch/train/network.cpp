@@ -1,4 +1,4 @@
-#include "core/train/network.h"
+#include "libtorch/train/network.h"
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/cat.h>

@@ -1,8 +1,8 @@
 // Fused float32 gates for the generic backend on the CPU.
 #pragma once
 
-#include "core/convlstm/generic/gates.h"
 #include "core/kernels/cpu_kernels.h"
+#include "libtorch/convlstm/generic/gates.h"
 
 namespace torchmem::convlstm::cpu {
 

@@ -1,8 +1,8 @@
-#include "core/convlstm/generic/gates.h"
+#include "libtorch/convlstm/generic/gates.h"
 
 #include <ATen/ops/cat.h>
 
-#include "core/convlstm/generic/tensor_math.h"
+#include "libtorch/convlstm/generic/tensor_math.h"
 
 namespace torchmem::convlstm::generic {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/memory/memory.h"
-#include "core/train/network.h"
+#include "libtorch/train/network.h"
 
 namespace torchmem::train {
 

@@ -1,7 +1,7 @@
 // Refuses calls that the kernels could not run. They index raw memory and check nothing themselves.
 #pragma once
 
-#include "core/convlstm/stack.h"
+#include "libtorch/convlstm/stack.h"
 
 namespace torchmem::convlstm {
 

@@ -1,4 +1,4 @@
-#include "core/convlstm/cpu/row_gates.h"
+#include "libtorch/convlstm/generic/row_gates.h"
 
 #include "core/convlstm/cpu/buffer.h"
 #include "core/kernels/gate_math.h"

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "core/convlstm/stack.h"
-#include "core/train/samples.h"
+#include "libtorch/convlstm/stack.h"
+#include "libtorch/train/samples.h"
 
 namespace torchmem::train {
 

@@ -1,4 +1,4 @@
-#include "core/convlstm/generic/gates.h"
+#include "libtorch/convlstm/generic/gates.h"
 
 namespace torchmem::convlstm::generic {
 

@@ -1,4 +1,4 @@
-#include "core/convlstm/generic/convolver.h"
+#include "libtorch/convlstm/generic/convolver.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>

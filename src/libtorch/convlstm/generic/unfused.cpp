@@ -1,10 +1,10 @@
-#include "core/convlstm/generic/unfused.h"
+#include "libtorch/convlstm/generic/unfused.h"
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
-#include "core/convlstm/generic/convolver.h"
-#include "core/convlstm/generic/tensor_math.h"
+#include "libtorch/convlstm/generic/convolver.h"
+#include "libtorch/convlstm/generic/tensor_math.h"
 
 namespace torchmem::convlstm::generic {
 

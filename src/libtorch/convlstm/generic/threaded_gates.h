@@ -7,8 +7,8 @@
 #include <ATen/Dispatch.h>
 #include <ATen/OpMathType.h>
 
-#include "core/convlstm/generic/gates.h"
 #include "core/kernels/gate_threads.h"
+#include "libtorch/convlstm/generic/gates.h"
 
 namespace torchmem::convlstm::generic {
 
