@@ -17,6 +17,10 @@ native_auto_share <- function() {
     .Call('_torchmem_native_auto_share', PACKAGE = 'torchmem')
 }
 
+native_bind_lantern <- function(path) {
+    invisible(.Call('_torchmem_native_bind_lantern', PACKAGE = 'torchmem', path))
+}
+
 native_instruction_sets <- function() {
     .Call('_torchmem_native_instruction_sets', PACKAGE = 'torchmem')
 }

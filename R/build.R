@@ -1,12 +1,12 @@
 # Which build is running. configure records its choice, and loading checks that it still holds.
 
-reinstall_hint <- "Reinstall torchmem from source for its fast kernels and exact memory counts."
+reinstall_hint <- "Reinstall torchmem from source for the full build, which counts memory exactly and can limit it."
 
 read_build <- function(folder) {
   as.list(read.dcf(file.path(folder, "build.dcf"), keep.white = c("Home", "Reason", "Cuda"))[1, ])
 }
 
-# Why the recorded build's native code must not be loaded, or NULL. `runtime` is the folder of
+# Why only the portable library may be loaded, or NULL. `runtime` is the folder of
 # R torch's LibTorch, or NULL.
 native_obstacle <- function(recorded, runtime, torch_version) {
   if (recorded$Kind == "portable") {
@@ -27,34 +27,78 @@ native_obstacle <- function(recorded, runtime, torch_version) {
   NULL
 }
 
-load_build <- function(libname, pkgname) {
-  recorded <- read_build(file.path(libname, pkgname))
-  runtime <- torch_runtime_home()
-  if (!is.null(runtime)) {
-    # First, so that its LibTorch is the one in the process, and its allocator is there to hand on to.
-    # Loading it draws a random number, which must not undo the user's set.seed().
-    withr::with_preserve_seed(loadNamespace("torch"))
+# A library is never unloaded, as dyn.load() would do to one that it has loaded before.
+load_library <- function(folder) {
+  path <- normalizePath(file.path(folder, paste0("torchmem", .Platform$dynlib.ext)), "/")
+  if (!path %in% vapply(getLoadedDLLs(), `[[`, "", "path")) {
+    dyn.load(path)
   }
-  obstacle <- native_obstacle(recorded, runtime, format(utils::packageVersion("torch")))
-  if (is.null(obstacle)) {
-    obstacle <- tryCatch(
+}
+
+# Loads the recorded build's library, or else the portable one. Returns why it is the portable one,
+# or NULL.
+load_native_code <- function(package, recorded, runtime) {
+  own <- file.path(package, "libs", .Platform$r_arch)
+  obstacle <- native_obstacle(recorded, runtime, format(utils::packageVersion("torch"))) %||%
+    tryCatch(
       {
-        library.dynam(pkgname, pkgname, libname)
-        native_start_counting()
+        load_library(own)
         NULL
       },
       error = function(error) paste("its library did not load:", conditionMessage(error))
     )
+  if (!is.null(obstacle)) {
+    load_library(if (recorded$Kind == "portable") own else file.path(package, "fallback"))
   }
-  native <- is.null(obstacle)
+  obstacle
+}
+
+# Why the library cannot use R torch's C interface, or NULL once it is bound to it.
+bind_lantern <- function(runtime) {
+  if (is.null(runtime)) {
+    return("R torch's runtime is not installed")
+  }
+  tryCatch(native_bind_lantern(library_file(runtime, "lantern")), error = conditionMessage)
+}
+
+# Code asks for one of the capabilities here, and never for the build's name.
+load_build <- function(libname, pkgname) {
+  package <- file.path(libname, pkgname)
+  recorded <- read_build(package)
+  runtime <- torch_runtime_home()
+  has_torch <- !is.null(runtime)
+  if (has_torch) {
+    # First, so that its LibTorch is the one in the process, and its allocator is there to hand on to.
+    # Loading it draws a random number, which must not undo the user's set.seed().
+    withr::with_preserve_seed(loadNamespace("torch"))
+  }
+  obstacle <- load_native_code(package, recorded, runtime)
+  linked <- is.null(obstacle)
+  unbound <- bind_lantern(runtime)
+  if (linked) {
+    native_start_counting()
+  }
   list(
-    kind = if (native) recorded$Kind else "portable",
+    kind = if (linked) recorded$Kind else "portable",
     reason = obstacle %||% recorded$Reason,
-    native = native,
-    has_torch = !is.null(runtime),
-    has_cuda = native && startsWith(recorded$Cuda, "kernels are built"),
-    reinstall = !native && !is.null(runtime) && !recorded$Final %in% "TRUE",
-    recorded = recorded
+    recorded = recorded,
+    # Whether installing again would give the full build.
+    reinstall = !linked && has_torch && !recorded$Final %in% "TRUE",
+    # R torch's runtime is installed, so there are tensors and modules in R.
+    has_torch = has_torch,
+    # The library is bound to R torch's C interface. `unbound` says why, if it is not.
+    lantern = is.null(unbound),
+    unbound = unbound,
+    # native_convlstm() runs a whole stack, on any device and dtype.
+    native_stack = linked,
+    # The trainer in C++.
+    trainer = linked,
+    # torchmem's own allocator, with its exact counts, cache and limit.
+    cpu_allocator = linked,
+    cuda_allocator = linked && recorded$CudaAllocator == "TRUE",
+    cuda_kernels = linked && recorded$CudaKernels == "TRUE",
+    native = linked,
+    has_cuda = linked && recorded$CudaKernels == "TRUE"
   )
 }
 

@@ -42,9 +42,7 @@ manage_luz_call <- function(callback, reset) {
   if (isTRUE(callback$active)) {
     return(invisible())
   }
-  context <- callback$.__enclos_env__$ctx
-  in_luz <- function(frame) identical(parent.env(frame), asNamespace("luz")) && identical(frame$ctx, context)
-  frame <- Find(in_luz, sys.frames()) %||% globalenv()
+  frame <- luz_frame(callback) %||% globalenv()
   local_mem_manage(callback$limit, callback$device, reset = reset, .env = frame)
   callback$active <- TRUE
   withr::defer(callback$active <- FALSE, envir = frame)

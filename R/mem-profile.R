@@ -131,8 +131,7 @@ stand_in <- function(module, index, hand_over) {
     on.exit(hand_over(caller))
     module(...)
   }
-  attributes(wrapper) <- attributes(module)[c("class", "module")]
-  wrapper
+  disguise_as_module(wrapper, module)
 }
 
 #' @export

@@ -19,20 +19,6 @@ module_method <- function(.method, .self, ...) {
   method(.self, ...)
 }
 
-# `module[[name]]` for a parameter, buffer, child or field. R torch's own lookup makes a dozen S3
-# dispatches, which shows in a step of a few milliseconds.
-module_field <- function(module, name) {
-  instance <- attr(module, "module") %||% module
-  private <- .subset2(instance, ".__enclos_env__")$private
-  if (is.null(private$parameters_)) {
-    return(module[[name]]) # NULL, or a torch that stores them otherwise
-  }
-  private$parameters_[[name]] %||%
-    private$buffers_[[name]] %||%
-    private$modules_[[name]] %||%
-    .subset2(instance, name)
-}
-
 # A method with the arguments of `template`, which hands them all to module_method().
 new_method <- function(name, template) {
   arguments <- rlang::fn_fmls(template)

@@ -25,14 +25,12 @@
 nn_checkpoint <- function(module) {
   need_torch("`nn_checkpoint()`")
   check_module(module)
-  instance <- attr(module$clone(), "module")
+  instance <- module_instance(module$clone())
   if (is.null(instance$.bare_forward)) {
     # As methods of the instance, both follow it through clones and saves. The names are permanent.
     forward <- function(...) asNamespace("torchmem")$module_method("checkpoint_forward", self, ...)
-    environment(forward) <- instance$.__enclos_env__
     instance$.bare_forward <- instance$forward
-    rlang::env_binding_unlock(instance, "forward")
-    instance$forward <- forward
+    replace_forward(instance, forward)
   }
   instance$clone()
 }
@@ -123,9 +121,7 @@ new_replay_node <- function(parcel, labels, n_inputs, replay) {
   forward <- function() {
     ctx <- get("ctx")
     ctx$save_for_backward(!!!parcel$sources)
-    # R torch keeps the inputs here for as long as the node lives, and never reads them again.
-    kept <- ctx$.__enclos_env__$private$.env
-    kept$variables <- NULL
+    forget_inputs(ctx)
     lapply(parcel$outputs, function(output) output$detach())
   }
   formals(forward) <- rlang::rep_named(c("ctx", labels), list(rlang::missing_arg()))

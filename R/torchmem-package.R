@@ -35,10 +35,15 @@ the <- new.env(parent = emptyenv())
 .onAttach <- function(libname, pkgname) {
   if (isTRUE(the$build$reinstall)) {
     packageStartupMessage(
-      "torchmem runs on plain torch operations, because ",
+      "torchmem runs as the portable build, because ",
       the$build$reason,
       ".\n",
       reinstall_hint
     )
   }
+}
+
+# The library stays loaded, and would otherwise go on collecting and limiting.
+.onUnload <- function(libpath) {
+  mem_unmanage()
 }

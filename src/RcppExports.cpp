@@ -56,6 +56,15 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_bind_lantern
+void native_bind_lantern(const std::string& path);
+RcppExport SEXP _torchmem_native_bind_lantern(SEXP pathSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< const std::string& >::type path(pathSEXP);
+    native_bind_lantern(path);
+    return R_NilValue;
+END_RCPP
+}
 // native_instruction_sets
 std::vector<std::string> native_instruction_sets();
 RcppExport SEXP _torchmem_native_instruction_sets() {
@@ -337,6 +346,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_convlstm_cell", (DL_FUNC) &_torchmem_native_convlstm_cell, 3},
     {"_torchmem_native_footprints", (DL_FUNC) &_torchmem_native_footprints, 3},
     {"_torchmem_native_auto_share", (DL_FUNC) &_torchmem_native_auto_share, 0},
+    {"_torchmem_native_bind_lantern", (DL_FUNC) &_torchmem_native_bind_lantern, 1},
     {"_torchmem_native_instruction_sets", (DL_FUNC) &_torchmem_native_instruction_sets, 0},
     {"_torchmem_native_threads", (DL_FUNC) &_torchmem_native_threads, 1},
     {"_torchmem_native_has_openmp", (DL_FUNC) &_torchmem_native_has_openmp, 0},

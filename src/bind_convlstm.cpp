@@ -1,9 +1,6 @@
-#include <ATen/Parallel.h>
-
 #include "convert.h"
 #include "core/convlstm/sequence.h"
 #include "core/error.h"
-#include "core/kernels/cpu_kernels.h"
 #include "libtorch/convlstm/checks.h"
 
 using namespace torchmem;
@@ -93,27 +90,3 @@ Rcpp::List native_footprints(const Rcpp::List& stack, SEXP input, bool on_cpu) {
 
 // [[Rcpp::export(rng = false)]]
 double native_auto_share() { return convlstm::kHeadroomShare; }
-
-// [[Rcpp::export(rng = false)]]
-std::vector<std::string> native_instruction_sets() {
-  std::vector<std::string> names;
-  for (const kernels::CpuKernels* cpu : kernels::supported_kernels()) names.emplace_back(cpu->isa);
-  return names;
-}
-
-// Sets the number of threads unless `count` is zero, and returns the old number.
-// [[Rcpp::export(rng = false)]]
-int native_threads(int count) {
-  const int old = at::get_num_threads();
-  if (count > 0 && count != old) at::set_num_threads(count);
-  return old;
-}
-
-// [[Rcpp::export(rng = false)]]
-bool native_has_openmp() {
-#ifdef _OPENMP
-  return true;
-#else
-  return false;
-#endif
-}

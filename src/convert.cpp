@@ -1,5 +1,6 @@
 #include "convert.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/from_blob.h>
 
 #include <map>
@@ -26,14 +27,20 @@ at::Tensor borrow(SEXP array, at::IntArrayRef sizes, at::IntArrayRef strides, st
 
 }  // namespace
 
-SEXP field(const Rcpp::List& list, const char* name) {
-  return list.size() > 0 && list.containsElementNamed(name) ? SEXP(list[name]) : R_NilValue;
+void rethrow_for_r() {
+  try {
+    throw;
+  } catch (const c10::OutOfMemoryError& error) {
+    throw OutOfMemory(error.what_without_backtrace());
+  } catch (const c10::Error& error) {
+    throw TorchError(error.what_without_backtrace());
+  }
 }
 
-std::vector<std::int64_t> as_indices(SEXP numbers) {
-  if (Rf_isNull(numbers)) return {};
-  const Rcpp::NumericVector values(numbers);
-  return {values.begin(), values.end()};
+int exchange_threads(int count) {
+  const int old = at::get_num_threads();
+  if (count > 0 && count != old) at::set_num_threads(count);
+  return old;
 }
 
 at::Tensor as_tensor(SEXP tensor) {

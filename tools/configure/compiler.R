@@ -48,13 +48,13 @@ link_flags <- function(folder, libraries) {
 # The flags that link to the LibTorch in `home`, or NULL if none do.
 libtorch_flags <- function(home) {
   include <- file.path(home, "include", c("", "torch/csrc/api/include"))
+  cppflags <- c(rbind("-isystem", include))
   libs <- link_flags(file.path(home, "lib"), c("torch_cpu", "c10"))
   probe <- c("#include <c10/core/Device.h>", "int probe() { return c10::Device(\"cpu\").index(); }")
   # LibTorch 2.6 comes in both of libstdc++'s string ABIs.
   for (abi in list(NULL, "-D_GLIBCXX_USE_CXX11_ABI=0")) {
-    cppflags <- c(rbind("-isystem", include), abi)
-    if (loads(probe, cppflags, libs)) {
-      return(list(cppflags = cppflags, libs = libs))
+    if (loads(probe, c(cppflags, abi), libs)) {
+      return(list(cppflags = cppflags, abi = abi, libs = libs))
     }
   }
   NULL

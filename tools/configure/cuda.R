@@ -121,7 +121,7 @@ without_cuda <- function(...) {
   if (Sys.getenv("TORCHMEM_CUDA") == "1") {
     stop("TORCHMEM_CUDA is 1, but CUDA ", status)
   }
-  list(enabled = FALSE, status = status)
+  list(allocator = FALSE, kernels = FALSE, status = status)
 }
 
 without_kernels <- function(...) {
@@ -146,7 +146,8 @@ with_toolkit <- function(build, toolkit) {
     ))
   }
   list(
-    enabled = TRUE,
+    allocator = TRUE,
+    kernels = TRUE,
     status = paste0(
       "kernels are built with nvcc ",
       toolkit$version,

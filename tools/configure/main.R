@@ -5,11 +5,13 @@
 #   3. standalone  if LIBTORCH_HOME names a LibTorch
 #   4. portable    otherwise, or if a test program does not link to that LibTorch
 #
+# The full and standalone builds also carry the portable library, to fall back on.
 # TORCHMEM_BUILD=full or standalone turns any other outcome into an error. For CUDA, see cuda.R.
 
 source("R/libtorch.R")
 source("tools/configure/compiler.R")
 source("tools/configure/cuda.R")
+source("tools/configure/makevars.R")
 
 oldest_libtorch <- "2.6.0"
 
@@ -50,52 +52,19 @@ choose_build <- function(wanted) {
   }
 }
 
-object_files <- function(build, cuda) {
-  sources <- list.files("src", "\\.(cpp|cu)$", recursive = TRUE)
-  keep <- if (build$kind == "portable") {
-    startsWith(sources, "portable/")
-  } else {
-    left_out <- if (cuda$enabled) "/no_cuda\\.cpp$" else "/cuda/"
-    !startsWith(sources, "portable/") & !grepl(left_out, sources)
-  }
-  sub("\\.(cpp|cu)$", ".o", sources[keep])
-}
-
-# Leaves an unchanged file alone, so that make rebuilds nothing.
-write_if_changed <- function(lines, path) {
-  if (!file.exists(path) || !identical(readLines(path), lines)) {
-    writeLines(lines, path)
-  }
-}
-
-write_makevars <- function(build, cuda) {
-  values <- list(
-    CPPFLAGS = c(build$cppflags, cuda$cppflags),
-    LIBS = c(build$libs, cuda$libs),
-    OBJECTS = object_files(build, cuda),
-    NVCC = cuda$nvcc
-  )
-  lines <- readLines("src/Makevars.in")
-  for (name in names(values)) {
-    marker <- paste0("@", name, "@")
-    at <- regexpr(marker, lines, fixed = TRUE)
-    regmatches(lines, at) <- make_text(values[[name]])
-  }
-  # The fingerprint makes a new LibTorch in the old place rebuild everything.
-  write_if_changed(c(lines, paste("#", build_record(build, cuda)$Fingerprint)), "src/Makevars")
-}
-
 build_record <- function(build, cuda) {
-  native <- build$kind != "portable"
+  linked <- build$kind != "portable"
   list(
     Kind = build$kind,
     Reason = build$reason,
     Final = isTRUE(build$final),
-    Home = if (native) build$home else "",
-    LibTorch = if (native) build$version else "",
-    Fingerprint = if (native) libtorch_fingerprint(build$home) else "",
+    Home = if (linked) build$home else "",
+    LibTorch = if (linked) build$version else "",
+    Fingerprint = if (linked) libtorch_fingerprint(build$home) else "",
     Torch = format(utils::packageVersion("torch")),
-    Cuda = cuda$status
+    Cuda = cuda$status,
+    CudaAllocator = cuda$allocator,
+    CudaKernels = cuda$kernels
   )
 }
 
@@ -106,8 +75,9 @@ main <- function(args) {
     stop("TORCHMEM_BUILD is ", wanted, ", but the build would be ", build$kind, ": ", build$reason)
   }
   cuda <- choose_cuda(build)
-  write_makevars(build, cuda)
-  write.dcf(build_record(build, cuda), "inst/build.dcf", keep.white = c("Home", "Reason", "Cuda"))
+  record <- build_record(build, cuda)
+  write_makevars(build, cuda, record$Fingerprint)
+  write.dcf(record, "inst/build.dcf", keep.white = c("Home", "Reason", "Cuda"))
 
   message("torchmem: ", build$kind, " build, because ", build$reason)
   if (build$kind != "portable") {
