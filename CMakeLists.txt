@@ -74,10 +74,8 @@ add_library(torchmem_core STATIC ${core_sources})
 target_compile_options(torchmem_core
   PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -Wno-deprecated-gpu-targets>)
 target_link_libraries(torchmem_core PUBLIC torchmem_memory)
-find_package(OpenMP)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(torchmem_core PUBLIC OpenMP::OpenMP_CXX)
-endif()
+find_package(Threads REQUIRED)
+target_link_libraries(torchmem_core PUBLIC Threads::Threads)
 
 # Loading libtorch_cuda is what registers the CUDA operators, although no symbol of it is used.
 add_library(torchmem_program INTERFACE)
@@ -90,8 +88,9 @@ target_link_libraries(torchmem_bench PRIVATE torchmem_program)
 add_executable(torchmem_check tests/cpp/device_check.cpp tests/cpp/reference.cpp)
 target_link_libraries(torchmem_check PRIVATE torchmem_program)
 
-add_executable(torchmem_peak inst/bench/peak.cpp)
-target_link_libraries(torchmem_peak PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+add_executable(torchmem_peak inst/bench/peak.cpp src/core/threads.cpp)
+target_include_directories(torchmem_peak PRIVATE src)
+target_link_libraries(torchmem_peak PRIVATE Threads::Threads)
 
 if(TORCHMEM_TESTS)
   add_subdirectory(tests/cpp)

@@ -9,14 +9,6 @@ native_convlstm_cell <- function(stack, x, state) {
     .Call('_torchmem_native_convlstm_cell', PACKAGE = 'torchmem', stack, x, state)
 }
 
-native_footprints <- function(stack, input, on_cpu) {
-    .Call('_torchmem_native_footprints', PACKAGE = 'torchmem', stack, input, on_cpu)
-}
-
-native_auto_share <- function() {
-    .Call('_torchmem_native_auto_share', PACKAGE = 'torchmem')
-}
-
 native_bind_lantern <- function(path) {
     invisible(.Call('_torchmem_native_bind_lantern', PACKAGE = 'torchmem', path))
 }
@@ -31,6 +23,10 @@ native_threads <- function(count) {
 
 native_has_openmp <- function() {
     .Call('_torchmem_native_has_openmp', PACKAGE = 'torchmem')
+}
+
+native_dry_run <- function(stack, input, device) {
+    .Call('_torchmem_native_dry_run', PACKAGE = 'torchmem', stack, input, device)
 }
 
 native_start_counting <- function() {

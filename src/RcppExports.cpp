@@ -35,27 +35,6 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
-// native_footprints
-Rcpp::List native_footprints(const Rcpp::List& stack, SEXP input, bool on_cpu);
-RcppExport SEXP _torchmem_native_footprints(SEXP stackSEXP, SEXP inputSEXP, SEXP on_cpuSEXP) {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type stack(stackSEXP);
-    Rcpp::traits::input_parameter< SEXP >::type input(inputSEXP);
-    Rcpp::traits::input_parameter< bool >::type on_cpu(on_cpuSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_footprints(stack, input, on_cpu));
-    return rcpp_result_gen;
-END_RCPP
-}
-// native_auto_share
-double native_auto_share();
-RcppExport SEXP _torchmem_native_auto_share() {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    rcpp_result_gen = Rcpp::wrap(native_auto_share());
-    return rcpp_result_gen;
-END_RCPP
-}
 // native_bind_lantern
 void native_bind_lantern(const std::string& path);
 RcppExport SEXP _torchmem_native_bind_lantern(SEXP pathSEXP) {
@@ -90,6 +69,18 @@ RcppExport SEXP _torchmem_native_has_openmp() {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     rcpp_result_gen = Rcpp::wrap(native_has_openmp());
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_dry_run
+Rcpp::NumericVector native_dry_run(const Rcpp::List& stack, SEXP input, const Rcpp::List& device);
+RcppExport SEXP _torchmem_native_dry_run(SEXP stackSEXP, SEXP inputSEXP, SEXP deviceSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type stack(stackSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type input(inputSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type device(deviceSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_dry_run(stack, input, device));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -344,12 +335,11 @@ END_RCPP
 static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_convlstm", (DL_FUNC) &_torchmem_native_convlstm, 4},
     {"_torchmem_native_convlstm_cell", (DL_FUNC) &_torchmem_native_convlstm_cell, 3},
-    {"_torchmem_native_footprints", (DL_FUNC) &_torchmem_native_footprints, 3},
-    {"_torchmem_native_auto_share", (DL_FUNC) &_torchmem_native_auto_share, 0},
     {"_torchmem_native_bind_lantern", (DL_FUNC) &_torchmem_native_bind_lantern, 1},
     {"_torchmem_native_instruction_sets", (DL_FUNC) &_torchmem_native_instruction_sets, 0},
     {"_torchmem_native_threads", (DL_FUNC) &_torchmem_native_threads, 1},
     {"_torchmem_native_has_openmp", (DL_FUNC) &_torchmem_native_has_openmp, 0},
+    {"_torchmem_native_dry_run", (DL_FUNC) &_torchmem_native_dry_run, 3},
     {"_torchmem_native_start_counting", (DL_FUNC) &_torchmem_native_start_counting, 0},
     {"_torchmem_native_manage", (DL_FUNC) &_torchmem_native_manage, 2},
     {"_torchmem_native_unmanage", (DL_FUNC) &_torchmem_native_unmanage, 0},

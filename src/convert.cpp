@@ -3,18 +3,11 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/from_blob.h>
 
-#include <map>
-
 #include "core/error.h"
 #include "torch_handles.h"
 
 namespace torchmem::r {
 namespace {
-
-template <class Value>
-Value choice(SEXP name, const std::map<std::string, Value>& choices) {
-  return choices.at(Rcpp::as<std::string>(name));
-}
 
 at::Tensor borrow(SEXP array, at::IntArrayRef sizes, at::IntArrayRef strides, std::int64_t offset) {
   std::int64_t last = offset;
@@ -90,9 +83,6 @@ Rcpp::NumericVector copy_to_array(const at::Tensor& tensor) {
 }
 
 convlstm::Stack as_stack(const Rcpp::List& stack, const std::function<at::Tensor(SEXP)>& convert) {
-  using convlstm::Convolution;
-  using convlstm::Memory;
-  using convlstm::Returns;
   convlstm::Stack result;
   for (const Rcpp::List layer : Rcpp::List(field(stack, "layers"))) {
     result.layers.push_back({{}, as_indices(field(layer, "dilation"))});
@@ -106,19 +96,9 @@ convlstm::Stack as_stack(const Rcpp::List& stack, const std::function<at::Tensor
     result.circular.push_back(wraps != 0);
   }
   result.dropout = Rcpp::as<double>(field(stack, "dropout"));
-  result.returns =
-      choice<Returns>(field(stack, "outputs"),
-                      {{"all", Returns::kAll}, {"last", Returns::kLast}, {"none", Returns::kNone}});
-  result.options.memory = choice<Memory>(
-      field(stack, "memory"),
-      {{"auto", Memory::kAuto}, {"store", Memory::kStore}, {"recompute", Memory::kRecompute}});
-  result.options.convolution =
-      choice<Convolution>(field(stack, "convolution"), {{"auto", Convolution::kAuto},
-                                                        {"direct", Convolution::kDirect},
-                                                        {"winograd", Convolution::kWinograd},
-                                                        {"planar", Convolution::kPlanar},
-                                                        {"aten", Convolution::kAten}});
-  result.options.isa = Rcpp::as<std::string>(field(stack, "isa"));
+  const auto text = [&](const char* name) { return Rcpp::as<std::string>(field(stack, name)); };
+  result.returns = convlstm::returns_named(text("outputs"));
+  result.options = convlstm::options_named(text("memory"), text("convolution"), text("isa"));
   return result;
 }
 

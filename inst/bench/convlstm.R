@@ -2,11 +2,7 @@
 source(system.file("bench", "protocol.R", package = "torchmem"))
 
 has_torch <- torchmem::torchmem_sitrep()$build == "full"
-peak_gflops <- as.numeric(system2(
-  Sys.getenv("TORCHMEM_PEAK"),
-  stdout = TRUE,
-  env = paste0("OMP_NUM_THREADS=", bench_threads)
-))
+peak_gflops <- as.numeric(system2(Sys.getenv("TORCHMEM_PEAK"), bench_threads, stdout = TRUE))
 cat(sprintf("%d threads, %.0f GFLOP/s multiply-add peak\n", bench_threads, peak_gflops))
 if (!has_torch) {
   cat("R torch's runtime is missing: torchmem is timed from C++, and the hand-written R model is left out.\n")

@@ -1,7 +1,13 @@
-// Prints the machine's float32 multiply-add peak in GFLOP/s, on all OpenMP threads.
+// Prints the machine's float32 multiply-add peak in GFLOP/s: torchmem_peak [THREADS]
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <numeric>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "core/threads.h"
 
 namespace {
 
@@ -42,13 +48,15 @@ double with_widest() {
 
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
+  const int threads =
+      argc > 1 ? std::stoi(argv[1]) : static_cast<int>(std::thread::hardware_concurrency());
   double best = 0;
   for (int round = 0; round < 20; ++round) {
     const auto start = std::chrono::steady_clock::now();
-    double operations = 0;
-#pragma omp parallel reduction(+ : operations)
-    operations += with_widest();
+    std::vector<double> done(threads);
+    torchmem::run_on_threads(threads, [&](int i) { done[i] = with_widest(); });
+    const double operations = std::accumulate(done.begin(), done.end(), 0.0);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     best = std::max(best, operations / time.count());
   }

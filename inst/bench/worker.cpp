@@ -9,7 +9,6 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include <iostream>
-#include <map>
 #include <sstream>
 
 #include "core/memory/memory.h"
@@ -40,14 +39,7 @@ class Workload {
     target_ = at::rand({number(0), inputs, number(3), number(4)}, device_);
     step_ = at::zeros_like(target_.sum());
 
-    using convlstm::Convolution;
-    using convlstm::Memory;
-    const std::map<std::string, Convolution> convolutions{{"auto", Convolution::kAuto},
-                                                          {"winograd", Convolution::kWinograd},
-                                                          {"planar", Convolution::kPlanar},
-                                                          {"aten", Convolution::kAten}};
-    stack_.options = {args[7] == "store" ? Memory::kStore : Memory::kRecompute,
-                      convolutions.at(convolution), isa};
+    stack_.options = convlstm::options_named(trains_ ? args[7] : "auto", convolution, isa);
   }
 
   void step() {

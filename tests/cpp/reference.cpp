@@ -135,8 +135,9 @@ Problem make_problem(const Case& c, const at::TensorOptions& options) {
   return p;
 }
 
-std::vector<Tensor> run_core(const Problem& p) {
+std::vector<Tensor> run_core(const Problem& p, std::vector<std::string>* backends) {
   const StackOutputs out = run_stack(p.stack, p.x, p.states, p.lengths);
+  if (backends != nullptr) *backends = out.backends;
   std::vector<Tensor> flat;
   for (std::size_t i = 0; i < out.y.size(); ++i) {
     flat.insert(flat.end(), {out.y[i], out.states[i].h, out.states[i].c});
@@ -207,7 +208,8 @@ double relative_error(const std::vector<Tensor>& actual, const std::vector<Tenso
   return worst;
 }
 
-double core_error(const Case& c, const at::TensorOptions& options, const Options& how) {
+double core_error(const Case& c, const at::TensorOptions& options, const Options& how,
+                  const generic::GateKernels* gates, std::vector<std::string>* backends) {
   // Callers try one case in many ways, and the reference is the slow part.
   static std::string cached_for;
   static std::vector<Tensor> expected;
@@ -220,7 +222,8 @@ double core_error(const Case& c, const at::TensorOptions& options, const Options
   }
   Problem problem = make_problem(c, options);
   problem.stack.options = how;
-  return relative_error(with_gradients(problem, run_core(problem)), expected);
+  problem.stack.gates = gates;
+  return relative_error(with_gradients(problem, run_core(problem, backends)), expected);
 }
 
 }  // namespace reference

@@ -38,8 +38,9 @@ struct Problem {
 // The same values, to float32's precision, whatever the options.
 Problem make_problem(const Case& c, const at::TensorOptions& options);
 
-// Every layer's y, h and c.
-std::vector<at::Tensor> run_core(const Problem& problem);
+// Every layer's y, h and c. `backends` gets the names of those that ran.
+std::vector<at::Tensor> run_core(const Problem& problem,
+                                 std::vector<std::string>* backends = nullptr);
 std::vector<at::Tensor> run_plain(const Problem& problem);
 
 // A seeded random weighting of all `outputs`.
@@ -54,6 +55,8 @@ double relative_error(const std::vector<at::Tensor>& actual,
 
 // That of the core's outputs and gradients against the reference's.
 double core_error(const Case& c, const at::TensorOptions& options,
-                  const torchmem::convlstm::Options& how);
+                  const torchmem::convlstm::Options& how,
+                  const torchmem::convlstm::generic::GateKernels* gates = nullptr,
+                  std::vector<std::string>* backends = nullptr);
 
 }  // namespace reference

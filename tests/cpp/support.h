@@ -32,3 +32,10 @@ inline std::vector<torchmem::convlstm::Options> every_algorithm(torchmem::convls
   }
   return all;
 }
+
+// The name of the backend that one of every_algorithm() asks for.
+inline std::string forced_backend(const torchmem::convlstm::Options& how) {
+  using torchmem::convlstm::Convolution;
+  if (how.convolution == Convolution::kAten) return "aten";
+  return how.convolution == Convolution::kWinograd ? "winograd" : "planar";
+}

@@ -3,34 +3,30 @@
 // A backend knows nothing of autograd, memory modes or checkpoints; sequence.h builds those on it.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <memory>
-
-#include "core/convlstm/shape.h"
+#include "core/convlstm/host.h"
 
 namespace torchmem::convlstm {
 
-struct Parameters {
-  at::Tensor weight;    // (4 hidden, inputs + hidden, kernel...), gates in the order i, f, o, g
-  at::Tensor bias;      // (4 hidden), or undefined
-  at::Tensor peephole;  // (3, hidden), for gates i, f and o, or undefined
+// A layer's parameters, or their gradients. Each is one frame.
+struct ParameterViews {
+  View weight;    // (4 hidden, inputs + hidden, kernel...), gates in the order i, f, o, g
+  View bias;      // (4 hidden), or undefined
+  View peephole;  // (3, hidden), for gates i, f and o, or undefined
 };
 
-// Consecutive steps of consecutive samples. Tensors may be strided over samples and steps, and are
-// dense from the channel on.
+// Consecutive steps of consecutive samples.
 struct Span {
-  at::Tensor x;         // (samples, steps, inputs, grid...)
-  at::Tensor h_before;  // (samples, hidden, grid...), or undefined for zeros
-  at::Tensor y;         // (samples, steps, hidden, grid...); forward may be given none
-  at::Tensor tape;      // (samples, steps, tape_size); forward may be given none
+  View x;         // frames of (inputs, grid...)
+  View h_before;  // one step of (hidden, grid...), or undefined for zeros
+  View y;         // frames of (hidden, grid...); forward may be given none
+  View tape;      // frames of Backend::tape_size(); forward may be given none
 };
 
 struct SpanGradients {
-  at::Tensor dy;  // like y, or undefined for zeros
-  at::Tensor dx;  // like x, or undefined when not wanted; written
-  at::Tensor dh;  // of the state after the span, replaced by that of the state before it
-  at::Tensor dc;  // likewise
+  View dy;        // like y, or undefined for zeros
+  View dx;        // like x, or undefined when not wanted; written
+  View dh;        // of the state after the span, replaced by that of the state before it
+  View dc;        // likewise
   bool wants_dh;  // false when nothing uses dh afterwards
 };
 
@@ -39,36 +35,44 @@ struct Work {
   bool forward = false;
   bool backward = false;
   bool parameter_gradients = false;
+  bool peephole = false;
+  Index longest_span = 0;  // in steps
+  Index sample_bytes = 0;  // what the caller allocates for each sample of a group
 };
 
-// Prepared weights and workspaces for one trip through the sequence. Different workers may run at
-// the same time.
+// How a pass wants the batch divided.
+struct Partition {
+  int workers = 1;  // threads that each take whole groups
+  Index group = 1;  // the most samples in a span
+};
+
+// The workspaces for one trip through the sequence. Different workers may run at the same time.
 class Pass {
  public:
   virtual ~Pass() = default;
-  // Writes the span's y and tape, and advances `c`, (samples, hidden, grid...), in place.
-  virtual void forward(int worker, const Span& span, const at::Tensor& c) = 0;
+  virtual Partition partition() const = 0;
+  // Comes first. The views must last until finish(), which leaves the sums in `gradients`.
+  virtual void prepare(const ParameterViews& parameters, const ParameterViews& gradients) = 0;
+  // Writes the span's y and tape, and advances `c`, a state, in place.
+  virtual void forward(int worker, const Span& span, const View& c) = 0;
   // Reads the span's y and tape, and adds to the worker's share of the parameters' gradients.
   virtual void backward(int worker, const Span& span, const SpanGradients& gradients) = 0;
-  virtual Parameters parameter_gradients() = 0;
-};
-
-// How a backend wants the batch divided. It is pure arithmetic on the shape.
-struct Partition {
-  int workers = 1;      // threads that each take whole groups
-  Index group = 1;      // the most samples in a span
-  Index tape_size = 0;  // elements for one step of one sample
+  // Copies `from`, or zeros if that is undefined. Any worker may call it.
+  virtual void assign(const View& to, const View& from) = 0;
+  virtual void finish() = 0;
 };
 
 class Backend {
  public:
   virtual ~Backend() = default;
   virtual const char* name() const = 0;
-  virtual Partition partition() const = 0;
-  // The elements that a pass allocates, beyond the tensors that it is given and returns.
-  virtual Index workspace(const Work& work) const = 0;
+  // The type of x, h, y and the weight.
+  virtual Type type() const = 0;
+  // Elements of the state type, for one step of one sample.
+  virtual Index tape_size() const = 0;
+  // Allocates the pass's workspaces, and touches none of them, so that a dry run can call it too.
   // The pass refers to this backend, which must outlive it.
-  virtual std::unique_ptr<Pass> start(const Parameters& parameters, const Work& work) const = 0;
+  virtual std::unique_ptr<Pass> start(const Work& work, Host& host) const = 0;
 };
 
 }  // namespace torchmem::convlstm

@@ -1,14 +1,10 @@
-// How a layer runs. Nothing here changes what it computes, rounding aside.
+// How a stack runs, and what it returns. Nothing here changes a value, rounding aside.
 #pragma once
 
 #include <cstdint>
 #include <string>
 
 namespace torchmem::convlstm {
-
-namespace generic {
-struct GateKernels;
-}
 
 enum class Memory : std::uint8_t { kAuto, kStore, kRecompute };
 
@@ -24,7 +20,14 @@ struct Options {
   Memory memory = Memory::kAuto;
   Convolution convolution = Convolution::kAuto;
   std::string isa = "auto";  // or the name of one of kernels::supported_kernels()
-  const generic::GateKernels* gates = nullptr;  // forces the generic backend, with these
 };
+
+// Which layers' output sequences are returned. Final states always are.
+enum class Returns : std::uint8_t { kAll, kLast, kNone };
+
+// From the names that users know. These throw InputError.
+Options options_named(const std::string& memory, const std::string& convolution,
+                      const std::string& isa);
+Returns returns_named(const std::string& name);
 
 }  // namespace torchmem::convlstm

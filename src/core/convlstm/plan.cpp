@@ -1,52 +1,38 @@
 #include "core/convlstm/plan.h"
 
-#include <ATen/OpMathType.h>
-#include <ATen/Parallel.h>
-
 #include <cmath>
 
-#include "core/convlstm/cpu/select.h"
-#include "core/memory/memory.h"
-#include "libtorch/convlstm/generic/backend.h"
+#include "core/convlstm/view_checks.h"
 
 namespace torchmem::convlstm {
 namespace {
 
+// Memory::kAuto stores a tape that fits this many times in the memory that is left.
+constexpr Index kHeadroomShare = 4;
+
 // Up to here, a tape for one group costs less than checkpoints for the whole batch.
 constexpr Index kShortestSegment = 8;
 
-std::shared_ptr<const Backend> select_backend(const LayerShape& shape, at::Device device,
-                                              at::ScalarType dtype, const Options& options,
-                                              Index replayed_steps) {
-  if (options.gates != nullptr) {
-    return generic::make_backend(shape, *options.gates, device.is_cpu(), replayed_steps);
-  }
-  if (device.is_cpu() && dtype == at::kFloat) {
-    return cpu::select_backend(shape, options, at::get_num_threads(), replayed_steps);
-  }
-  return generic::make_backend(shape,
-                               device.is_cuda() ? generic::cuda_gates() : generic::tensor_gates(),
-                               device.is_cpu(), replayed_steps);
-}
-
 }  // namespace
 
-at::ScalarType state_dtype(at::ScalarType dtype) { return at::toOpMathType(dtype); }
+Index headroom_to_store(const LayerShape& shape, const Backend& backend) {
+  return kHeadroomShare * shape.batch * shape.steps * backend.tape_size() *
+         size_of(state_type(backend.type()));
+}
 
-Plan make_plan(const LayerShape& shape, at::Device device, at::ScalarType dtype,
-               const Options& options, bool needs_gradients) {
-  Plan plan{shape, select_backend(shape, device, dtype, options, 0), false, shape.steps, {}};
-  if (!needs_gradients) return plan;
+Plan inference_plan(const LayerShape& shape, std::shared_ptr<const Backend> backend) {
+  check_lengths(shape);
+  return {shape, std::move(backend), false, shape.steps};
+}
 
-  const Index tape_bytes = shape.batch * shape.steps * plan.backend->partition().tape_size *
-                           static_cast<Index>(at::elementSize(state_dtype(dtype)));
-  plan.store = options.memory == Memory::kAuto
-                   ? memory::manager().has_headroom(device, kHeadroomShare * tape_bytes)
-                   : options.memory == Memory::kStore;
+Plan training_plan(const LayerShape& shape, std::shared_ptr<const Backend> backend, Memory memory,
+                   Index headroom) {
+  Plan plan = inference_plan(shape, std::move(backend));
+  plan.store = memory == Memory::kAuto ? headroom >= headroom_to_store(shape, *plan.backend)
+                                       : memory == Memory::kStore;
   if (!plan.store) {
     const auto root = static_cast<Index>(std::sqrt(static_cast<double>(shape.steps)));
     plan.segment = std::min(shape.steps, std::max(root, kShortestSegment));
-    plan.backend = select_backend(shape, device, dtype, options, plan.segment);
   }
   return plan;
 }

@@ -1,13 +1,10 @@
-// Decides how a layer runs: on which backend, and what forward keeps for backward.
+// Decides what a layer's forward keeps for its backward.
 #pragma once
 
 #include "core/convlstm/backend.h"
 #include "core/convlstm/options.h"
 
 namespace torchmem::convlstm {
-
-// Memory::kAuto stores a tape that fits this many times in the memory that is left.
-inline constexpr Index kHeadroomShare = 4;
 
 struct Plan {
   LayerShape shape;
@@ -16,13 +13,22 @@ struct Plan {
   // and backward replays one segment of one group at a time.
   bool store = false;
   Index segment = 0;
-  std::vector<Index> lengths;  // of each sample, longest first; empty when all are shape.steps
+
+  Index segments() const { return ceil_div(shape.steps, segment); }
+  // Elements of the state type that forward keeps for each sample. It may be zero.
+  Index kept_size() const {
+    return store ? shape.steps * backend->tape_size() : (segments() - 1) * shape.state_size();
+  }
 };
 
-// The dtype of the cell state and the tape: float32 for the 16-bit types.
-at::ScalarType state_dtype(at::ScalarType dtype);
+// The headroom, in bytes, from which Memory::kAuto stores the tape.
+Index headroom_to_store(const LayerShape& shape, const Backend& backend);
 
-Plan make_plan(const LayerShape& shape, at::Device device, at::ScalarType dtype,
-               const Options& options, bool needs_gradients);
+// For a forward that no backward follows. Both of these throw InputError for bad lengths.
+Plan inference_plan(const LayerShape& shape, std::shared_ptr<const Backend> backend);
+
+// `headroom` is the bytes that can still be allocated. Only Memory::kAuto looks at it.
+Plan training_plan(const LayerShape& shape, std::shared_ptr<const Backend> backend, Memory memory,
+                   Index headroom);
 
 }  // namespace torchmem::convlstm

@@ -1,5 +1,8 @@
 // Runs one layer over a whole batch of sequences, below autograd: it cuts the work into spans,
 // hands them to the backend's workers, and keeps or replays the tape.
+//
+// The caller allocates every result, and may leave any values in it. Cell states, `kept` and the
+// parameters' gradients have the state type. A view of the wrong size or type is an InputError.
 #pragma once
 
 #include "core/convlstm/plan.h"
@@ -7,41 +10,31 @@
 namespace torchmem::convlstm {
 
 // A layer's inputs, or their gradients.
-struct LayerInputs {
-  at::Tensor x;  // (batch, steps, inputs, grid...)
-  at::Tensor h;  // the initial state, (batch, hidden, grid...); undefined for zeros
-  at::Tensor c;
-  Parameters parameters;
+struct InputViews {
+  View x;  // (batch, steps, inputs, grid...)
+  View h;  // the initial state, (batch, hidden, grid...); undefined for zeros
+  View c;
+  ParameterViews parameters;
 };
 
 // A layer's outputs, or their gradients.
-struct LayerOutputs {
-  at::Tensor y;  // (batch, steps, hidden, grid...); zero past a sample's length
-  at::Tensor h;  // the final state
-  at::Tensor c;
+struct OutputViews {
+  View y;  // (batch, steps, hidden, grid...); zero past a sample's length
+  View h;  // the final state
+  View c;
 };
 
-struct ForwardResult {
-  LayerOutputs outputs;
-  at::Tensor kept;  // the tape or the checkpoints; undefined when backward needs neither
-};
+// Writes `outputs` and `kept`, which is (batch, plan.kept_size()), or undefined if that is zero.
+void run_forward(const Plan& plan, const InputViews& inputs, const OutputViews& outputs,
+                 const View& kept, Host& host);
 
-struct WantedGradients {
-  bool x, h, c, parameters;
-};
+// Writes those of `gradients` that are defined. That of the bias or of the peepholes needs that of
+// the weight. Any of `upstream` may be undefined, for zeros.
+void run_backward(const Plan& plan, const InputViews& inputs, const View& y, const View& kept,
+                  const OutputViews& upstream, const InputViews& gradients, Host& host);
 
-// Elements of the state dtype that the two functions below allocate besides their results.
-struct Footprint {
-  Index kept, forward, backward;
-};
-
-Footprint footprint(const Plan& plan);
-
-ForwardResult run_forward(const Plan& plan, const LayerInputs& inputs);
-
-// Any of `upstream` may be undefined. Gradients that are not wanted come back undefined.
-LayerInputs run_backward(const Plan& plan, const LayerInputs& inputs, const at::Tensor& y,
-                         const at::Tensor& kept, const LayerOutputs& upstream,
-                         const WantedGradients& wanted);
+// Allocate and free all that the two above would, and compute nothing.
+void rehearse_forward(const Plan& plan, bool peephole, Host& host);
+void rehearse_backward(const Plan& plan, bool peephole, bool parameter_gradients, Host& host);
 
 }  // namespace torchmem::convlstm

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/kernels/gate_math.h"
+
 namespace torchmem::convlstm {
 
 using Index = std::int64_t;
@@ -30,10 +32,14 @@ struct LayerShape {
   Index steps = 0;
   Index inputs = 0;  // channels of x
   Index hidden = 0;
-  std::vector<Axis> axes;  // one to three
+  std::vector<Axis> axes;           // one to three
+  std::vector<Index> lengths = {};  // of each sample, longest first; empty when all are `steps`
 
+  Index length(Index sample) const { return lengths.empty() ? steps : lengths[sample]; }
   Index pixels() const { return product(&Axis::size); }
   Index taps() const { return product(&Axis::kernel); }
+  Index state_size() const { return hidden * pixels(); }  // of one sample's h, or c
+  Index weight_size() const { return kernels::kGates * hidden * (inputs + hidden) * taps(); }
 
   // `leading` followed by the grid's sizes.
   std::vector<Index> with_grid(std::vector<Index> leading) const {

@@ -120,6 +120,8 @@ struct CpuKernels {
   void (*row_backward)(const RowGates&);
   void (*copy_rows)(const float* from, Index from_row, float* to, Index to_row, Index rows,
                     Index cols, bool add);
+  // False if any magnitude is above `bound`, or NaN.
+  bool (*all_within)(const float* values, Index count, float bound);
   void (*interleave)(const Interleave&, bool add);
   void (*deinterleave)(const Interleave&);
   WinogradKernels winograd[kWinogradVariants];

@@ -1,8 +1,9 @@
 #include "libtorch/convlstm/checks.h"
 
+#include <ATen/TracerMode.h>
 #include <ATen/autocast_mode.h>
 
-#include "core/convlstm/plan.h"
+#include "core/convlstm/sizes.h"
 #include "core/error.h"
 #include "core/kernels/gate_math.h"
 
@@ -10,10 +11,6 @@ namespace torchmem::convlstm {
 namespace {
 
 using kernels::kGates;
-
-constexpr Index kMostDilation = 1024;
-
-std::string shape_text(at::IntArrayRef sizes) { return "(" + c10::Join(", ", sizes) + ")"; }
 
 std::string dtype_text(at::ScalarType dtype) {
   switch (dtype) {
@@ -65,8 +62,8 @@ void check_tensor(const std::string& name, const at::Tensor& tensor, at::IntArra
   if (!tensor.defined()) return;
   check_like(name, tensor, weight, is_cell);
   if (tensor.sizes() != sizes) {
-    throw InputError(name, " must have shape ", shape_text(sizes), ", not ",
-                     shape_text(tensor.sizes()), ".");
+    throw InputError(name, " must have shape ", sizes_text(sizes.vec()), ", not ",
+                     sizes_text(tensor.sizes().vec()), ".");
   }
 }
 
@@ -81,11 +78,9 @@ void check_layer(const Stack& stack, std::size_t index) {
   const std::string owner = c10::str("Layer ", index + 1, "'s ");
   const at::Tensor& first = stack.layers[0].directions[0].weight;
   const at::Tensor& weight = layer.directions[0].weight;
-  if (!weight.defined() || weight.dim() < 3 || weight.dim() > 5 || weight.dim() != first.dim() ||
-      weight.numel() == 0 || weight.size(0) % kGates != 0 || weight.size(1) <= hidden_size(layer)) {
-    throw InputError(owner, "weight must have shape (4 * hidden, input + hidden, kernel...), not ",
-                     weight.defined() ? shape_text(weight.sizes()) : "none", ".");
-  }
+  const auto sizes_of = [](const at::Tensor& t) { return t.defined() ? t.sizes().vec() : Sizes(); };
+  check_layer_sizes(index, sizes_of(weight), sizes_of(first).size(), layer.dilation,
+                    stack.circular);
   if (!is_supported(weight.scalar_type())) {
     throw InputError(owner, "weight must be float16, bfloat16, float32 or float64, not ",
                      dtype_text(weight.scalar_type()), ".");
@@ -98,39 +93,6 @@ void check_layer(const Stack& stack, std::size_t index) {
     check_tensor(owner + "weight", parameters.weight, sizes, first);
     check_tensor(owner + "bias", parameters.bias, {kGates * hidden}, first);
     check_tensor(owner + "peephole", parameters.peephole, {kernels::kPeepholes, hidden}, first);
-  }
-
-  const auto rank = static_cast<std::size_t>(weight.dim() - 2);
-  const auto is_valid = [](Index dilation) { return dilation >= 1 && dilation <= kMostDilation; };
-  if ((!layer.dilation.empty() && layer.dilation.size() != rank) ||
-      !std::all_of(layer.dilation.begin(), layer.dilation.end(), is_valid)) {
-    throw InputError(owner, "dilation must be ", rank, " numbers from 1 to ", kMostDilation,
-                     ", not ", shape_text(layer.dilation), ".");
-  }
-  if (!stack.circular.empty() && stack.circular.size() != rank) {
-    throw InputError("`circular` must have ", rank, " values, not ", stack.circular.size(), ".");
-  }
-}
-
-void check_input(at::IntArrayRef x, bool has_time, const Layer& layer) {
-  const at::Tensor& weight = layer.directions[0].weight;
-
-  constexpr const char* kGrids[] = {"width", "height, width", "depth, height, width"};
-  const std::string layout =
-      c10::str("(batch, ", has_time ? "time, " : "", "channel, ", kGrids[weight.dim() - 3], ")");
-  const Index rank = weight.dim() + (has_time ? 1 : 0);
-  if (static_cast<Index>(x.size()) != rank) {
-    throw InputError("`x` must have ", rank, " dimensions, ", layout, ", not ", x.size(),
-                     ": its shape is ", shape_text(x), ".");
-  }
-  if (std::count(x.begin(), x.end(), 0) > 0) {
-    throw InputError("`x` must have no empty dimension, but ", layout, " is ", shape_text(x), ".");
-  }
-  const Index channels = x[has_time ? 2 : 1];
-  const Index expected = weight.size(1) - hidden_size(layer);
-  if (channels != expected) {
-    throw InputError("`x` must have ", expected, expected == 1 ? " channel" : " channels", ", not ",
-                     channels, ": ", layout, " is ", shape_text(x), ".");
   }
 }
 
@@ -158,11 +120,14 @@ bool under_autocast(const at::Tensor& tensor) {
 void check_sizes(const Stack& stack, at::IntArrayRef x, bool has_time) {
   if (stack.layers.empty()) throw InputError("The model must have at least one layer, not none.");
   for (std::size_t i = 0; i < stack.layers.size(); ++i) check_layer(stack, i);
-  check_input(x, has_time, stack.layers[0]);
+  check_input_sizes(x.vec(), has_time, stack.layers[0].directions[0].weight.sizes().vec());
 }
 
 void check_call(const Stack& stack, const at::Tensor& x, bool has_time,
                 const std::vector<State>& states, const std::vector<Index>& lengths) {
+  if (at::tracer::impl::is_dispatch_enabled()) {
+    throw InputError("The fused ConvLSTM cannot be traced: a trace would record none of its work.");
+  }
   if (!x.defined()) throw InputError("`x` must be a tensor, not an undefined one.");
   check_sizes(stack, x.sizes(), has_time);
   check_like("`x`", x, stack.layers[0].directions[0].weight);

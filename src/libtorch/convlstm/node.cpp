@@ -30,12 +30,14 @@ variable_list defined_only(variable_list list) {
 }
 
 struct SavedPlan : torch::CustomClassHolder {
-  explicit SavedPlan(Plan saved) : plan(std::move(saved)) {}
+  SavedPlan(Plan saved, const std::shared_ptr<PreparedWeights>& weights)
+      : plan(std::move(saved)), prepared(weights) {}
   Plan plan;
+  std::weak_ptr<PreparedWeights> prepared;
 };
 
 // Gradients that carry a graph of their own, for create_graph = TRUE.
-variable_list differentiable_gradients(const Plan& plan, variable_list inputs,
+variable_list differentiable_gradients(const LayerShape& shape, variable_list inputs,
                                        const variable_list& upstream,
                                        const std::array<bool, kInputs>& wanted) {
   // Through aliases, so that each is a partial derivative even if one input was made from another.
@@ -43,7 +45,7 @@ variable_list differentiable_gradients(const Plan& plan, variable_list inputs,
   for (int i = 0; i < kInputs; ++i) {
     if (wanted[i]) leaves.push_back(inputs[i] = inputs[i].alias());
   }
-  const LayerOutputs out = generic::run_unfused(plan, unflatten(inputs));
+  const LayerOutputs out = generic::run_unfused(shape, unflatten(inputs));
   const variable_list all{out.y, out.h, out.c};
   variable_list outputs;
   variable_list seeds;
@@ -64,21 +66,21 @@ variable_list differentiable_gradients(const Plan& plan, variable_list inputs,
 }  // namespace
 
 struct ConvLstm : torch::autograd::Function<ConvLstm> {
-  static variable_list forward(AutogradContext* ctx, at::TensorList /*defined*/, const Plan* plan,
-                               const LayerInputs* inputs) {
-    const ForwardResult result = run_forward(*plan, *inputs);
+  static variable_list forward(AutogradContext* ctx, at::TensorList /*defined*/,
+                               const SavedPlan* how, const LayerInputs* inputs) {
+    const ForwardResult result = run_forward(how->plan, *inputs, how->prepared.lock().get());
     variable_list saved = flatten(*inputs);
     saved.push_back(result.outputs.y);
     saved.push_back(result.kept);
     ctx->save_for_backward(saved);
-    ctx->saved_data["plan"] = at::IValue::make_capsule(c10::make_intrusive<SavedPlan>(*plan));
+    ctx->saved_data["plan"] = at::IValue::make_capsule(c10::make_intrusive<SavedPlan>(*how));
     ctx->set_materialize_grads(false);
     return {result.outputs.y, result.outputs.h, result.outputs.c};
   }
 
   static variable_list backward(AutogradContext* ctx, const variable_list& upstream) {
     const variable_list saved = ctx->get_saved_variables();
-    const Plan& plan = static_cast<SavedPlan&>(*ctx->saved_data["plan"].toCapsule()).plan;
+    const auto& how = static_cast<SavedPlan&>(*ctx->saved_data["plan"].toCapsule());
     std::array<bool, kInputs> wanted{};
     for (int i = 0, edge = 0; i < kInputs; ++i) {
       wanted[i] = saved[i].defined() && ctx->needs_input_grad(edge++);
@@ -86,16 +88,17 @@ struct ConvLstm : torch::autograd::Function<ConvLstm> {
 
     const variable_list gradients =
         c10::GradMode::is_enabled()
-            ? differentiable_gradients(plan, saved, upstream, wanted)
-            : flatten(run_backward(plan, unflatten(saved), saved[kY], saved[kKept],
+            ? differentiable_gradients(how.plan.shape, saved, upstream, wanted)
+            : flatten(run_backward(how.plan, unflatten(saved), saved[kY], saved[kKept],
                                    {upstream[0], upstream[1], upstream[2]},
                                    {wanted[kX], wanted[kH], wanted[kC],
-                                    wanted[kWeight] || wanted[kBias] || wanted[kPeephole]}));
+                                    wanted[kWeight] || wanted[kBias] || wanted[kPeephole]},
+                                   how.prepared.lock().get()));
     variable_list result;
     for (int i = 0; i < kInputs; ++i) {
       if (saved[i].defined()) result.push_back(wanted[i] ? gradients[i] : at::Tensor());
     }
-    result.resize(result.size() + 2);  // for `plan` and `inputs`
+    result.resize(result.size() + 2);  // for `how` and `inputs`
     return result;
   }
 };
@@ -106,10 +109,17 @@ bool needs_gradients(const LayerInputs& inputs) {
          std::any_of(all.begin(), all.end(), [](const auto& t) { return t.requires_grad(); });
 }
 
-LayerOutputs apply_layer(const Plan& plan, const LayerInputs& inputs) {
-  if (!needs_gradients(inputs)) return run_forward(plan, inputs).outputs;
+LayerOutputs apply_layer(const Plan& plan, const LayerInputs& inputs,
+                         const std::shared_ptr<PreparedWeights>& prepared) {
   const variable_list defined = defined_only(flatten(inputs));
-  const variable_list out = ConvLstm::apply(at::TensorList(defined), &plan, &inputs);
+  // Forward-mode tangents ride on tensor operations alone.
+  if (std::any_of(defined.begin(), defined.end(),
+                  [](const at::Tensor& input) { return input._fw_grad(0).defined(); })) {
+    return generic::run_unfused(plan.shape, inputs);
+  }
+  if (!needs_gradients(inputs)) return run_forward(plan, inputs, prepared.get()).outputs;
+  const SavedPlan how(plan, prepared);
+  const variable_list out = ConvLstm::apply(at::TensorList(defined), &how, &inputs);
   return {out[0], out[1], out[2]};
 }
 

@@ -1,13 +1,15 @@
 // One layer over a whole sequence, as one autograd node.
 #pragma once
 
-#include "core/convlstm/sequence.h"
+#include "libtorch/convlstm/layer.h"
 
 namespace torchmem::convlstm {
 
 // Whether autograd will ask for a gradient of any of `inputs`.
 bool needs_gradients(const LayerInputs& inputs);
 
-LayerOutputs apply_layer(const Plan& plan, const LayerInputs& inputs);
+// `prepared` may be null.
+LayerOutputs apply_layer(const Plan& plan, const LayerInputs& inputs,
+                         const std::shared_ptr<PreparedWeights>& prepared);
 
 }  // namespace torchmem::convlstm

@@ -7,7 +7,7 @@
 
 #include <numeric>
 
-#include "core/kernels/gate_math.h"
+#include "core/convlstm/sizes.h"
 #include "libtorch/convlstm/checks.h"
 #include "libtorch/convlstm/node.h"
 
@@ -18,12 +18,11 @@ namespace {
 constexpr Index kStreamValues = Index{1} << 22;
 constexpr Index kFewestSteps = 4;
 
+// A copy from pinned memory does not make the host wait for the card.
 at::Tensor index_tensor(const std::vector<Index>& values, const at::Tensor& like) {
-  return at::tensor(values, at::kLong).to(like.device());
-}
-
-at::Tensor cast(const at::Tensor& tensor, at::ScalarType dtype) {
-  return tensor.defined() ? tensor.to(dtype) : tensor;
+  const at::Tensor indices = at::tensor(values, at::kLong);
+  return like.is_cuda() ? indices.pin_memory().to(like.device(), /*non_blocking=*/true)
+                        : indices.to(like.device());
 }
 
 // The dtype that the convolutions run in.
@@ -32,59 +31,75 @@ at::ScalarType compute_dtype(const at::Tensor& weight) {
                                 : weight.scalar_type();
 }
 
-// Reverses each sequence within its own length. It is its own inverse.
-at::Tensor reverse_time(const at::Tensor& series, const std::vector<Index>& lengths) {
-  if (lengths.empty()) return series.flip(1);
-  const Index steps = series.size(1);
-  std::vector<Index> frames;
-  for (const Index length : lengths) {
-    const auto first = static_cast<Index>(frames.size());
-    for (Index t = 0; t < steps; ++t) frames.push_back(first + (t < length ? length - 1 - t : t));
-  }
-  return series.flatten(0, 1).index_select(0, index_tensor(frames, series)).view(series.sizes());
-}
+// The operations of wiring.h, on tensors. From here on, `lengths` never rises.
+class TensorOperations {
+ public:
+  TensorOperations(const Stack& stack, const std::vector<State>& states,
+                   const std::vector<Index>& lengths)
+      : stack_(stack), states_(states), lengths_(lengths) {}
 
-LayerOutputs run_layer(const Stack& stack, std::size_t index, const at::Tensor& x,
-                       const State& state, const std::vector<Index>& lengths) {
-  const std::vector<Parameters>& directions = stack.layers[index].directions;
-  const LayerShape shape = layer_shape(stack, index, x.sizes());
-  const at::ScalarType dtype = compute_dtype(directions[0].weight);
+  std::size_t directions(std::size_t layer) const { return stack_.layers[layer].directions.size(); }
 
-  const auto run = [&](Index direction, const at::Tensor& input) {
+  LayerOutputs run(std::size_t layer, Index direction, const at::Tensor& x) {
+    LayerShape shape = layer_shape(stack_, layer, x.sizes());
+    shape.lengths = lengths_;
     const auto share = [&](const at::Tensor& both) {
-      const bool whole = !both.defined() || directions.size() == 1;
+      const bool whole = !both.defined() || directions(layer) == 1;
       return whole ? both : both.narrow(1, direction * shape.hidden, shape.hidden);
     };
-    const Parameters& own = directions[direction];
-    const LayerInputs inputs{cast(input, dtype),
-                             cast(share(state.h), dtype),
-                             cast(share(state.c), state_dtype(dtype)),
-                             {cast(own.weight, dtype), own.bias, own.peephole}};
-    Plan plan = make_plan(shape, x.device(), dtype, stack.options, needs_gradients(inputs));
-    plan.lengths = lengths;
-    return apply_layer(plan, inputs);
-  };
-
-  LayerOutputs forward = run(0, x);
-  if (directions.size() == 1) return forward;
-  const LayerOutputs reverse = run(1, reverse_time(x, lengths));
-  return {at::cat({forward.y, reverse_time(reverse.y, lengths)}, 2),
-          at::cat({forward.h, reverse.h}, 1), at::cat({forward.c, reverse.c}, 1)};
-}
-
-// From here on, `lengths` never rises.
-StackOutputs run_whole(const Stack& stack, at::Tensor x, const std::vector<State>& states,
-                       const std::vector<Index>& lengths) {
-  StackOutputs result;
-  for (std::size_t i = 0; i < stack.layers.size(); ++i) {
-    const LayerOutputs out = run_layer(stack, i, x, states[i], lengths);
-    const bool last = i + 1 == stack.layers.size();
-    const bool returned =
-        stack.returns == Returns::kAll || (stack.returns == Returns::kLast && last);
-    result.y.push_back(returned ? out.y : at::Tensor());
-    result.states.push_back({out.h, out.c});
-    x = stack.dropout > 0 && !last ? at::dropout(out.y, stack.dropout, true) : out.y;
+    const Parameters& own = stack_.layers[layer].directions[direction];
+    const LayerInputs inputs = conform({x, share(states_[layer].h), share(states_[layer].c), own},
+                                       compute_dtype(own.weight));
+    const Plan plan = plan_layer(shape, inputs, {stack_.options, stack_.gates, layer > 0},
+                                 needs_gradients(inputs));
+    if (direction == 0) backends.emplace_back(plan.backend->name());
+    // A converted weight is a new tensor at each call, so there is nothing to keep for it.
+    const bool is_own = inputs.parameters.weight.is_same(own.weight);
+    return apply_layer(plan, inputs, is_own ? stack_.prepared : nullptr);
   }
+
+  // Reverses each sequence within its own length.
+  at::Tensor reverse(const at::Tensor& series) {
+    if (lengths_.empty()) return series.flip(1);
+    if (!reversed_frames_.defined()) {
+      std::vector<Index> frames;
+      for (const Index length : lengths_) {
+        const auto first = static_cast<Index>(frames.size());
+        for (Index t = 0; t < series.size(1); ++t) {
+          frames.push_back(first + (t < length ? length - 1 - t : t));
+        }
+      }
+      reversed_frames_ = index_tensor(frames, series);
+    }
+    return series.flatten(0, 1).index_select(0, reversed_frames_).view(series.sizes());
+  }
+
+  static at::Tensor join(const at::Tensor& first, const at::Tensor& second, Index dim) {
+    return at::cat({first, second}, dim);
+  }
+
+  at::Tensor drop(const at::Tensor& series) const {
+    return stack_.dropout > 0 ? at::dropout(series, stack_.dropout, true) : series;
+  }
+
+  std::vector<std::string> backends;
+
+ private:
+  const Stack& stack_;
+  const std::vector<State>& states_;
+  const std::vector<Index>& lengths_;
+  at::Tensor reversed_frames_;
+};
+
+StackOutputs run_whole(const Stack& stack, const at::Tensor& x, const std::vector<State>& states,
+                       const std::vector<Index>& lengths) {
+  TensorOperations operations(stack, states, lengths);
+  StackOutputs result;
+  for (const LayerOutputs& out : run_layers(operations, stack.layers.size(), stack.returns, x)) {
+    result.y.push_back(out.y);
+    result.states.push_back({out.h, out.c});
+  }
+  result.backends = std::move(operations.backends);
   return result;
 }
 
@@ -110,7 +125,7 @@ StackOutputs run_streamed(const Stack& stack, const at::Tensor& x, const std::ve
   const Index chunk = steps_at_once(stack, x, states);
   if (chunk >= steps) return run_whole(stack, x, states, lengths);
 
-  StackOutputs result{std::vector<at::Tensor>(states.size()), states};
+  StackOutputs result{std::vector<at::Tensor>(states.size()), states, {}};
   for (Index first = 0; first < (lengths.empty() ? steps : lengths[0]); first += chunk) {
     const Index count = std::min(chunk, steps - first);
     std::vector<Index> left;
@@ -125,6 +140,7 @@ StackOutputs run_streamed(const Stack& stack, const at::Tensor& x, const std::ve
     for (const State& state : result.states) carried.push_back({head(state.h), head(state.c)});
     const StackOutputs out = run_whole(stack, head(x).narrow(1, first, count), carried, left);
 
+    result.backends = out.backends;
     if (first == 0) result.states = out.states;
     for (std::size_t i = 0; first > 0 && i < carried.size(); ++i) {
       carried[i].h.copy_(out.states[i].h);
@@ -154,15 +170,9 @@ void reorder(std::vector<State>& states, const at::Tensor& order) {
 }  // namespace
 
 LayerShape layer_shape(const Stack& stack, std::size_t layer, at::IntArrayRef input) {
-  const at::Tensor& weight = stack.layers[layer].directions[0].weight;
-  const std::vector<Index>& dilation = stack.layers[layer].dilation;
-  const Index hidden = weight.size(0) / kernels::kGates;
-  LayerShape shape{input[0], input[1], weight.size(1) - hidden, hidden, {}};
-  for (Index i = 0; i < weight.dim() - 2; ++i) {
-    shape.axes.push_back({input[3 + i], weight.size(2 + i), dilation.empty() ? 1 : dilation[i],
-                          !stack.circular.empty() && stack.circular[i]});
-  }
-  return shape;
+  const Layer& own = stack.layers[layer];
+  return layer_shape(own.directions[0].weight.sizes().vec(), own.dilation, stack.circular,
+                     input.vec());
 }
 
 StackOutputs run_stack(const Stack& stack, const at::Tensor& x, std::vector<State> states,
@@ -183,7 +193,9 @@ StackOutputs run_stack(const Stack& stack, const at::Tensor& x, std::vector<Stat
   const at::Tensor there = index_tensor(order, x);
   reorder(states, there);
   StackOutputs result = run_streamed(stack, x.index_select(0, there), states, sorted);
-  const at::Tensor back = there.argsort();
+  std::vector<Index> places(order.size());
+  for (std::size_t i = 0; i < order.size(); ++i) places[order[i]] = static_cast<Index>(i);
+  const at::Tensor back = index_tensor(places, x);
   for (at::Tensor& y : result.y) reorder(y, back);
   reorder(result.states, back);
   return result;
@@ -191,8 +203,7 @@ StackOutputs run_stack(const Stack& stack, const at::Tensor& x, std::vector<Stat
 
 State run_cell(const Stack& stack, const at::Tensor& x, const State& state) {
   check_call(stack, x, false, {state}, {});
-  const LayerOutputs out = run_layer(stack, 0, x.unsqueeze(1), state, {});
-  return {out.h, out.c};
+  return run_whole(stack, x.unsqueeze(1), {state}, {}).states[0];
 }
 
 }  // namespace torchmem::convlstm

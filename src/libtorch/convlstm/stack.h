@@ -1,8 +1,8 @@
 // The ConvLSTM as users see it: a stack of layers over a batch of sequences.
 #pragma once
 
-#include "core/convlstm/backend.h"
-#include "core/convlstm/options.h"
+#include "libtorch/convlstm/layer.h"
+#include "libtorch/convlstm/prepared_weights.h"
 
 namespace torchmem::convlstm {
 
@@ -13,15 +13,14 @@ struct Layer {
   std::vector<Index> dilation;  // for each axis; empty for ones
 };
 
-// Which layers' output sequences are returned. Final states always are.
-enum class Returns : std::uint8_t { kAll, kLast, kNone };
-
 struct Stack {
   std::vector<Layer> layers;
   std::vector<bool> circular;  // for each axis; empty for zero padding
   double dropout = 0;          // on what each layer passes to the next
   Returns returns = Returns::kAll;
   Options options;
+  std::shared_ptr<PreparedWeights> prepared;    // null prepares the weights at each call
+  const generic::GateKernels* gates = nullptr;  // forces the generic backend, with these
 };
 
 struct State {
@@ -31,6 +30,7 @@ struct State {
 struct StackOutputs {
   std::vector<at::Tensor> y;  // for each layer; undefined where not returned
   std::vector<State> states;
+  std::vector<std::string> backends;  // the name of the one that ran each layer
 };
 
 // `x` is (batch, time, channel, grid...). `states` has one entry for each layer, or none; `lengths`

@@ -1,39 +1,34 @@
 // Workspace for the CPU kernels.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include "core/convlstm/cpu/parallel.h"
-#include "core/memory/pages.h"
+#include "core/convlstm/host.h"
 
 namespace torchmem::convlstm::cpu {
 
-// Floats from torch's allocator, so that they are counted and cached like any tensor.
-class Buffer {
- public:
-  Buffer() = default;
-  explicit Buffer(Index size)
-      : tensor_(memory::large_empty({size}, at::kFloat)), data_(tensor_.data_ptr<float>()) {}
-  float* data() const { return data_; }
-  const at::Tensor& tensor() const { return tensor_; }
-
- private:
-  at::Tensor tensor_;
-  float* data_ = nullptr;
+// Floats that a Workspace owns. `data` is null when there are none, and in a dry run.
+struct Buffer {
+  float* data = nullptr;
+  Index size = 0;
 };
 
-inline Buffer zeros(Index size, int threads) {
-  constexpr Index kWorthSplitting = Index{1} << 16;
-  Buffer buffer(size);
-  for_ranges(size > kWorthSplitting ? threads : 1, size, [&](Index begin, Index end) {
-    std::fill(buffer.data() + begin, buffer.data() + end, 0.0F);
-  });
-  return buffer;
-}
+// Takes a pass's buffers from the host, so that they are counted and cached like any tensor.
+class Workspace {
+ public:
+  explicit Workspace(Host& host) : host_(host) {}
 
-inline float* floats_or_null(const at::Tensor& tensor) {
-  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
-}
+  Buffer floats(Index size);
+  // These hold zeros only after clear().
+  Buffer zeros(Index size) { return to_clear_.emplace_back(floats(size)); }
+  void clear(int threads) const;
+
+ private:
+  Host& host_;
+  std::vector<Block> blocks_;
+  std::vector<Buffer> to_clear_;
+};
+
+// Adds `share` to `total`, which has its size.
+void add_to(const Buffer& total, const Buffer& share, int threads);
 
 template <class Float>
 Float* offset_or_null(Float* base, Index offset) {

@@ -1,8 +1,5 @@
 #include "core/convlstm/cpu/filters.h"
 
-#include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/empty.h>
-
 #include "core/convlstm/cpu/parallel.h"
 
 namespace torchmem::convlstm::cpu {
@@ -50,60 +47,52 @@ void for_each_filter_vector(const Tiling& t, int threads, const Visit& visit) {
   });
 }
 
-}  // namespace
-
-Buffer expand_filters(const Tiling& t, const at::Tensor& weight, int threads) {
-  const at::Tensor dense = weight.contiguous();
-  const auto* from = dense.const_data_ptr<float>();
-  const Index row_size = weight_row_size(t);
-  Buffer out(t.points * t.filter_stride);
-  for_each_filter_vector(t, threads, [&](Index source, Index count, Index at) {
-    t.transforms.expand_filters(from + source, row_size, count, out.data() + at, t.filter_stride);
-  });
-  return out;
+// Calls visit(offset in (rows, hidden), offset in (h_vectors, rows, lanes)).
+template <class Visit>
+void for_each_unit(const Tiling& t, Index rows, const Visit& visit) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index unit = 0; unit < t.shape.hidden; ++unit) {
+      visit(row * t.shape.hidden + unit, (unit / t.lanes * rows + row) * t.lanes + unit % t.lanes);
+    }
+  }
 }
 
-Buffer expand_filters_transposed(const Tiling& t, const at::Tensor& weight, int threads) {
-  const at::Tensor dense = weight.contiguous();
-  const auto* from = dense.const_data_ptr<float>();
+}  // namespace
+
+void expand_filters(const Tiling& t, const float* weight, float* out, int threads) {
+  const Index row_size = weight_row_size(t);
+  for_each_filter_vector(t, threads, [&](Index source, Index count, Index at) {
+    t.transforms.expand_filters(weight + source, row_size, count, out + at, t.filter_stride);
+  });
+}
+
+void expand_filters_transposed(const Tiling& t, const float* weight, float* out, int threads) {
   const Index row_size = weight_row_size(t);
   const Index taps = t.shape.taps();
   const Index columns = t.gate_vectors * t.lanes;
-  Buffer out(t.points * t.transposed_stride);
   for_each(threads, t.vectors, columns, [&](Index vector, Index column) {
     const Run row = weight_rows(t, column, 1);
     const Run channels = weight_columns(t, vector * t.lanes, t.lanes);
-    t.transforms.expand_filters(
-        from + row.first * row_size + channels.first * taps, taps, row.count * channels.count,
-        out.data() + (vector * columns + column) * t.lanes, t.transposed_stride);
+    t.transforms.expand_filters(weight + row.first * row_size + channels.first * taps, taps,
+                                row.count * channels.count,
+                                out + (vector * columns + column) * t.lanes, t.transposed_stride);
   });
-  return out;
 }
 
-at::Tensor reduce_filters(const Tiling& t, const at::Tensor& transformed, int threads) {
-  at::Tensor weight = at::empty(
-      t.shape.with_kernel({kGates * t.shape.hidden, t.shape.inputs + t.shape.hidden}), at::kFloat);
-  auto* to = weight.data_ptr<float>();
-  const auto* from = transformed.const_data_ptr<float>();
+void reduce_filters(const Tiling& t, const float* transformed, float* weight, int threads) {
   const Index row_size = weight_row_size(t);
   for_each_filter_vector(t, threads, [&](Index target, Index count, Index at) {
-    t.transforms.reduce_filters(from + at, t.filter_stride, to + target, row_size, count);
+    t.transforms.reduce_filters(transformed + at, t.filter_stride, weight + target, row_size,
+                                count);
   });
-  return weight;
 }
 
-at::Tensor to_blocks(const Tiling& t, const at::Tensor& by_unit) {
-  return at::constant_pad_nd(by_unit, {0, t.first_x - t.shape.hidden})
-      .reshape({-1, t.h_vectors, t.lanes})
-      .transpose(0, 1)
-      .contiguous();
+void to_blocks(const Tiling& t, const float* by_unit, Index rows, float* blocks) {
+  for_each_unit(t, rows, [&](Index unit, Index lane) { blocks[lane] = by_unit[unit]; });
 }
 
-at::Tensor from_blocks(const Tiling& t, const at::Tensor& blocks) {
-  return blocks.view({t.h_vectors, -1, t.lanes})
-      .transpose(0, 1)
-      .reshape({-1, t.first_x})
-      .narrow(1, 0, t.shape.hidden);
+void from_blocks(const Tiling& t, const float* blocks, Index rows, float* by_unit) {
+  for_each_unit(t, rows, [&](Index unit, Index lane) { by_unit[unit] = blocks[lane]; });
 }
 
 }  // namespace torchmem::convlstm::cpu

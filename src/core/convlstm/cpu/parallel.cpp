@@ -1,6 +1,6 @@
 #include "core/convlstm/cpu/parallel.h"
 
-#include <exception>
+#include "core/threads.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -25,26 +25,11 @@ struct FlushSubnormals {};
 
 }  // namespace
 
-void run_on_threads(int threads, c10::function_ref<void(int)> body) {
-  if (threads == 1) return body(0);
-  std::exception_ptr failure;
-#pragma omp parallel for num_threads(threads) schedule(static, 1)
-  for (int i = 0; i < threads; ++i) {
-    try {
-      body(i);
-    } catch (...) {
-#pragma omp critical
-      failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
-}
-
-void for_ranges(int threads, Index count, c10::function_ref<void(Index, Index)> body) {
-  run_on_threads(count > 1 ? threads : 1, [&](int thread) {
+void for_ranges(int threads, Index count, FunctionRef<void(Index, Index)> body) {
+  const auto shares = static_cast<int>(std::min<Index>(threads, count));
+  run_on_threads(shares, [&](int share) {
     [[maybe_unused]] const FlushSubnormals flush;
-    const Index shares = count > 1 ? threads : 1;
-    body(count * thread / shares, count * (thread + 1) / shares);
+    body(count * share / shares, count * (share + 1) / shares);
   });
 }
 

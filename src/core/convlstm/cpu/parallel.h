@@ -1,22 +1,21 @@
-// Fork-join over a stated number of threads.
-//
-// at::parallel_for cannot serve: its thread count is per calling thread, and R torch runs backward
-// on threads that never hear of torch_set_num_threads().
+// Loops that a stated number of threads share.
 #pragma once
 
-#include <c10/util/FunctionRef.h>
-
 #include "core/convlstm/shape.h"
+#include "core/function_ref.h"
 
 namespace torchmem::convlstm::cpu {
-
-// Calls body(0) ... body(threads - 1), possibly at the same time. Rethrows what any call throws.
-void run_on_threads(int threads, c10::function_ref<void(int)> body);
 
 // Calls body(begin, end) on even shares of [0, count), with subnormal numbers flushed to zero:
 // gradients decay into that range on long sequences, where some processors run a hundred times
 // slower.
-void for_ranges(int threads, Index count, c10::function_ref<void(Index, Index)> body);
+void for_ranges(int threads, Index count, FunctionRef<void(Index, Index)> body);
+
+// The threads that repay a simple pass over this many values.
+inline int threads_for(Index values, int threads) {
+  constexpr Index kValuesPerThread = Index{1} << 15;
+  return static_cast<int>(std::clamp<Index>(values / kValuesPerThread, 1, threads));
+}
 
 template <class Body>
 void for_each(int threads, Index count, const Body& body) {

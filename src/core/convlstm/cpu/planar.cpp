@@ -3,8 +3,7 @@
 // is the weight of one more plane, the mask of ones that marks the grid.
 #include "core/convlstm/cpu/planar.h"
 
-#include <ATen/ops/cat.h>
-#include <ATen/ops/zeros.h>
+#include <numeric>
 
 #include "core/convlstm/cpu/halo.h"
 #include "core/convlstm/cpu/parallel.h"
@@ -48,8 +47,8 @@ struct Canvas {
 };
 
 struct Planar final : Backend {
-  Planar(const LayerShape& layer, const CpuKernels& cpu, int threads)
-      : shape(layer), kernels(cpu), canvas(layer, cpu.lanes) {
+  Planar(const LayerShape& layer, const CpuKernels& cpu, int thread_count)
+      : shape(layer), kernels(cpu), threads(thread_count), canvas(layer, cpu.lanes) {
     const Index cost = planar_cost(shape, kernels);
     const Index floats = gates * depth + (3 * channels + gates) * canvas.plane;
     team = make_team(shape.batch, threads, cost, floats * Index{sizeof(float)});
@@ -58,21 +57,20 @@ struct Planar final : Backend {
   }
 
   const char* name() const override { return "planar"; }
-  Partition partition() const override { return {team.workers, group, shape.hidden * unit_tape()}; }
-  std::unique_ptr<Pass> start(const Parameters& parameters, const Work& work) const override;
-
-  Index workspace(const Work& work) const override {
-    const Index planes = 1 + channels + gates + (work.forward ? shape.hidden : 0) +
-                         (work.backward ? channels + shape.hidden : 0);
-    const Index copies = (work.forward ? 1 : 0) + (work.backward ? 1 : 0) +
-                         (work.parameter_gradients ? team.workers : 0);
-    return team.workers * group * planes * canvas.plane + copies * gates * depth;
-  }
+  Type type() const override { return Type::kFloat32; }
+  Index tape_size() const override { return shape.hidden * unit_tape(); }
+  std::unique_ptr<Pass> start(const Work& work, Host& host) const override;
 
   Index unit_tape() const { return canvas.vectors * kTapeValues * kernels.lanes; }
 
+  // Where an element of (kPeepholes, hidden) has its vector in (hidden, kPeepholes, lanes).
+  Index peephole_offset(Index element) const {
+    return (element % shape.hidden * kPeepholes + element / shape.hidden) * kernels.lanes;
+  }
+
   const LayerShape shape;
   const CpuKernels& kernels;
+  const int threads;
   const Canvas canvas;
   const Index gates = kGates * shape.hidden;
   const Index channels = shape.inputs + shape.hidden;
@@ -83,8 +81,14 @@ struct Planar final : Backend {
 
 // What the workers of a pass share and only read.
 struct Shared {
-  Shared(const Planar& layer, const Parameters& parameters, const Work& work)
-      : halo(circular_halo(layer.shape.axes, layer.canvas.strides)) {
+  Shared(const Planar& layer, const Work& work, Workspace& space)
+      : forward(space.floats(work.forward ? layer.gates * layer.depth : 0)),
+        backward(space.floats(work.backward ? layer.shape.weight_size() : 0)),
+        peepholes(space.floats(work.peephole ? layer.shape.hidden * kPeepholes * layer.kernels.lanes
+                                             : 0)) {}
+
+  void find_offsets(const Planar& layer) {
+    halo = circular_halo(layer.shape.axes, layer.canvas.strides);
     std::vector<Index> taps{0};
     for (std::size_t i = 0; i < layer.shape.axes.size(); ++i) {
       const Axis& axis = layer.shape.axes[i];
@@ -103,47 +107,56 @@ struct Shared {
     for (Index gate = 0; gate < layer.gates; ++gate) {
       for (const Index tap : taps) gate_offsets.push_back(gate * layer.canvas.plane - tap);
     }
+  }
 
-    const at::Tensor& weight = parameters.weight;
-    if (work.forward) {
-      const at::Tensor bias =
-          parameters.bias.defined() ? parameters.bias : at::zeros({layer.gates}, weight.options());
-      forward = at::cat({bias.unsqueeze(1), weight.reshape({layer.gates, -1})}, 1).contiguous();
-    }
-    if (work.backward) backward = weight.transpose(0, 1).contiguous();
-    if (parameters.peephole.defined()) {
-      peepholes =
-          parameters.peephole.t().unsqueeze(2).expand({-1, -1, layer.kernels.lanes}).contiguous();
+  void arrange(const Planar& layer, const ParameterViews& parameters) const {
+    const float* bias = parameters.bias.frame();
+    const Index taps = layer.shape.taps();
+    for_each(threads_for(layer.shape.weight_size(), layer.threads), layer.gates, [&](Index gate) {
+      const float* row = parameters.weight.frame() + gate * layer.channels * taps;
+      if (forward.size > 0) {
+        forward.data[gate * layer.depth] = bias != nullptr ? bias[gate] : 0;
+        std::copy_n(row, layer.depth - 1, forward.data + gate * layer.depth + 1);
+      }
+      if (backward.size > 0) {
+        layer.kernels.copy_rows(row, taps, backward.data + gate * taps, layer.gates * taps,
+                                layer.channels, taps, false);
+      }
+    });
+    for (Index i = 0; i < parameters.peephole.size; ++i) {
+      std::fill_n(peepholes.data + layer.peephole_offset(i), layer.kernels.lanes,
+                  parameters.peephole.frame()[i]);
     }
   }
 
   std::vector<HaloCell> halo;
   std::vector<Index> input_offsets;  // of the mask, then of each tap of each input plane
   std::vector<Index> gate_offsets;   // of each mirrored tap of each gate plane
-  at::Tensor forward;                // (gates, depth)
-  at::Tensor backward;               // (channels, gates, taps)
-  at::Tensor peepholes;              // (hidden, kPeepholes, lanes)
+  const Buffer forward;              // (gates, depth)
+  const Buffer backward;             // (channels, gates, taps)
+  const Buffer peepholes;            // (hidden, kPeepholes, lanes)
 };
 
 class PlanarWorker final : public Worker {
  public:
-  PlanarWorker(const Planar& layer, const Shared& shared, const Work& work)
+  PlanarWorker(const Planar& layer, const Shared& shared, const Work& work, Workspace& space)
       : layer_(layer),
         shared_(shared),
         kernels_(layer.kernels),
         canvas_(layer.canvas),
         threads_(layer.team.helpers),
-        inputs_(new_planes(1 + layer.channels)),
-        z_(new_planes(layer.gates)),
-        c_(new_planes(work.forward ? layer.shape.hidden : 0)),
-        dinputs_(new_planes(work.backward ? layer.channels : 0)),
-        dc_(new_planes(work.backward ? layer.shape.hidden : 0)) {
-    if (work.parameter_gradients) dweight = zeros(layer.gates * layer.depth, threads_);
-    if (work.backward && shared.peepholes.defined()) {
-      dpeepholes = zeros(layer.group * shared.peepholes.numel(), 1);
-    }
-    std::vector<float> ones(layer.shape.pixels(), 1.0F);
-    for (Index sample = 0; sample < layer.group; ++sample) {
+        inputs_(new_planes(space, 1 + layer.channels)),
+        z_(new_planes(space, layer.gates)),
+        c_(new_planes(space, work.forward ? layer.shape.hidden : 0)),
+        dinputs_(new_planes(space, work.backward ? layer.channels : 0)),
+        dc_(new_planes(space, work.backward ? layer.shape.hidden : 0)) {
+    if (work.parameter_gradients) dweight = space.zeros(layer.gates * layer.depth);
+    if (work.backward) dpeepholes = space.zeros(layer.group * shared.peepholes.size);
+  }
+
+  void draw_masks() const {
+    std::vector<float> ones(layer_.shape.pixels(), 1.0F);
+    for (Index sample = 0; sample < layer_.group; ++sample) {
       copy_plane(ones.data(), plane(inputs_, sample, 0), true, false);
     }
   }
@@ -162,13 +175,12 @@ class PlanarWorker final : public Worker {
     Index first, count;
   };
 
-  Planes new_planes(Index count) const {
-    return {zeros(layer_.group * count * canvas_.plane, threads_), count};
+  Planes new_planes(Workspace& space, Index count) const {
+    return {space.zeros(layer_.group * count * canvas_.plane), count};
   }
 
   float* plane(const Planes& planes, Index sample, Index channel) const {
-    return planes.buffer.data() + (sample * planes.count + channel) * canvas_.plane +
-           canvas_.margin;
+    return planes.buffer.data + (sample * planes.count + channel) * canvas_.plane + canvas_.margin;
   }
 
   Channels channels(Field field) const {
@@ -251,13 +263,13 @@ class PlanarWorker final : public Worker {
                  const Planes& c) const {
     const Index hidden = layer_.shape.hidden;
     const Index unit_peepholes = kPeepholes * kernels_.lanes;
-    const float* peepholes = floats_or_null(shared_.peepholes);
+    const float* peepholes = shared_.peepholes.data;
     for_each(threads_, step.samples, hidden, [&](Index sample, Index unit) {
       kernel({canvas_.vectors, plane(inputs_, sample, 0), plane(z_, sample, unit),
               hidden * canvas_.plane, plane(h.planes, sample, h.first + unit),
               plane(c, sample, unit), offset_or_null(step.tape[sample], unit * layer_.unit_tape()),
               offset_or_null(peepholes, unit * unit_peepholes),
-              offset_or_null(dpeepholes.data(), (sample * hidden + unit) * unit_peepholes)});
+              offset_or_null(dpeepholes.data, (sample * hidden + unit) * unit_peepholes)});
     });
   }
 
@@ -268,8 +280,8 @@ class PlanarWorker final : public Worker {
 
   void step_forward(const Step& step) override {
     wrap({inputs_, 1, layer_.channels}, step.samples);
-    convolve(shared_.forward.const_data_ptr<float>(), layer_.depth, inputs_,
-             shared_.input_offsets.data(), live_depth(step), {z_, 0, layer_.gates}, step.samples);
+    convolve(shared_.forward.data, layer_.depth, inputs_, shared_.input_offsets.data(),
+             live_depth(step), {z_, 0, layer_.gates}, step.samples);
     run_gates(kernels_.plane_forward, step, channels(Field::kH), c_);
   }
 
@@ -288,7 +300,7 @@ class PlanarWorker final : public Worker {
                                  plane(z_, i / pieces, row) + first * kernels_.lanes, canvas_.plane,
                                  plane(inputs_, i / pieces, 0) + first * kernels_.lanes,
                                  shared_.input_offsets.data() + column,
-                                 dweight.data() + row * layer_.depth + column, layer_.depth});
+                                 dweight.data + row * layer_.depth + column, layer_.depth});
         }
       }
     });
@@ -297,7 +309,7 @@ class PlanarWorker final : public Worker {
   void step_backward(const Step& step) override {
     run_gates(kernels_.plane_backward, step, channels(Field::kDh), dc_);
     // This comes first, while the gates' gradients are still zero outside the grid.
-    if (dweight.data() != nullptr) {
+    if (dweight.data != nullptr) {
       wrap({inputs_, 1, layer_.channels}, step.samples);
       add_weight_gradient(step);
     }
@@ -306,8 +318,8 @@ class PlanarWorker final : public Worker {
     if (first == end) return;
     wrap({z_, 0, layer_.gates}, step.samples);
     const auto depth = static_cast<Index>(shared_.gate_offsets.size());
-    convolve(shared_.backward.const_data_ptr<float>() + first * depth, depth, z_,
-             shared_.gate_offsets.data(), depth, {dinputs_, first, end - first}, step.samples);
+    convolve(shared_.backward.data + first * depth, depth, z_, shared_.gate_offsets.data(), depth,
+             {dinputs_, first, end - first}, step.samples);
   }
 
   const Planar& layer_;
@@ -324,35 +336,53 @@ class PlanarWorker final : public Worker {
 
 class PlanarPass final : public WorkerPass<PlanarWorker> {
  public:
-  PlanarPass(const Planar& layer, const Parameters& parameters, const Work& work)
-      : layer_(layer), shared_(layer, parameters, work) {
+  PlanarPass(const Planar& layer, const Work& work, Host& host)
+      : WorkerPass(layer.team, layer.group, host), layer_(layer), shared_(layer, work, workspace_) {
     for (int i = 0; i < layer.team.workers; ++i) {
-      workers_.push_back(std::make_unique<PlanarWorker>(layer, shared_, work));
+      workers_.push_back(std::make_unique<PlanarWorker>(layer, shared_, work, workspace_));
     }
   }
 
-  Parameters parameter_gradients() override {
-    const at::Tensor total = sum(&PlanarWorker::dweight).view({layer_.gates, layer_.depth});
-    Parameters gradients{
-        total.slice(1, 1).reshape(layer_.shape.with_kernel({layer_.gates, layer_.channels})),
-        total.select(1, 0),
-        {}};
-    if (shared_.peepholes.defined()) {
-      gradients.peephole = sum(&PlanarWorker::dpeepholes)
-                               .view({layer_.group, layer_.shape.hidden, kPeepholes, -1})
-                               .sum(at::IntArrayRef{0, 3})
-                               .t();
-    }
-    return gradients;
+  void prepare(const ParameterViews& parameters, const ParameterViews& gradients) override {
+    gradients_ = gradients;
+    workspace_.clear(layer_.threads);
+    shared_.find_offsets(layer_);
+    shared_.arrange(layer_, parameters);
+    for (const auto& worker : workers_) worker->draw_masks();
+  }
+
+  void finish() override {
+    if (!gradients_.weight.defined()) return;
+    const float* total = sum(&PlanarWorker::dweight).data;
+    const Index depth = layer_.depth;
+    const auto copy_columns = [&](Index first, Index count, const View& to) {
+      layer_.kernels.copy_rows(total + first, depth, to.frame(), count, layer_.gates, count, false);
+    };
+    copy_columns(1, depth - 1, gradients_.weight);
+    if (gradients_.bias.defined()) copy_columns(0, 1, gradients_.bias);
+    if (gradients_.peephole.defined()) sum_peepholes(sum(&PlanarWorker::dpeepholes).data);
   }
 
  private:
+  // Over the samples of a group and over the lanes.
+  void sum_peepholes(const float* shares) const {
+    for (Index i = 0; i < gradients_.peephole.size; ++i) {
+      double total = 0;
+      for (Index sample = 0; sample < layer_.group; ++sample) {
+        const float* lanes = shares + sample * shared_.peepholes.size + layer_.peephole_offset(i);
+        total = std::accumulate(lanes, lanes + layer_.kernels.lanes, total);
+      }
+      gradients_.peephole.frame()[i] = static_cast<float>(total);
+    }
+  }
+
   const Planar& layer_;
-  const Shared shared_;
+  Shared shared_;
+  ParameterViews gradients_;
 };
 
-std::unique_ptr<Pass> Planar::start(const Parameters& parameters, const Work& work) const {
-  return std::make_unique<PlanarPass>(*this, parameters, work);
+std::unique_ptr<Pass> Planar::start(const Work& work, Host& host) const {
+  return std::make_unique<PlanarPass>(*this, work, host);
 }
 
 }  // namespace

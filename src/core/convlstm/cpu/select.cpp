@@ -1,23 +1,32 @@
 #include "core/convlstm/cpu/select.h"
 
+#include <atomic>
+
+#include "core/convlstm/cpu/parallel.h"
 #include "core/convlstm/cpu/planar.h"
 #include "core/convlstm/cpu/winograd.h"
+#include "core/convlstm/view_checks.h"
 #include "core/error.h"
-#include "core/kernels/gate_math.h"
-#include "libtorch/convlstm/generic/backend.h"
-#include "libtorch/convlstm/generic/row_gates.h"
 
 namespace torchmem::convlstm::cpu {
 namespace {
 
-const kernels::CpuKernels& find_kernels(const std::string& isa) {
-  std::string names;
-  for (const kernels::CpuKernels* candidate : kernels::supported_kernels()) {
-    if (isa == "auto" || isa == candidate->isa) return *candidate;
-    names += std::string(", ") + candidate->isa;
-  }
-  throw InputError("The instruction set must be one of auto", names, " on this processor, not ",
-                   isa, ".");
+// Winograd's transforms spread a value's rounding error over its whole tile, whose other pixels may
+// be on the steep part of their gates. Up to here that error stays under 1e-4, at usual weights.
+constexpr float kLargestForWinograd = 512;
+
+// Frames past a sample's length are never read, so they may hold anything.
+bool suits_winograd(const LayerShape& shape, const View& view, const kernels::CpuKernels& kernels,
+                    int threads) {
+  std::atomic<bool> suits{true};
+  for_each(threads_for(view.samples * view.steps * view.size, threads), view.samples, view.steps,
+           [&](Index sample, Index step) {
+             if (step < shape.length(sample) &&
+                 !kernels.all_within(view.frame(sample, step), view.size, kLargestForWinograd)) {
+               suits = false;
+             }
+           });
+  return suits;
 }
 
 // ATen wastes no lanes on a tiny grid and no work on padding. But it fills its lanes with channels,
@@ -33,22 +42,39 @@ Index aten_cost(const LayerShape& shape, const kernels::CpuKernels& kernels) {
 
 }  // namespace
 
+const kernels::CpuKernels& find_kernels(const std::string& isa) {
+  std::string names;
+  for (const kernels::CpuKernels* candidate : kernels::supported_kernels()) {
+    if (isa == "auto" || isa == candidate->isa) return *candidate;
+    names += std::string(", ") + candidate->isa;
+  }
+  throw InputError("The instruction set must be one of auto", names, " on this processor, not ",
+                   isa, ".");
+}
+
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Options& options,
-                                              int threads, Index replayed_steps) {
+                                              const Resources& resources, const View& x,
+                                              const View& h) {
   const kernels::CpuKernels& kernels = find_kernels(options.isa);
   const Convolution choice = options.convolution;
+  if (choice == Convolution::kAten) {
+    if (resources.has_aten) return nullptr;
+    throw InputError(
+        "The convolution must not be \"aten\": this build's fused op has no such one.");
+  }
+  check_lengths(shape);
+  const int threads = std::max(resources.threads, 1);
   const Index planar = planar_cost(shape, kernels);
-  const Index aten = aten_cost(shape, kernels);
+  const Index direct = resources.has_aten ? std::min(planar, aten_cost(shape, kernels)) : planar;
 
   if (winograd_applies(shape, kernels) &&
       (choice == Convolution::kWinograd ||
-       (choice == Convolution::kAuto && winograd_cost(shape, kernels) < std::min(planar, aten)))) {
+       (choice == Convolution::kAuto && winograd_cost(shape, kernels) < direct)) &&
+      suits_winograd(shape, x, kernels, threads) && suits_winograd(shape, h, kernels, threads)) {
     return make_winograd(shape, kernels, threads);
   }
-  if (choice == Convolution::kPlanar || (choice != Convolution::kAten && planar < aten)) {
-    return make_planar(shape, kernels, threads);
-  }
-  return generic::make_backend(shape, row_gates(kernels, threads), true, replayed_steps);
+  return choice == Convolution::kPlanar || planar == direct ? make_planar(shape, kernels, threads)
+                                                            : nullptr;
 }
 
 }  // namespace torchmem::convlstm::cpu

@@ -7,12 +7,11 @@
 // products, and dU returns to the weights' shape once, after the last step.
 #include "core/convlstm/cpu/winograd.h"
 
-#include <ATen/ops/zeros.h>
-
 #include <array>
 
 #include "core/convlstm/cpu/filters.h"
 #include "core/convlstm/cpu/halo.h"
+#include "core/convlstm/cpu/parallel.h"
 #include "core/convlstm/cpu/worker.h"
 
 namespace torchmem::convlstm::cpu {
@@ -49,21 +48,9 @@ struct Winograd final : Backend {
   }
 
   const char* name() const override { return "winograd"; }
-  Partition partition() const override {
-    return {team.workers, group, tiling.tiles * tiling.tile_tape};
-  }
-  std::unique_ptr<Pass> start(const Parameters& parameters, const Work& work) const override;
-
-  Index workspace(const Work& work) const override {
-    const Tiling& t = tiling;
-    const Index images = t.vectors + (work.forward ? 2 * t.h_vectors : 0) +
-                         (work.backward ? t.x_vectors + 3 * t.h_vectors : 0);
-    const Index products =
-        t.points * block * (t.staggered(t.vectors) + t.staggered(t.gate_vectors));
-    const Index filters = (work.forward ? 1 : 0) + (work.parameter_gradients ? team.workers : 0);
-    return team.workers * (group * images * t.image + products) +
-           t.points * (filters * t.filter_stride + (work.backward ? t.transposed_stride : 0));
-  }
+  Type type() const override { return Type::kFloat32; }
+  Index tape_size() const override { return tiling.tiles * tiling.tile_tape; }
+  std::unique_ptr<Pass> start(const Work& work, Host& host) const override;
 
   const Tiling tiling;
   const int threads;
@@ -72,59 +59,88 @@ struct Winograd final : Backend {
   Index block = 1;
 };
 
+// The transformed weights, which a host may keep from one pass to the next.
+class Filters : public Buffer {
+ public:
+  Filters() = default;
+  Filters(const Tiling& t, const char* layout, Index point_stride, Host& host)
+      : prepared_(host.prepared_weight(std::string(layout) + t.kernels.isa, Type::kFloat32,
+                                       t.points * point_stride)) {
+    data = static_cast<float*>(prepared_->block.data);
+    size = t.points * point_stride;
+  }
+
+  void fill(decltype(&expand_filters) expand, const Winograd& layer, const View& weight) const {
+    if (!prepared_ || prepared_->filled) return;
+    expand(layer.tiling, weight.frame(), data, layer.threads);
+    prepared_->filled = true;
+  }
+
+ private:
+  std::shared_ptr<PreparedWeight> prepared_;
+};
+
 // What the workers of a pass share and only read.
 struct Shared {
-  Shared(const Winograd& layer, const Parameters& parameters, const Work& work)
-      : halo(circular_halo(layer.tiling.shape.axes, {layer.tiling.pitch, layer.tiling.lanes})) {
+  Shared(const Tiling& t, const Work& work, Workspace& space, Host& host) {
+    if (work.forward) {
+      filters = Filters(t, "winograd, ", t.filter_stride, host);
+      bias = space.zeros(kGates * t.first_x);
+    }
+    if (work.backward) transposed = Filters(t, "winograd transposed, ", t.transposed_stride, host);
+    if (work.peephole) peepholes = space.zeros(kPeepholes * t.first_x);
+  }
+
+  void fill(const Winograd& layer, const ParameterViews& parameters) {
     const Tiling& t = layer.tiling;
+    halo = circular_halo(t.shape.axes, {t.pitch, t.lanes});
     for (Index row = 0; row < t.shape.axes[0].size; ++row) {
       for (Index col = 0; col < t.shape.axes[1].size; ++col) {
         pixel_offsets.push_back(t.origin + row * t.pitch + col * t.lanes);
       }
     }
-    if (work.forward) {
-      filters = expand_filters(t, parameters.weight, layer.threads);
-      bias = parameters.bias.defined() ? to_blocks(t, parameters.bias.reshape({kGates, -1}))
-                                       : at::zeros({t.gate_vectors * t.lanes}, at::kFloat);
+    filters.fill(expand_filters, layer, parameters.weight);
+    transposed.fill(expand_filters_transposed, layer, parameters.weight);
+    if (bias.size > 0 && parameters.bias.defined()) {
+      to_blocks(t, parameters.bias.frame(), kGates, bias.data);
     }
-    if (work.backward) transposed = expand_filters_transposed(t, parameters.weight, layer.threads);
-    if (parameters.peephole.defined()) peepholes = to_blocks(t, parameters.peephole);
+    if (peepholes.size > 0) to_blocks(t, parameters.peephole.frame(), kPeepholes, peepholes.data);
   }
 
   std::vector<HaloCell> halo;
   std::vector<Index> pixel_offsets;
-  Buffer filters, transposed;
-  at::Tensor bias, peepholes;
+  Filters filters, transposed;
+  Buffer bias, peepholes;
 };
 
 class WinogradWorker final : public Worker {
  public:
-  WinogradWorker(const Winograd& layer, const Shared& shared, const Work& work)
+  WinogradWorker(const Winograd& layer, const Shared& shared, const Work& work, Workspace& space)
       : layer_(layer),
         shared_(shared),
         t_(layer.tiling),
         threads_(layer.team.helpers),
-        v_(new_points(t_.vectors)),
-        m_(new_points(t_.gate_vectors)) {
+        v_(new_points(space, t_.vectors)),
+        m_(new_points(space, t_.gate_vectors)) {
     const auto add_field = [&](Field field, Index channels) {
-      images(field) = new_images(channels);
+      images(field) = new_images(space, channels);
     };
     add_field(Field::kX, t_.shape.inputs);
     add_field(Field::kH, t_.shape.hidden);
     if (work.forward) {
       add_field(Field::kC, t_.shape.hidden);
-      next_h_ = new_images(t_.shape.hidden);
+      next_h_ = new_images(space, t_.shape.hidden);
     }
     if (work.backward) {
       add_field(Field::kDx, t_.shape.inputs);
       add_field(Field::kDh, t_.shape.hidden);
       add_field(Field::kDc, t_.shape.hidden);
-      next_dh_ = new_images(t_.shape.hidden);
-      if (shared.peepholes.defined()) dpeepholes = zeros(layer.block * shared.peepholes.numel(), 1);
+      next_dh_ = new_images(space, t_.shape.hidden);
+      dpeepholes = space.zeros(layer.block * shared.peepholes.size);
     }
     if (work.parameter_gradients) {
-      dfilters = zeros(t_.points * t_.filter_stride, layer.threads);
-      dbias = zeros(t_.gate_vectors * t_.lanes, 1);
+      dfilters = space.zeros(t_.points * t_.filter_stride);
+      dbias = space.zeros(t_.gate_vectors * t_.lanes);
     }
   }
 
@@ -142,7 +158,7 @@ class WinogradWorker final : public Worker {
   struct Points {
     Buffer buffer;  // [points][block][row]
     Index row, stride;
-    float* at(Index point, Index tile) const { return buffer.data() + point * stride + tile * row; }
+    float* at(Index point, Index tile) const { return buffer.data + point * stride + tile * row; }
   };
 
   // Consecutive tiles of the group.
@@ -155,21 +171,21 @@ class WinogradWorker final : public Worker {
     Index offset;  // of its padded patch, in an image
   };
 
-  Images new_images(Index channels) const {
+  Images new_images(Workspace& space, Index channels) const {
     const Index vectors = ceil_div(channels, t_.lanes);
-    return {zeros(layer_.group * vectors * t_.image, threads_), channels, vectors};
+    return {space.zeros(layer_.group * vectors * t_.image), channels, vectors};
   }
 
-  Points new_points(Index vectors) const {
+  Points new_points(Workspace& space, Index vectors) const {
     const Index row = t_.staggered(vectors);
     const Index stride = t_.staggered(layer_.block * row / t_.lanes);
-    return {Buffer(t_.points * stride), row, stride};
+    return {space.floats(t_.points * stride), row, stride};
   }
 
   Images& images(Field field) { return fields_[static_cast<std::size_t>(field)]; }
 
   float* image(const Images& all, Index sample, Index vector) const {
-    return all.buffer.data() + (sample * all.vectors + vector) * t_.image;
+    return all.buffer.data + (sample * all.vectors + vector) * t_.image;
   }
 
   Tile tile(Index number) const {
@@ -258,8 +274,8 @@ class WinogradWorker final : public Worker {
 
   void run_gates(void (*kernel)(const kernels::TileGates&), const Step& step, const Block& block,
                  const Images& h, const Images& c) const {
-    const float* bias = floats_or_null(shared_.bias);
-    const float* peepholes = floats_or_null(shared_.peepholes);
+    const float* bias = shared_.bias.data;
+    const float* peepholes = shared_.peepholes.data;
     for_each(threads_, block.count, [&](Index i) {
       const Tile at = tile(block.first + i);
       const Index pixel = t_.origin + at.offset;
@@ -267,21 +283,21 @@ class WinogradWorker final : public Worker {
               std::min(t_.tile, t_.shape.axes[1].size - at.col), m_.at(0, i), m_.stride, bias,
               image(h, at.sample, 0) + pixel, image(c, at.sample, 0) + pixel, t_.image, t_.pitch,
               offset_or_null(step.tape[at.sample], at.index * t_.tile_tape), peepholes,
-              offset_or_null(dpeepholes.data(), i * kPeepholes * t_.first_x)});
+              offset_or_null(dpeepholes.data, i * kPeepholes * t_.first_x)});
     });
   }
 
   // One point's share of a buffer. There is nothing past the last point.
   kernels::Ahead ahead(const Buffer& buffer, Index stride, Index point, bool wanted = true) const {
-    if (!wanted || point == t_.points || buffer.data() == nullptr) return {};
-    return {buffer.data() + point * stride, stride};
+    if (!wanted || point == t_.points || buffer.data == nullptr) return {};
+    return {buffer.data + point * stride, stride};
   }
 
   // M = V U
   void products(const Step& step, const Block& block, Index point) const {
     const Index lanes = t_.lanes;
     const Index first = step.has_h ? 0 : t_.first_x;
-    const float* u = shared_.filters.data() + point * t_.filter_stride + first * lanes;
+    const float* u = shared_.filters.data + point * t_.filter_stride + first * lanes;
     t_.kernels.gemm({block.count,
                      t_.gate_vectors,
                      t_.depth - first,
@@ -313,7 +329,7 @@ class WinogradWorker final : public Worker {
   void add_parameter_gradients(const Step& step, const Block& block, Index point) const {
     const Index lanes = t_.lanes;
     const Index first = step.has_h ? 0 : t_.first_x;
-    float* du = dfilters.data() + point * t_.filter_stride + first * lanes;
+    float* du = dfilters.data + point * t_.filter_stride + first * lanes;
     t_.kernels.gemm({t_.depth - first,
                      t_.gate_vectors,
                      block.count,
@@ -333,7 +349,7 @@ class WinogradWorker final : public Worker {
     if (point == t_.transforms.sum_point) {
       const float one = 1;
       t_.kernels.gemm({1, t_.gate_vectors, block.count, &one, 0, 0, m_.at(point, 0), m_.row, lanes,
-                       dbias.data(), 0, lanes, true});
+                       dbias.data, 0, lanes, true});
     }
   }
 
@@ -344,7 +360,7 @@ class WinogradWorker final : public Worker {
     const Index first = step.wants_dh ? 0 : t_.h_vectors;
     const Index end = step.wants_dx ? t_.vectors : t_.h_vectors;
     const float* u =
-        shared_.transposed.data() + point * t_.transposed_stride + first * columns * lanes;
+        shared_.transposed.data + point * t_.transposed_stride + first * columns * lanes;
     t_.kernels.gemm(
         {block.count,
          end - first,
@@ -364,7 +380,7 @@ class WinogradWorker final : public Worker {
   }
 
   void step_backward(const Step& step) override {
-    const bool learns = dfilters.data() != nullptr;
+    const bool learns = dfilters.data != nullptr;
     const Images& dx = images(Field::kDx);
     if (step.wants_dx) clear(dx, step.samples);
     if (step.wants_dh) clear(next_dh_, step.samples);
@@ -394,32 +410,47 @@ class WinogradWorker final : public Worker {
 
 class WinogradPass final : public WorkerPass<WinogradWorker> {
  public:
-  WinogradPass(const Winograd& layer, const Parameters& parameters, const Work& work)
-      : layer_(layer), shared_(layer, parameters, work) {
+  WinogradPass(const Winograd& layer, const Work& work, Host& host)
+      : WorkerPass(layer.team, layer.group, host),
+        layer_(layer),
+        shared_(layer.tiling, work, workspace_, host) {
     for (int i = 0; i < layer.team.workers; ++i) {
-      workers_.push_back(std::make_unique<WinogradWorker>(layer, shared_, work));
+      workers_.push_back(std::make_unique<WinogradWorker>(layer, shared_, work, workspace_));
     }
   }
 
-  Parameters parameter_gradients() override {
+  void prepare(const ParameterViews& parameters, const ParameterViews& gradients) override {
+    gradients_ = gradients;
+    workspace_.clear(layer_.threads);
+    shared_.fill(layer_, parameters);
+  }
+
+  void finish() override {
     const Tiling& t = layer_.tiling;
-    Parameters gradients{reduce_filters(t, sum(&WinogradWorker::dfilters), layer_.threads),
-                         from_blocks(t, sum(&WinogradWorker::dbias)).flatten(),
-                         {}};
-    if (shared_.peepholes.defined()) {
-      gradients.peephole =
-          from_blocks(t, sum(&WinogradWorker::dpeepholes).view({layer_.block, -1}).sum(0));
+    if (gradients_.weight.defined()) {
+      reduce_filters(t, sum(&WinogradWorker::dfilters).data, gradients_.weight.frame(),
+                     layer_.threads);
     }
-    return gradients;
+    if (gradients_.bias.defined()) {
+      from_blocks(t, sum(&WinogradWorker::dbias).data, kGates, gradients_.bias.frame());
+    }
+    if (gradients_.peephole.defined()) {
+      const Buffer total{sum(&WinogradWorker::dpeepholes).data, shared_.peepholes.size};
+      for (Index tile = 1; tile < layer_.block; ++tile) {
+        add_to(total, {total.data + tile * total.size, total.size}, 1);
+      }
+      from_blocks(t, total.data, kPeepholes, gradients_.peephole.frame());
+    }
   }
 
  private:
   const Winograd& layer_;
-  const Shared shared_;
+  Shared shared_;
+  ParameterViews gradients_;
 };
 
-std::unique_ptr<Pass> Winograd::start(const Parameters& parameters, const Work& work) const {
-  return std::make_unique<WinogradPass>(*this, parameters, work);
+std::unique_ptr<Pass> Winograd::start(const Work& work, Host& host) const {
+  return std::make_unique<WinogradPass>(*this, work, host);
 }
 
 }  // namespace

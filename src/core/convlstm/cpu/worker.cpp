@@ -1,5 +1,7 @@
 #include "core/convlstm/cpu/worker.h"
 
+#include "core/convlstm/cpu/parallel.h"
+
 namespace torchmem::convlstm::cpu {
 namespace {
 
@@ -10,14 +12,8 @@ constexpr Index kCostPerHelper = 40'000;
 // Past this, one workspace that threads split beats one for each thread, in time and in memory.
 constexpr Index kLargestPrivateWorkspace = Index{12} << 20;
 
-Frames frames(const at::Tensor& state) {
-  return state.defined() ? Frames{state.data_ptr<float>(), state.stride(0)} : Frames{};
-}
-
-Frames frames(const at::Tensor& series, Index step) {
-  Frames all = frames(series);
-  if (series.defined()) all.data += step * series.stride(1);
-  return all;
+Frames frames(const View& view, Index step = 0) {
+  return {view.frame(0, step), view.sample_stride};
 }
 
 }  // namespace
@@ -32,12 +28,23 @@ Team make_team(Index batch, int threads, Index step_cost, Index workspace_bytes)
   return {static_cast<int>(workers), 1};
 }
 
-void Worker::forward(const Span& span, const at::Tensor& c) {
-  const Index samples = span.x.size(0);
+void assign_floats(const View& to, const View& from, int threads) {
+  for_each(threads_for(to.samples * to.steps * to.size, threads), to.samples, to.steps,
+           [&](Index sample, Index step) {
+             if (from.defined()) {
+               std::copy_n(from.frame(sample, step), to.size, to.frame(sample, step));
+             } else {
+               std::fill_n(to.frame(sample, step), to.size, 0.0F);
+             }
+           });
+}
+
+void Worker::forward(const Span& span, const View& c) {
+  const Index samples = span.x.samples;
   const bool has_h = span.h_before.defined();
   if (has_h) load(Field::kH, frames(span.h_before), samples, false);
   load(Field::kC, frames(c), samples, false);
-  for (Index t = 0; t < span.x.size(1); ++t) {
+  for (Index t = 0; t < span.x.steps; ++t) {
     load(Field::kX, frames(span.x, t), samples, false);
     step_forward({samples, frames(span.tape, t), has_h || t > 0});
     if (span.y.defined()) store(Field::kH, frames(span.y, t), samples);
@@ -46,10 +53,10 @@ void Worker::forward(const Span& span, const at::Tensor& c) {
 }
 
 void Worker::backward(const Span& span, const SpanGradients& gradients) {
-  const Index samples = span.x.size(0);
+  const Index samples = span.x.samples;
   load(Field::kDh, frames(gradients.dh), samples, false);
   load(Field::kDc, frames(gradients.dc), samples, false);
-  for (Index t = span.x.size(1) - 1; t >= 0; --t) {
+  for (Index t = span.x.steps - 1; t >= 0; --t) {
     const Frames h = t > 0 ? frames(span.y, t - 1) : frames(span.h_before);
     const Step step{samples, frames(span.tape, t), h.data != nullptr, gradients.dx.defined(),
                     t > 0 || gradients.wants_dh};

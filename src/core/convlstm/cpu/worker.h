@@ -9,7 +9,7 @@ namespace torchmem::convlstm::cpu {
 
 // One dense (channels, grid...) frame, or one tape entry, for each sample of a span.
 struct Frames {
-  float* data = nullptr;  // null for an undefined tensor
+  float* data = nullptr;  // null for an undefined view
   Index stride = 0;
 
   float* operator[](Index sample) const { return offset_or_null(data, sample * stride); }
@@ -38,7 +38,7 @@ Team make_team(Index batch, int threads, Index step_cost, Index workspace_bytes)
 class Worker {
  public:
   virtual ~Worker() = default;
-  void forward(const Span& span, const at::Tensor& c);
+  void forward(const Span& span, const View& c);
   void backward(const Span& span, const SpanGradients& gradients);
 
  protected:
@@ -50,26 +50,41 @@ class Worker {
   virtual void step_backward(const Step& step) = 0;
 };
 
+// Pass::assign() for floats in the host's memory.
+void assign_floats(const View& to, const View& from, int threads);
+
 // A pass whose workers are `Worker`s.
 template <class AlgorithmWorker>
 class WorkerPass : public Pass {
  public:
-  void forward(int worker, const Span& span, const at::Tensor& c) override {
+  WorkerPass(const Team& team, Index group, Host& host)
+      : workspace_(host), team_(team), group_(group) {}
+
+  Partition partition() const override { return {team_.workers, group_}; }
+  void forward(int worker, const Span& span, const View& c) override {
     workers_[worker]->forward(span, c);
   }
   void backward(int worker, const Span& span, const SpanGradients& gradients) override {
     workers_[worker]->backward(span, gradients);
   }
+  void assign(const View& to, const View& from) override { assign_floats(to, from, team_.helpers); }
 
  protected:
   // Adds the workers' shares up, in order, in the first one's buffer.
-  at::Tensor sum(Buffer AlgorithmWorker::* share) {
-    const at::Tensor& total = (*workers_[0].*share).tensor();
-    for (std::size_t i = 1; i < workers_.size(); ++i) total.add_((*workers_[i].*share).tensor());
+  const Buffer& sum(Buffer AlgorithmWorker::* share) {
+    const Buffer& total = *workers_[0].*share;
+    for (std::size_t i = 1; i < workers_.size(); ++i) {
+      add_to(total, *workers_[i].*share, team_.workers);
+    }
     return total;
   }
 
+  Workspace workspace_;
   std::vector<std::unique_ptr<AlgorithmWorker>> workers_;
+
+ private:
+  const Team team_;
+  const Index group_;
 };
 
 }  // namespace torchmem::convlstm::cpu

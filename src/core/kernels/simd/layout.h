@@ -23,6 +23,22 @@ inline void copy_rows(const float* from, Index from_row, float* to, Index to_row
   }
 }
 
+// Without their signs, floats are ordered as their bits are, with NaN last. So this difference has
+// its top bit set just in the lanes that are out of bounds.
+TORCHMEM_INLINE Bits excess(Vec values, float bound) {
+  return Bits(splat(bound)) - (Bits(values) << 1 >> 1);
+}
+
+inline bool all_within(const float* values, Index count, float bound) {
+  Bits found{};
+  Index i = 0;
+  for (; i + kLanes <= count; i += kLanes) found |= excess(load(values + i), bound);
+  for (; i < count; ++i) found |= excess(splat(values[i]), bound);
+  std::uint32_t any = 0;
+  for (int lane = 0; lane < kLanes; ++lane) any |= found[lane];
+  return any >> 31 == 0;
+}
+
 // Lanes past `job.channels` become zero.
 inline void interleave(const Interleave& job, bool add) {
   const auto [planes, channels, pixels, image, offsets] = job;

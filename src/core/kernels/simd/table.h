@@ -21,6 +21,7 @@ constexpr CpuKernels kernel_table(const char* isa) {
           row_forward,
           row_backward,
           copy_rows,
+          all_within,
           interleave,
           deinterleave,
           {Tiles<1, 1>::table(), Tiles<4, 3>::table(), Tiles<4, 5>::table(), Tiles<2, 7>::table()}};

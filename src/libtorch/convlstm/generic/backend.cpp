@@ -1,33 +1,20 @@
 // Only the convolution of h has to wait for the step before. That of x, and both weight gradients,
 // run over a chunk of steps at once, so a step costs one convolution and one call to the gates.
+//
+// chunking.cpp counts the tensors that exist here at one time, and a test holds it to that.
 #include "libtorch/convlstm/generic/backend.h"
 
-#include <ATen/OpMathType.h>
 #include <ATen/ops/stack.h>
-#include <ATen/ops/zeros.h>
 
+#include "core/convlstm/chunking.h"
 #include "libtorch/convlstm/generic/convolver.h"
 #include "libtorch/convlstm/generic/tensor_math.h"
+#include "libtorch/convlstm/views.h"
 
 namespace torchmem::convlstm::generic {
 namespace {
 
 using kernels::kGates;
-using kernels::kTapeValues;
-
-// The gate values that one operation may hold: what a CPU's cache takes, what keeps a GPU busy, and
-// less than that for a GPU whose user wants to save memory.
-constexpr Index kCpuValues = Index{1} << 20;
-constexpr Index kGpuValues = Index{1} << 25;
-constexpr Index kLeanGpuValues = Index{1} << 23;
-
-// (samples, channels, grid...) seen as (samples, pixels, channels).
-at::Tensor frames_view(const at::Tensor& state) { return state.flatten(2).transpose(1, 2); }
-
-// Steps of (samples, steps, channels, grid...) seen as (steps, samples, pixels, channels).
-at::Tensor steps_view(const at::Tensor& series, Index first, Index count) {
-  return series.narrow(1, first, count).flatten(3).permute({1, 0, 3, 2});
-}
 
 at::Tensor dense_copy(const at::Tensor& view) { return view.clone(at::MemoryFormat::Contiguous); }
 
@@ -35,168 +22,175 @@ at::Tensor step_or_undefined(const at::Tensor& steps, Index t) {
   return steps.defined() ? steps[t] : steps;
 }
 
-struct Generic final : Backend {
-  Generic(const LayerShape& layer, GateKernels gate_kernels, Index batch_values, Index tape_steps)
-      : shape(layer),
-        gates(std::move(gate_kernels)),
-        frames(std::max<Index>(batch_values / (kGates * layer.hidden * layer.pixels()), 1)),
-        group(ceil_div(layer.batch,
-                       ceil_div(layer.batch, std::max<Index>(frames / tape_steps, 1)))) {}
-
-  const char* name() const override { return gates.name; }
-  Partition partition() const override {
-    return {1, group, kTapeValues * shape.hidden * shape.pixels()};
-  }
-  std::unique_ptr<Pass> start(const Parameters& parameters, const Work& work) const override;
-
-  // The convolutions' own workspace is not ours to know.
-  Index workspace(const Work& work) const override {
-    const Index chunk = group * std::min(std::max<Index>(frames / group, 1), shape.steps);
-    const Index per_frame = (kGates + (work.backward ? 2 : 1)) * shape.hidden + shape.inputs;
-    const Index weights = kGates * shape.hidden * (shape.inputs + shape.hidden) * shape.taps();
-    return (chunk * per_frame + group * gates.step_temporaries * shape.hidden) * shape.pixels() +
-           (work.parameter_gradients ? 2 : 1) * weights;
-  }
-
-  const LayerShape shape;
-  const GateKernels gates;
-  const Index frames;  // the most that one operation takes
-  const Index group;
-};
+at::Tensor shaped(const View& parameter, at::IntArrayRef sizes) {
+  return parameter.defined() ? tensor_of(parameter).view(sizes) : at::Tensor();
+}
 
 class GenericPass final : public Pass {
  public:
-  GenericPass(const Generic& layer, const Parameters& parameters, const Work& work)
-      : layer_(layer),
-        shape_(layer.shape),
-        convolver_(layer.shape, parameters.weight.device()),
-        wx_(channels_last(parameters.weight.narrow(1, 0, shape_.inputs))),
-        wh_(channels_last(parameters.weight.narrow(1, shape_.inputs, shape_.hidden))) {
-    const auto options = wx_.options().dtype(at::toOpMathType(wx_.scalar_type()));
-    if (parameters.bias.defined()) bias_ = parameters.bias.to(options).contiguous();
-    if (parameters.peephole.defined()) peephole_ = parameters.peephole.to(options).contiguous();
-    if (work.parameter_gradients) {
-      sums_.weight = at::zeros(parameters.weight.sizes(), options);
-      if (bias_.defined()) sums_.bias = at::zeros(bias_.sizes(), options);
-      if (peephole_.defined()) sums_.peephole = at::zeros(peephole_.sizes(), options);
+  GenericPass(const LayerShape& shape, const GateKernels& gates, const Chunking& chunking)
+      : shape_(shape), gates_(gates), chunking_(chunking) {}
+
+  Partition partition() const override { return {1, chunking_.group}; }
+
+  void prepare(const ParameterViews& parameters, const ParameterViews& gradients) override {
+    const std::vector<Index> weight_sizes =
+        shape_.with_kernel({kGates * shape_.hidden, shape_.inputs + shape_.hidden});
+    const at::Tensor weight = shaped(parameters.weight, weight_sizes);
+    convolver_.emplace(shape_, weight.device());
+    wx_ = channels_last(weight.narrow(1, 0, shape_.inputs));
+    wh_ = channels_last(weight.narrow(1, shape_.inputs, shape_.hidden));
+    bias_ = shaped(parameters.bias, {-1});
+    peephole_ = shaped(parameters.peephole, {-1, shape_.hidden});
+    dweight_ = shaped(gradients.weight, weight_sizes);
+    dbias_ = shaped(gradients.bias, {-1});
+    dpeephole_ = shaped(gradients.peephole, {-1, shape_.hidden});
+    for (const at::Tensor& sum : {dweight_, dbias_, dpeephole_}) {
+      if (sum.defined()) sum.zero_();
     }
   }
 
-  void forward(int /*worker*/, const Span& span, const at::Tensor& c_planes) override {
-    const Index samples = span.x.size(0);
-    const Index steps = span.x.size(1);
-    const at::Tensor tape = tape_view(span);
-    const at::Tensor c = dense_copy(frames_view(c_planes));
-    at::Tensor h = span.h_before.defined() ? dense_copy(frames_view(span.h_before)) : at::Tensor();
+  void forward(int /*worker*/, const Span& span, const View& c_planes) override {
+    const Index chunk = std::min(chunking_.steps, span.x.steps);
+    const at::Tensor tape = tape_of(span);
+    const at::Tensor c = dense_copy(frames(c_planes)[0]);
+    // Every chunk writes over these, once it has convolved the last of them.
+    const at::Tensor hs = wh_.new_empty({chunk, span.x.samples, shape_.pixels(), shape_.hidden});
+    at::Tensor h = span.h_before.defined() ? hs[0].copy_(frames(span.h_before)[0]) : at::Tensor();
 
-    for (Index first = 0; first < steps; first += chunk(span)) {
-      const Index count = std::min(chunk(span), steps - first);
-      const at::Tensor zx =
-          convolver_.apply(dense_copy(steps_view(span.x, first, count)).flatten(0, 1), wx_)
-              .unflatten(0, {count, samples});
-      const at::Tensor hs = zx.new_empty({count, samples, shape_.pixels(), shape_.hidden});
+    for (Index first = 0; first < span.x.steps; first += chunk) {
+      const Index count = std::min(chunk, span.x.steps - first);
+      const at::Tensor zx = convolver_->apply(dense_frames(span.x, first, count), wx_)
+                                .unflatten(0, {count, span.x.samples});
       for (Index t = 0; t < count; ++t) {
-        const at::Tensor zh = h.defined() ? convolver_.apply(h, wh_) : at::Tensor();
+        const at::Tensor zh = h.defined() ? convolver_->apply(h, wh_) : at::Tensor();
         h = hs[t];
-        layer_.gates.forward(
-            {zx[t], zh, bias_, peephole_, c, h, step_or_undefined(tape, first + t)});
+        gates_.forward({zx[t], zh, bias_, peephole_, c, h, step_or_undefined(tape, first + t)});
       }
-      if (span.y.defined()) steps_view(span.y, first, count).copy_(hs);
+      if (span.y.defined()) frames(span.y.slice_steps(first, count)).copy_(hs.slice(0, 0, count));
     }
-    frames_view(c_planes).copy_(c);
+    frames(c_planes)[0].copy_(c);
   }
 
   void backward(int /*worker*/, const Span& span, const SpanGradients& gradients) override {
-    const Index samples = span.x.size(0);
-    const at::Tensor tape = tape_view(span);
-    const at::Tensor dc = dense_copy(frames_view(gradients.dc));
-    at::Tensor dh = dense_copy(frames_view(gradients.dh));
+    const Index samples = span.x.samples;
+    const at::Tensor tape = tape_of(span);
+    const at::Tensor dc = dense_copy(frames(gradients.dc)[0]);
+    at::Tensor dh = dense_copy(frames(gradients.dh)[0]);
 
-    for (Index end = span.x.size(1); end > 0; end -= chunk(span)) {
-      const Index count = std::min(chunk(span), end);
+    for (Index end = span.x.steps; end > 0; end -= chunking_.steps) {
+      const Index count = std::min(chunking_.steps, end);
       const Index first = end - count;
-      const at::Tensor dy = gradients.dy.defined()
-                                ? dense_copy(steps_view(gradients.dy, first, count))
-                                : at::Tensor();
       const at::Tensor dz = dh.new_empty({count, samples, shape_.pixels(), kGates * shape_.hidden});
+      at::Tensor dy = gradients.dy.defined()
+                          ? dense_copy(frames(gradients.dy.slice_steps(first, count)))
+                          : at::Tensor();
       for (Index t = count - 1; t >= 0; --t) {
-        layer_.gates.backward(
-            {tape[first + t], peephole_, step_or_undefined(dy, t), dh, dc, dz[t]});
-        if (first + t > 0 || gradients.wants_dh) dh = convolver_.input_gradient(dz[t], wh_);
+        gates_.backward({tape[first + t], peephole_, step_or_undefined(dy, t), dh, dc, dz[t]});
+        if (first + t > 0 || gradients.wants_dh) dh = convolver_->input_gradient(dz[t], wh_);
       }
+      dy.reset();
       if (gradients.dx.defined()) {
-        steps_view(gradients.dx, first, count)
-            .copy_(convolver_.input_gradient(dz.flatten(0, 1), wx_).unflatten(0, {count, samples}));
+        frames(gradients.dx.slice_steps(first, count))
+            .copy_(
+                convolver_->input_gradient(dz.flatten(0, 1), wx_).unflatten(0, {count, samples}));
       }
-      if (sums_.weight.defined()) add_parameter_gradients(span, first, dz);
+      if (dweight_.defined()) add_weight_gradient(span, first, dz);
+      if (dbias_.defined()) dbias_.add_(total(dz));
+      if (dpeephole_.defined()) add_peephole_gradient(tape.narrow(0, first, count), dz);
     }
-    if (gradients.wants_dh) frames_view(gradients.dh).copy_(dh);
-    frames_view(gradients.dc).copy_(dc);
+    if (gradients.wants_dh) frames(gradients.dh)[0].copy_(dh);
+    frames(gradients.dc)[0].copy_(dc);
   }
 
-  Parameters parameter_gradients() override { return sums_; }
+  void assign(const View& to, const View& from) override {
+    from.defined() ? tensor_of(to).copy_(tensor_of(from)) : tensor_of(to).zero_();
+  }
+
+  void finish() override {}
 
  private:
-  Index chunk(const Span& span) const { return std::max<Index>(layer_.frames / span.x.size(0), 1); }
+  // Planes seen as (steps, samples, pixels, channels).
+  at::Tensor frames(const View& planes) const {
+    return tensor_of(planes)
+        .unflatten(2, {planes.size / shape_.pixels(), shape_.pixels()})
+        .permute({1, 0, 3, 2});
+  }
+
+  // A copy of some steps, as the convolver takes them.
+  at::Tensor dense_frames(const View& planes, Index first, Index count) const {
+    return dense_copy(frames(planes.slice_steps(first, count))).flatten(0, 1);
+  }
 
   // (steps, samples, pixels, kTapeValues hidden), or undefined.
-  at::Tensor tape_view(const Span& span) const {
-    if (!span.tape.defined()) return span.tape;
-    return span.tape.unflatten(2, {shape_.pixels(), kTapeValues * shape_.hidden}).transpose(0, 1);
+  at::Tensor tape_of(const Span& span) const {
+    if (!span.tape.defined()) return {};
+    return tensor_of(span.tape).unflatten(2, {shape_.pixels(), -1}).transpose(0, 1);
   }
 
   // The h that came before each of `count` steps, leaving out a leading zero state.
   at::Tensor previous_h(const Span& span, Index first, Index count) const {
-    if (first > 0) return dense_copy(steps_view(span.y, first - 1, count));
-    const at::Tensor earlier = steps_view(span.y, 0, count - 1);
-    if (!span.h_before.defined()) return dense_copy(earlier);
-    at::Tensor all = earlier.new_empty({count, earlier.size(1), shape_.pixels(), shape_.hidden});
-    all[0].copy_(frames_view(span.h_before));
-    all.slice(0, 1).copy_(earlier);
-    return all;
+    if (first > 0) return dense_frames(span.y, first - 1, count);
+    if (!span.h_before.defined()) return dense_frames(span.y, 0, count - 1);
+    const at::Tensor all = wh_.new_empty({count, span.y.samples, shape_.pixels(), shape_.hidden});
+    all.slice(0, 0, 1).copy_(frames(span.h_before));
+    all.slice(0, 1).copy_(frames(span.y.slice_steps(0, count - 1)));
+    return all.flatten(0, 1);
   }
 
-  void add_parameter_gradients(const Span& span, Index first, const at::Tensor& dz) {
+  void add_weight_gradient(const Span& span, Index first, const at::Tensor& dz) const {
     const Index count = dz.size(0);
-    const at::Tensor x = dense_copy(steps_view(span.x, first, count));
-    sums_.weight.narrow(1, 0, shape_.inputs)
-        .add_(convolver_.weight_gradient(dz.flatten(0, 1), x.flatten(0, 1), wx_));
-    const at::Tensor h = previous_h(span, first, count);
-    if (h.size(0) > 0) {
-      sums_.weight.narrow(1, shape_.inputs, shape_.hidden)
-          .add_(convolver_.weight_gradient(dz.slice(0, count - h.size(0)).flatten(0, 1),
-                                           h.flatten(0, 1), wh_));
-    }
-    const auto total = [&](const at::Tensor& steps) {
-      return steps.sum({0, 1, 2}, false, sums_.weight.scalar_type());
-    };
-    if (sums_.bias.defined()) sums_.bias.add_(total(dz));
-    if (sums_.peephole.defined()) {
-      const TensorTape tape = split_tape(tape_view(span).narrow(0, first, count));
-      const auto shares = peephole_gradient(tape.gates, tape.c_prev, split_gates(dz));
-      sums_.peephole.add_(at::stack({total(shares.i), total(shares.f), total(shares.o)}));
+    const at::Tensor flat = dz.flatten(0, 1);
+    dweight_.narrow(1, 0, shape_.inputs)
+        .add_(convolver_->weight_gradient(flat, dense_frames(span.x, first, count), wx_));
+    if (const at::Tensor h = previous_h(span, first, count); h.size(0) > 0) {
+      dweight_.narrow(1, shape_.inputs, shape_.hidden)
+          .add_(convolver_->weight_gradient(flat.slice(0, -h.size(0)), h, wh_));
     }
   }
 
-  const Generic& layer_;
+  void add_peephole_gradient(const at::Tensor& steps, const at::Tensor& dz) const {
+    const TensorTape tape = split_tape(steps);
+    const auto shares = peephole_gradient(tape.gates, tape.c_prev, split_gates(dz));
+    dpeephole_.add_(at::stack({total(shares.i), total(shares.f), total(shares.o)}));
+  }
+
+  // Over steps, samples and pixels.
+  at::Tensor total(const at::Tensor& steps) const {
+    return steps.sum({0, 1, 2}, false, dweight_.scalar_type());
+  }
+
   const LayerShape& shape_;
-  const Convolver convolver_;
-  const at::Tensor wx_, wh_;
-  at::Tensor bias_, peephole_;
-  Parameters sums_;
+  const GateKernels& gates_;
+  const Chunking chunking_;
+  std::optional<Convolver> convolver_;
+  at::Tensor wx_, wh_, bias_, peephole_;
+  at::Tensor dweight_, dbias_, dpeephole_;
 };
 
-std::unique_ptr<Pass> Generic::start(const Parameters& parameters, const Work& work) const {
-  return std::make_unique<GenericPass>(*this, parameters, work);
-}
+class Generic final : public Backend {
+ public:
+  Generic(ChunkedLayer layer, GateKernels gates)
+      : layer_(std::move(layer)), gates_(std::move(gates)) {}
+
+  const char* name() const override { return gates_.name; }
+  Type type() const override { return layer_.type; }
+  Index tape_size() const override { return layer_.tape_size(); }
+  std::unique_ptr<Pass> start(const Work& work, Host& host) const override {
+    return std::make_unique<GenericPass>(layer_.shape, gates_, choose_chunking(layer_, work, host));
+  }
+
+ private:
+  const ChunkedLayer layer_;
+  const GateKernels gates_;
+};
 
 }  // namespace
 
-std::shared_ptr<const Backend> make_backend(const LayerShape& shape, GateKernels gates, bool on_cpu,
-                                            Index replayed_steps) {
-  const Index values = on_cpu ? kCpuValues : (replayed_steps > 0 ? kLeanGpuValues : kGpuValues);
-  return std::make_shared<Generic>(shape, std::move(gates), values,
-                                   std::max<Index>(replayed_steps, 1));
+std::shared_ptr<const Backend> make_backend(const LayerShape& shape, Type type, bool on_cpu,
+                                            GateKernels gates) {
+  const ChunkedLayer layer{shape, type, on_cpu, gates.fused};
+  return std::make_shared<Generic>(layer, std::move(gates));
 }
 
 }  // namespace torchmem::convlstm::generic

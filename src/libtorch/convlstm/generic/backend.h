@@ -6,8 +6,8 @@
 
 namespace torchmem::convlstm::generic {
 
-// `replayed_steps` is the length of the tape that backward makes for a group, or zero.
-std::shared_ptr<const Backend> make_backend(const LayerShape& shape, GateKernels gates, bool on_cpu,
-                                            Index replayed_steps);
+// Its views and its host's blocks must be those of views.h and tensor_host.h.
+std::shared_ptr<const Backend> make_backend(const LayerShape& shape, Type type, bool on_cpu,
+                                            GateKernels gates);
 
 }  // namespace torchmem::convlstm::generic

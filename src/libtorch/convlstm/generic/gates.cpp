@@ -35,6 +35,6 @@ void backward(const GateBackward& step) {
 
 }  // namespace
 
-GateKernels tensor_gates() { return {"generic", 12, forward, backward}; }
+GateKernels tensor_gates() { return {"generic", false, forward, backward}; }
 
 }  // namespace torchmem::convlstm::generic

@@ -32,7 +32,7 @@ struct GateBackward {
 
 struct GateKernels {
   const char* name;
-  int step_temporaries;  // values for each hidden unit and pixel, the convolution of h included
+  bool fused;  // false if they allocate
   std::function<void(const GateForward&)> forward;
   std::function<void(const GateBackward&)> backward;
 };

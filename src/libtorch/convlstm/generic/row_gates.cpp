@@ -1,12 +1,18 @@
 #include "libtorch/convlstm/generic/row_gates.h"
 
 #include "core/convlstm/cpu/buffer.h"
+#include "core/convlstm/cpu/parallel.h"
 #include "core/kernels/gate_math.h"
 
-namespace torchmem::convlstm::cpu {
+namespace torchmem::convlstm::generic {
 namespace {
 
+using cpu::offset_or_null;
 using kernels::RowGates;
+
+float* data(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
+}
 
 // Runs `kernel` on each row of the frames that start at `first`. `addend_parts` says how many
 // blocks of hidden units its addend has.
@@ -16,34 +22,33 @@ void for_each_row(void (*kernel)(const RowGates&), const RowGates& first, Index 
   const Index pixels = cell.size(1);
   const Index hidden = first.hidden;
   const Index tape_stride = tape.defined() ? tape.stride(0) : 0;
-  for_each(cell.numel() > kWorthSplitting ? threads : 1, cell.size(0), pixels,
-           [&](Index sample, Index pixel) {
-             const Index at = (sample * pixels + pixel) * hidden;
-             kernel({hidden, first.z + kernels::kGates * at,
-                     offset_or_null(first.addend, addend_parts * at), first.bias, first.peepholes,
-                     first.h + at, first.c + at,
-                     offset_or_null(first.tape,
-                                    sample * tape_stride + pixel * kernels::kTapeValues * hidden)});
-           });
+  cpu::for_each(cell.numel() > kWorthSplitting ? threads : 1, cell.size(0), pixels,
+                [&](Index sample, Index pixel) {
+                  const Index at = (sample * pixels + pixel) * hidden;
+                  kernel({hidden, first.z + kernels::kGates * at,
+                          offset_or_null(first.addend, addend_parts * at), first.bias,
+                          first.peepholes, first.h + at, first.c + at,
+                          offset_or_null(first.tape, sample * tape_stride +
+                                                         pixel * kernels::kTapeValues * hidden)});
+                });
 }
 
 }  // namespace
 
-generic::GateKernels row_gates(const kernels::CpuKernels& kernels, int threads) {
-  const auto data = floats_or_null;
-  const auto forward = [&kernels, threads, data](const generic::GateForward& s) {
+GateKernels row_gates(const kernels::CpuKernels& kernels, int threads) {
+  const auto forward = [&kernels, threads](const GateForward& s) {
     for_each_row(kernels.row_forward,
                  {s.c.size(2), data(s.zx), data(s.zh), data(s.bias), data(s.peephole), data(s.h),
                   data(s.c), data(s.tape)},
                  kernels::kGates, s.c, s.tape, threads);
   };
-  const auto backward = [&kernels, threads, data](const generic::GateBackward& s) {
+  const auto backward = [&kernels, threads](const GateBackward& s) {
     for_each_row(kernels.row_backward,
                  {s.dc.size(2), data(s.dz), data(s.dy), nullptr, data(s.peephole), data(s.dh),
                   data(s.dc), data(s.tape)},
                  1, s.dc, s.tape, threads);
   };
-  return {"aten", kernels::kGates, forward, backward};
+  return {"aten", true, forward, backward};
 }
 
-}  // namespace torchmem::convlstm::cpu
+}  // namespace torchmem::convlstm::generic

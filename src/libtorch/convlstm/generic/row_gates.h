@@ -4,8 +4,8 @@
 #include "core/kernels/cpu_kernels.h"
 #include "libtorch/convlstm/generic/gates.h"
 
-namespace torchmem::convlstm::cpu {
+namespace torchmem::convlstm::generic {
 
-generic::GateKernels row_gates(const kernels::CpuKernels& kernels, int threads);
+GateKernels row_gates(const kernels::CpuKernels& kernels, int threads);
 
-}  // namespace torchmem::convlstm::cpu
+}  // namespace torchmem::convlstm::generic

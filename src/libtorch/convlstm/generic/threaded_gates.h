@@ -15,7 +15,7 @@ namespace torchmem::convlstm::generic {
 template <class Launcher>
 class ThreadedGates {
  public:
-  static GateKernels table() { return {"cuda", kernels::kGates, forward, backward}; }
+  static GateKernels table() { return {"cuda", true, forward, backward}; }
 
  private:
   template <class T>

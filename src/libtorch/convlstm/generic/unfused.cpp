@@ -8,8 +8,7 @@
 
 namespace torchmem::convlstm::generic {
 
-LayerOutputs run_unfused(const Plan& plan, const LayerInputs& inputs) {
-  const LayerShape& shape = plan.shape;
+LayerOutputs run_unfused(const LayerShape& shape, const LayerInputs& inputs) {
   const Convolver convolver(shape, inputs.x.device());
   const TensorPeepholes peepholes(inputs.parameters.peephole);
   const at::ScalarType dtype = inputs.x.scalar_type();
@@ -26,7 +25,7 @@ LayerOutputs run_unfused(const Plan& plan, const LayerInputs& inputs) {
   std::vector<at::Tensor> y;
   Index active = shape.batch;
   for (Index t = 0; t < shape.steps; ++t) {
-    while (active > 0 && !plan.lengths.empty() && plan.lengths[active - 1] <= t) --active;
+    while (active > 0 && shape.length(active - 1) <= t) --active;
     at::Tensor output = h.slice(0, 0, active);
     if (active > 0) {
       const at::Tensor x = frames(inputs.x.select(1, t)).slice(0, 0, active);

@@ -1,10 +1,10 @@
 // A layer in operations that autograd can differentiate any number of times.
 #pragma once
 
-#include "core/convlstm/sequence.h"
+#include "libtorch/convlstm/layer.h"
 
 namespace torchmem::convlstm::generic {
 
-LayerOutputs run_unfused(const Plan& plan, const LayerInputs& inputs);
+LayerOutputs run_unfused(const LayerShape& shape, const LayerInputs& inputs);
 
 }  // namespace torchmem::convlstm::generic

@@ -1,0 +1,46 @@
+// The memory of a training step, found by running the op's own wiring, plans and allocations
+// against a host that only counts. Nothing is computed, and the device need not exist.
+#pragma once
+
+#include <limits>
+
+#include "core/convlstm/cpu/select.h"
+#include "core/convlstm/sizes.h"
+#include "core/convlstm/wiring.h"
+
+namespace torchmem::convlstm {
+
+struct DryLayer {
+  Sizes weight, dilation;
+  std::size_t directions = 1;
+  bool peephole = false;
+};
+
+struct DryStack {
+  std::vector<DryLayer> layers;
+  std::vector<bool> circular;
+  bool dropout = false;
+  Returns returns = Returns::kAll;
+  Options options;
+  Type type = Type::kFloat32;
+};
+
+struct DryDevice {
+  bool is_cpu = true;
+  cpu::Resources resources;                        // for a CPU
+  bool fused_gates = false;                        // for any other
+  Index room = std::numeric_limits<Index>::max();  // the bytes that the step may take
+};
+
+// Bytes, beside the input, the parameters and their accumulated gradients.
+struct StepMemory {
+  Index peak;
+  Index outputs;      // what the caller still holds after backward
+  Index activations;  // what forward leaves for backward
+};
+
+// Forward, and backward from the last layer's final h. `x` is (batch, time, channel, grid...), and
+// takes no gradient. Throws InputError.
+StepMemory dry_run(const DryStack& stack, const Sizes& x, const DryDevice& device);
+
+}  // namespace torchmem::convlstm

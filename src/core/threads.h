@@ -1,0 +1,15 @@
+// Fork-join over a stated number of threads, without OpenMP.
+#pragma once
+
+#include "core/function_ref.h"
+
+namespace torchmem {
+
+// Calls share(0) ... share(count - 1), each once, on at most `count` threads, the caller's among
+// them. Shares must not wait for each other. Once all have ended, it rethrows what one has thrown.
+//
+// Any thread may call it, also after a fork. While the helpers serve one call, another runs its
+// shares in turn.
+void run_on_threads(int count, FunctionRef<void(int)> share);
+
+}  // namespace torchmem

@@ -1,0 +1,41 @@
+#include "libtorch/convlstm/tensor_host.h"
+
+#include "core/memory/memory.h"
+#include "core/memory/pages.h"
+#include "libtorch/convlstm/views.h"
+
+namespace torchmem::convlstm {
+
+Index headroom(at::Device device, Index wanted) {
+  while (wanted > 0 && !memory::manager().has_headroom(device, wanted)) wanted /= 2;
+  return wanted;
+}
+
+TensorHost::TensorHost(const at::Tensor& weight, PreparedWeights* prepared)
+    : weight_(weight), prepared_(prepared) {
+  if (prepared != nullptr) lock_ = std::unique_lock<std::mutex>(prepared->in_use_);
+}
+
+at::Tensor TensorHost::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {
+  return memory::large_empty(sizes, at::device(weight_.device()).dtype(dtype));
+}
+
+Block TensorHost::allocate(Type type, Index count) {
+  const auto tensor = std::make_shared<at::Tensor>(empty({count}, dtype_of(type)));
+  const View view = view_of(*tensor, Leading::kNone);
+  return {tensor, view.base, view.handle};
+}
+
+Index TensorHost::headroom(Index wanted) { return convlstm::headroom(weight_.device(), wanted); }
+
+std::shared_ptr<PreparedWeight> TensorHost::prepared_weight(const std::string& layout, Type type,
+                                                            Index count) {
+  if (prepared_ == nullptr) return Host::prepared_weight(layout, type, count);
+  PreparedWeights::Entry& entry = prepared_->entries_[weight_.unsafeGetTensorImpl()];
+  entry.weight = weight_;
+  std::shared_ptr<PreparedWeight>& found = entry.layouts[layout];
+  if (!found) found = Host::prepared_weight(layout, type, count);
+  return found;
+}
+
+}  // namespace torchmem::convlstm
