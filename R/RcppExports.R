@@ -29,6 +29,18 @@ native_dry_run <- function(stack, input, device) {
     .Call('_torchmem_native_dry_run', PACKAGE = 'torchmem', stack, input, device)
 }
 
+native_can_fuse <- function(tensors) {
+    .Call('_torchmem_native_can_fuse', PACKAGE = 'torchmem', tensors)
+}
+
+native_lantern_convlstm <- function(stack, x, states, lengths) {
+    .Call('_torchmem_native_lantern_convlstm', PACKAGE = 'torchmem', stack, x, states, lengths)
+}
+
+native_lantern_cell <- function(stack, x, state) {
+    .Call('_torchmem_native_lantern_cell', PACKAGE = 'torchmem', stack, x, state)
+}
+
 native_start_counting <- function() {
     invisible(.Call('_torchmem_native_start_counting', PACKAGE = 'torchmem'))
 }

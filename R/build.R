@@ -8,9 +8,12 @@ read_build <- function(folder) {
 
 # Why only the portable library may be loaded, or NULL. `runtime` is the folder of
 # R torch's LibTorch, or NULL.
-native_obstacle <- function(recorded, runtime, torch_version) {
+native_obstacle <- function(recorded, runtime, torch_version, wants_portable = FALSE) {
   if (recorded$Kind == "portable") {
     return(recorded$Reason)
+  }
+  if (wants_portable) {
+    return("TORCHMEM_BUILD asks for it")
   }
   if (recorded$Kind == "standalone" && !is.null(runtime)) {
     return("it was built before R torch had its own LibTorch, and a process cannot hold two")
@@ -37,9 +40,9 @@ load_library <- function(folder) {
 
 # Loads the recorded build's library, or else the portable one. Returns why it is the portable one,
 # or NULL.
-load_native_code <- function(package, recorded, runtime) {
+load_native_code <- function(package, recorded, runtime, wants_portable) {
   own <- file.path(package, "libs", .Platform$r_arch)
-  obstacle <- native_obstacle(recorded, runtime, format(utils::packageVersion("torch"))) %||%
+  obstacle <- native_obstacle(recorded, runtime, format(utils::packageVersion("torch")), wants_portable) %||%
     tryCatch(
       {
         load_library(own)
@@ -72,7 +75,8 @@ load_build <- function(libname, pkgname) {
     # Loading it draws a random number, which must not undo the user's set.seed().
     withr::with_preserve_seed(loadNamespace("torch"))
   }
-  obstacle <- load_native_code(package, recorded, runtime)
+  wants_portable <- Sys.getenv("TORCHMEM_BUILD") == "portable"
+  obstacle <- load_native_code(package, recorded, runtime, wants_portable)
   linked <- is.null(obstacle)
   unbound <- bind_lantern(runtime)
   if (linked) {
@@ -83,7 +87,7 @@ load_build <- function(libname, pkgname) {
     reason = obstacle %||% recorded$Reason,
     recorded = recorded,
     # Whether installing again would give the full build.
-    reinstall = !linked && has_torch && !recorded$Final %in% "TRUE",
+    reinstall = !linked && has_torch && !wants_portable && !recorded$Final %in% "TRUE",
     # R torch's runtime is installed, so there are tensors and modules in R.
     has_torch = has_torch,
     # The library is bound to R torch's C interface. `unbound` says why, if it is not.

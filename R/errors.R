@@ -18,17 +18,20 @@ abort_build <- function(message, ..., call = caller_env(), .envir = parent.frame
   abort_torchmem("build", message, ..., call = call, .envir = .envir)
 }
 
-# Gives the exceptions of native code the package's classes.
+# How LibTorch's allocators, and torchmem's, word a refusal. Lantern passes on only an error's text.
+out_of_memory_text <- "out of memory|can't allocate memory|not enough memory|bad[_ ]alloc"
+
+# Gives the exceptions of native code, R torch's included, the package's classes.
 with_native_errors <- function(code, call = caller_env()) {
   withCallingHandlers(code, `C++Error` = function(error) {
+    text <- sub("\n(Exception raised from|frame #0:) .*", "", conditionMessage(error))
     kind <- switch(
       class(error)[[1]],
       "torchmem::InputError" = "input",
-      "torchmem::r::OutOfMemory" = ,
-      "std::bad_alloc" = "memory",
-      "torch"
+      "torchmem::r::OutOfMemory" = "memory",
+      if (grepl(out_of_memory_text, text)) "memory" else "torch"
     )
-    abort_torchmem(kind, "{conditionMessage(error)}", call = call, .envir = environment())
+    abort_torchmem(kind, "{text}", call = call, .envir = environment())
   })
 }
 

@@ -19,13 +19,28 @@ module_method <- function(.method, .self, ...) {
   method(.self, ...)
 }
 
+# A method from an exported function that, as torch's own initialize methods do, fills in `self`.
+as_initializer <- function(constructor) {
+  force(constructor)
+  function(.self, ...) {
+    environment(constructor) <- rlang::env(environment(constructor), self = .self)
+    constructor(...)
+  }
+}
+
 # A method with the arguments of `template`, which hands them all to module_method().
 new_method <- function(name, template) {
   arguments <- rlang::fn_fmls(template)
   rlang::new_function(arguments, rlang::expr(module_method(!!name, self, !!!rlang::fn_fmls_syms(template))))
 }
 
-# `template` is the exported function, which stands in for the generator until then.
+# Whether `method` is what new_method() makes for `name`.
+calls_method <- function(method, name) {
+  code <- if (is.function(method)) body(method)
+  rlang::is_call(code, "module_method") && identical(code[[2]], name)
+}
+
+# `template` and `forward` give the arguments of the two methods.
 new_generator <- function(class, prefix, template, forward, ...) {
   torch::nn_module(
     class,

@@ -38,23 +38,9 @@ nn_convlstm_cell <- function(
   peephole = FALSE,
   forget_bias = NULL
 ) {
-  need_torch("`nn_convlstm_cell()`")
-}
-
-cell_initialize <- function(
-  self,
-  input_dim,
-  hidden_dim,
-  kernel_size,
-  bias,
-  ...,
-  dilation = 1,
-  circular = FALSE,
-  grid_rank = 2,
-  peephole = FALSE,
-  forget_bias = NULL
-) {
+  # Loading makes this the initialize method of a module generator, so `self` is the new module.
   call <- quote(nn_convlstm_cell())
+  need_torch("`nn_convlstm_cell()`", call)
   check_no_dots(..., call = call)
   architecture <- new_architecture(
     input_dim,
@@ -86,10 +72,12 @@ cell_initialize <- function(
   }
 }
 
+cell_initialize <- as_initializer(nn_convlstm_cell)
+
 # A layer of new_stack(), from the cell of each direction.
-cell_layer <- function(cells) {
+cell_layer <- function(cells, call) {
   directions <- lapply(cells, function(cell) {
-    conv <- module_field(cell, "conv")
+    conv <- check_own_conv(module_field(cell, "conv"), call)
     list(
       weight = module_field(conv, "weight"),
       bias = module_field(conv, "bias"),
@@ -99,30 +87,13 @@ cell_layer <- function(cells) {
   list(directions = directions, dilation = module_field(cells[[1]], "dilation"))
 }
 
-check_state <- function(state, arg, call) {
-  if (is.null(state)) {
-    return(list())
-  }
-  if (!is.list(state) || length(state) != 2 || !is_tensor(state[[1]]) || !is_tensor(state[[2]])) {
-    abort_input(
-      "{arg} must be {.code list(h, c)} of two tensors, not {describe(state)} of length {length(state)}.",
-      call = call
-    )
-  }
-  state
-}
-
 cell_forward <- function(self, x, prev_states = NULL, ...) {
   call <- quote(nn_convlstm_cell())
   check_no_dots(..., call = call)
   check_tensor(x, call = call)
   state <- check_state(prev_states, "`prev_states`", call)
-  stack <- new_stack(list(cell_layer(list(self))), module_field(self, "circular"), call = call)
-  if (the$build$native) {
-    with_native_errors(native_convlstm_cell(stack, x, state), call)
-  } else {
-    plain_cell(stack, x, state, call)
-  }
+  stack <- new_stack(list(cell_layer(list(self), call)), module_field(self, "circular"), call = call)
+  run_cell(stack, x, state, call)
 }
 
 cell_init_hidden <- function(self, batch_size, ...) {

@@ -32,6 +32,14 @@
 #' Second derivatives (`create_graph = TRUE`) work, at the speed and memory of
 #' plain torch operations.
 #'
+#' [torch::jit_trace()] records plain torch operations, so a traced module needs
+#' nothing of torchmem. It takes any batch size and grid, and refuses another
+#' number of steps. `lengths` are recorded as constants, so they cannot be a
+#' tensor there.
+#'
+#' The portable build (see [torchmem_sitrep()]) fuses float32 on the CPU. Other
+#' devices and types run on plain operations, which have no `memory` modes.
+#'
 #' @param input_dim The number of channels of `x`.
 #' @param hidden_dims The number of hidden channels, for each layer.
 #' @param kernel_sizes The size of the kernel, for each layer. An element of a
@@ -88,32 +96,9 @@ nn_convlstm <- function(
   dropout = 0,
   forget_bias = NULL
 ) {
-  need_torch("`nn_convlstm()`")
-}
-
-#' @rdname nn_convlstm
-#' @export
-convlstm <- nn_convlstm
-
-convlstm_initialize <- function(
-  self,
-  input_dim,
-  hidden_dims,
-  kernel_sizes,
-  n_layers,
-  bias,
-  ...,
-  memory = "auto",
-  outputs = "all",
-  dilations = 1,
-  circular = FALSE,
-  grid_rank = 2,
-  bidirectional = FALSE,
-  peephole = FALSE,
-  dropout = 0,
-  forget_bias = NULL
-) {
+  # Loading makes this the initialize method of a module generator, so `self` is the new module.
   call <- quote(nn_convlstm())
+  need_torch("`nn_convlstm()`", call)
   check_no_dots(..., call = call)
   architecture <- new_architecture(
     input_dim,
@@ -161,11 +146,18 @@ convlstm_initialize <- function(
   }
 }
 
+#' @rdname nn_convlstm
+#' @export
+convlstm <- nn_convlstm
+
+convlstm_initialize <- as_initializer(nn_convlstm)
+
 module_stack <- function(self, call = caller_env()) {
   field <- function(name) module_field(self, name)
   cells <- module_field(field("cell_list"), "children")
   reverse <- module_field(field("reverse_list"), "children")
-  layers <- lapply(seq_along(cells), function(i) cell_layer(c(cells[i], reverse[i])))
+  lapply(c(cells, reverse), check_own_cell, call)
+  layers <- lapply(seq_along(cells), function(i) cell_layer(c(cells[i], reverse[i]), call))
   dropout <- if (field("training")) field("dropout")
   new_stack(layers, module_field(cells[[1]], "circular"), field("memory"), field("outputs"), dropout, call)
 }
@@ -175,28 +167,8 @@ convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ...) {
   check_no_dots(..., call = call)
   check_tensor(x, call = call)
   stack <- module_stack(self, call)
-  if (
-    !is.null(state) && (!is.list(state) || length(state) != length(stack$layers) || is_tensor(state[[1]]))
-  ) {
-    abort_input(
-      paste(
-        "{.arg state} must have one {.code list(h, c)} for each of the {length(stack$layers)}",
-        "layer{?s}, not {describe(state)} of length {length(state)}."
-      ),
-      call = call
-    )
-  }
-  states <- lapply(state, check_state, arg = "Each layer's state", call = call)
-  if (is_tensor(lengths)) {
-    lengths <- as.numeric(lengths$cpu())
-  }
-  if (!is.null(lengths)) {
-    lengths <- check_counts(lengths, call = call)
-  }
+  states <- check_states(state, length(stack$layers), call)
+  lengths <- as_lengths(lengths, call)
   note_forward()
-  if (the$build$native) {
-    with_native_errors(native_convlstm(stack, x, states, lengths), call)
-  } else {
-    plain_convlstm(stack, x, states, lengths, call)
-  }
+  run_stack(stack, x, states, lengths, call)
 }

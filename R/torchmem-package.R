@@ -3,6 +3,7 @@
 #'   float32 layer on the CPU. `"direct"` rules out Winograd's, whose rounding
 #'   errors are larger (about 1e-6 of a result's range, against 1e-7).
 #'   `"winograd"`, `"planar"` and `"aten"` force one algorithm wherever it applies.
+#'   In the portable build, `"aten"` means plain torch operations.
 #' * `torchmem.isa`: `"auto"`, or one of the instruction sets that
 #'   [torchmem_sitrep()] lists.
 #'
@@ -40,6 +41,9 @@ the <- new.env(parent = emptyenv())
       ".\n",
       reinstall_hint
     )
+  }
+  if (the$build$has_torch && !the$build$native_stack && !the$build$lantern) {
+    packageStartupMessage("nn_convlstm() runs on plain torch operations, because ", the$build$unbound, ".")
   }
 }
 

@@ -123,6 +123,14 @@ The result is \code{list(outputs, states)}. \code{outputs} has each layer's
 
 Second derivatives (\code{create_graph = TRUE}) work, at the speed and memory of
 plain torch operations.
+
+\code{\link[torch:jit_trace]{torch::jit_trace()}} records plain torch operations, so a traced module needs
+nothing of torchmem. It takes any batch size and grid, and refuses another
+number of steps. \code{lengths} are recorded as constants, so they cannot be a
+tensor there.
+
+The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) fuses float32 on the CPU. Other
+devices and types run on plain operations, which have no \code{memory} modes.
 }
 
 \examples{

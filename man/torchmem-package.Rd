@@ -15,6 +15,7 @@ A fast convolutional long short-term memory network with a small memory footprin
 float32 layer on the CPU. \code{"direct"} rules out Winograd's, whose rounding
 errors are larger (about 1e-6 of a result's range, against 1e-7).
 \code{"winograd"}, \code{"planar"} and \code{"aten"} force one algorithm wherever it applies.
+In the portable build, \code{"aten"} means plain torch operations.
 \item \code{torchmem.isa}: \code{"auto"}, or one of the instruction sets that
 \code{\link[=torchmem_sitrep]{torchmem_sitrep()}} lists.
 }

@@ -84,6 +84,41 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_can_fuse
+bool native_can_fuse(const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_can_fuse(SEXP tensorsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_can_fuse(tensors));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_lantern_convlstm
+Rcpp::List native_lantern_convlstm(const Rcpp::List& stack, SEXP x, const Rcpp::List& states, SEXP lengths);
+RcppExport SEXP _torchmem_native_lantern_convlstm(SEXP stackSEXP, SEXP xSEXP, SEXP statesSEXP, SEXP lengthsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type stack(stackSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type x(xSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type states(statesSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type lengths(lengthsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_lantern_convlstm(stack, x, states, lengths));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_lantern_cell
+Rcpp::List native_lantern_cell(const Rcpp::List& stack, SEXP x, const Rcpp::List& state);
+RcppExport SEXP _torchmem_native_lantern_cell(SEXP stackSEXP, SEXP xSEXP, SEXP stateSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type stack(stackSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type x(xSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type state(stateSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_lantern_cell(stack, x, state));
+    return rcpp_result_gen;
+END_RCPP
+}
 // native_start_counting
 void native_start_counting();
 RcppExport SEXP _torchmem_native_start_counting() {
@@ -340,6 +375,9 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_threads", (DL_FUNC) &_torchmem_native_threads, 1},
     {"_torchmem_native_has_openmp", (DL_FUNC) &_torchmem_native_has_openmp, 0},
     {"_torchmem_native_dry_run", (DL_FUNC) &_torchmem_native_dry_run, 3},
+    {"_torchmem_native_can_fuse", (DL_FUNC) &_torchmem_native_can_fuse, 1},
+    {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
+    {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},
     {"_torchmem_native_start_counting", (DL_FUNC) &_torchmem_native_start_counting, 0},
     {"_torchmem_native_manage", (DL_FUNC) &_torchmem_native_manage, 2},
     {"_torchmem_native_unmanage", (DL_FUNC) &_torchmem_native_unmanage, 0},

@@ -1,6 +1,8 @@
 // The bindings that only the portable library has.
 #include "lantern/library.h"
-#include "values.h"
+#include "lantern/stack.h"
+#include "stack_values.h"
+#include "torch_handles.h"
 
 using namespace torchmem;
 using namespace torchmem::r;
@@ -9,6 +11,19 @@ namespace {
 
 const lantern::Function<int()> get_num_threads("_lantern_get_num_threads");
 const lantern::Function<void(int)> set_num_threads("_lantern_set_num_threads");
+const lantern::Function<bool()> cpu_autocast("_lantern_amp_is_autocast_cpu_enabled");
+
+lantern::Tensor as_tensor(SEXP tensor) { return lantern::Tensor::borrow(as_handle(tensor)); }
+
+Rcpp::RObject wrap_tensor(const lantern::Tensor& tensor) {
+  return tensor.defined() ? adopt_tensor(tensor.new_handle()) : R_NilValue;
+}
+
+lantern::Stack as_stack(const Rcpp::List& stack) {
+  auto result = read_stack<lantern::Stack>(stack, as_tensor);
+  result.threads = get_num_threads();
+  return result;
+}
 
 }  // namespace
 
@@ -25,4 +40,36 @@ int r::exchange_threads(int count) {
   const int old = get_num_threads();
   if (count > 0 && count != old) set_num_threads(count);
   return old;
+}
+
+// Whether the fused kernels compute exactly what plain operations would, on these tensors.
+// [[Rcpp::export(rng = false)]]
+bool native_can_fuse(const Rcpp::List& tensors) {
+  return guarded([&] {
+    const auto is_float = [](SEXP given) {
+      const lantern::Tensor tensor = as_tensor(given);
+      return tensor.defined() && tensor.is_dense_cpu_float();
+    };
+    return std::all_of(tensors.begin(), tensors.end(), is_float) && !cpu_autocast();
+  });
+}
+
+// These two do what native_convlstm() and its cell do, for tensors that native_can_fuse() accepts.
+// [[Rcpp::export(rng = false)]]
+Rcpp::List native_lantern_convlstm(const Rcpp::List& stack, SEXP x, const Rcpp::List& states,
+                                   SEXP lengths) {
+  return guarded([&] {
+    const auto initial = read_states<lantern::State>(states, as_tensor);
+    return wrap_outputs(run_stack(as_stack(stack), as_tensor(x), initial, as_indices(lengths)),
+                        wrap_tensor);
+  });
+}
+
+// [[Rcpp::export(rng = false)]]
+Rcpp::List native_lantern_cell(const Rcpp::List& stack, SEXP x, const Rcpp::List& state) {
+  return guarded([&] {
+    return wrap_state(
+        run_cell(as_stack(stack), as_tensor(x), read_state<lantern::State>(state, as_tensor)),
+        wrap_tensor);
+  });
 }

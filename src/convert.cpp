@@ -4,6 +4,7 @@
 #include <ATen/ops/from_blob.h>
 
 #include "core/error.h"
+#include "stack_values.h"
 #include "torch_handles.h"
 
 namespace torchmem::r {
@@ -37,18 +38,8 @@ int exchange_threads(int count) {
 }
 
 at::Tensor as_tensor(SEXP tensor) {
-  if (Rf_isNull(tensor)) return {};
-  if (TYPEOF(tensor) != EXTPTRSXP || !Rf_inherits(tensor, "torch_tensor")) {
-    throw InputError("Expected a torch tensor, not an object of type ",
-                     Rf_type2char(TYPEOF(tensor)), ".");
-  }
-  const auto* found = static_cast<at::Tensor*>(tensor_address(tensor));
-  if (found == nullptr) {
-    throw InputError(
-        "A tensor has lost its data, as one does in saveRDS() or on its way to another process. "
-        "Use torch_save() and torch_load().");
-  }
-  return *found;
+  const auto* found = static_cast<at::Tensor*>(as_handle(tensor));
+  return found != nullptr ? *found : at::Tensor();
 }
 
 Rcpp::RObject wrap_tensor(const at::Tensor& tensor) {
@@ -83,23 +74,7 @@ Rcpp::NumericVector copy_to_array(const at::Tensor& tensor) {
 }
 
 convlstm::Stack as_stack(const Rcpp::List& stack, const std::function<at::Tensor(SEXP)>& convert) {
-  convlstm::Stack result;
-  for (const Rcpp::List layer : Rcpp::List(field(stack, "layers"))) {
-    result.layers.push_back({{}, as_indices(field(layer, "dilation"))});
-    for (const Rcpp::List direction : Rcpp::List(field(layer, "directions"))) {
-      result.layers.back().directions.push_back({convert(field(direction, "weight")),
-                                                 convert(field(direction, "bias")),
-                                                 convert(field(direction, "peephole"))});
-    }
-  }
-  for (const std::int64_t wraps : as_indices(field(stack, "circular"))) {
-    result.circular.push_back(wraps != 0);
-  }
-  result.dropout = Rcpp::as<double>(field(stack, "dropout"));
-  const auto text = [&](const char* name) { return Rcpp::as<std::string>(field(stack, name)); };
-  result.returns = convlstm::returns_named(text("outputs"));
-  result.options = convlstm::options_named(text("memory"), text("convolution"), text("isa"));
-  return result;
+  return read_stack<convlstm::Stack>(stack, convert);
 }
 
 }  // namespace torchmem::r

@@ -37,4 +37,7 @@ SEXP field(const Rcpp::List& list, const char* name);
 
 std::vector<std::int64_t> as_indices(SEXP numbers);
 
+// The at::Tensor behind a torch_tensor, or null for NULL. Throws InputError for anything else.
+void* as_handle(SEXP tensor);
+
 }  // namespace torchmem::r

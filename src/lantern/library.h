@@ -34,7 +34,7 @@ void check_error();
 // A symbol that bind() demands. Define each at namespace scope, so that it exists by then.
 class Symbol {
  public:
-  explicit Symbol(const char* name) noexcept;
+  Symbol(const char* name) noexcept;
   Symbol(const Symbol&) = delete;
   Symbol& operator=(const Symbol&) = delete;
 

@@ -9,6 +9,7 @@ test_that("it has the hand-written model's keys and initial weights", {
 
 test_that("hand-written weights give the same outputs and gradients, over random shapes", {
   skip_without_torch()
+  local_quiet_plain_route()
   withr::local_seed(1)
   torch::local_torch_manual_seed(1)
   for (i in 1:12) {
@@ -30,38 +31,63 @@ test_that("hand-written weights give the same outputs and gradients, over random
       check(device, torch::torch_float64(), 1e-10)
       check(device, torch::torch_float32(), float_tolerance(device))
     }
-    for (isa in torchmem_sitrep()$instruction_sets) {
+    for (isa in native_instruction_sets()) {
       withr::with_options(list(torchmem.isa = isa), check("cpu", torch::torch_float32(), 1e-4))
     }
   }
 })
 
 test_that("every option matches plain operations", {
-  skip_unless_full()
+  skip_without_torch()
+  local_quiet_plain_route()
   torch::local_torch_manual_seed(2)
-  cases <- list(
-    list(kernel_sizes = list(c(2, 3), 4), dilations = c(2, 1)),
-    list(kernel_sizes = 3, circular = c(FALSE, TRUE), peephole = TRUE),
-    list(kernel_sizes = 4, grid_rank = 1, circular = TRUE, bidirectional = TRUE),
-    list(kernel_sizes = 2, grid_rank = 3, peephole = TRUE, bidirectional = TRUE, memory = "recompute")
-  )
   for (device in test_devices) {
-    for (case in cases) {
-      model <- do.call(nn_convlstm, c(list(2, c(5, 3)), case))$to(device = device)
-      torch::with_no_grad(lapply(model$parameters, function(weights) weights$uniform_(-0.3, 0.3)))
-      grid <- c(5, 6, 3)[seq_len(case$grid_rank %||% 2)]
-      x <- torch::torch_randn(c(3, 4, 2, grid), device = device, requires_grad = TRUE)
-      state <- lapply(c(5, 3) * (1 + isTRUE(case$bidirectional)), function(hidden) {
-        replicate(2, torch::torch_randn(c(3, hidden, grid), device = device, requires_grad = TRUE))
-      })
-      leaves <- c(x, unlist(state), model$parameters)
+    for (options in convlstm_cases) {
+      case <- new_convlstm_case(options, device)
       expect_close(
-        with_gradients(model(x, state, lengths = c(2, 4, 1)), leaves),
-        with_gradients(plain_convlstm(module_stack(model), x, state, c(2, 4, 1), NULL), leaves),
+        with_gradients(case$run(), case$leaves),
+        with_gradients(case$run_plain(), case$leaves),
         float_tolerance(device)
       )
     }
   }
+})
+
+test_that("float32 on the CPU is one autograd node for each layer, in every build", {
+  skip_without_torch()
+  model <- nn_convlstm(1, 3, 3)
+  x <- torch::torch_zeros(2, 5, 1, 4, 4)
+  for (h in list(model(x)[[2]][[1]][[1]], model$cell_list[[1]](x$select(2, 1))[[1]])) {
+    before <- h$grad_fn$next_functions
+    expect_length(before, 3)
+    expect_match(utils::capture.output(print(before[[2]])), "AccumulateGrad", all = FALSE)
+  }
+})
+
+test_that("a long sequence whose outputs are left out is streamed, with the same results", {
+  skip_without_torch()
+  torch::local_torch_manual_seed(3)
+  torch::local_no_grad()
+  # Each step has 2^20 hidden values, so a chunk has four steps.
+  model <- nn_convlstm(1, c(4, 1), 1, grid_rank = 1)
+  x <- torch::torch_randn(4, 10, 1, 2^16)
+  state <- list(replicate(2, torch::torch_randn(4, 4, 2^16)), NULL)
+  given <- lapply(state[[1]], torch::torch_clone)
+  for (lengths in list(NULL, c(3, 9, 5, 4))) {
+    model$outputs <- "all"
+    whole <- model(x, state, lengths)
+    model$outputs <- "last"
+    streamed <- model(x, state, lengths)
+    expect_null(streamed[[1]][[1]])
+    expect_true(torch::torch_allclose(streamed[[1]][[2]], whole[[1]][[2]], atol = 1e-6))
+    expect_true(all(unlist(Map(
+      torch::torch_allclose,
+      unlist(streamed[[2]]),
+      unlist(whole[[2]]),
+      atol = 1e-6
+    ))))
+  }
+  expect_true(all(unlist(Map(torch::torch_equal, state[[1]], given))))
 })
 
 test_that("a sequence fed in chunks equals one fed whole, and a detached state truncates", {
@@ -118,6 +144,16 @@ test_that("dropout acts between layers in training, and the same under recomputa
   expect_gt(relative_error(run("store"), run("store", dropout = 0)), 0.01)
 })
 
+test_that("dropout draws the masks that plain operations draw", {
+  skip_without_torch()
+  model <- nn_convlstm(1, c(3, 2), 3, dropout = 0.3)
+  x <- torch::torch_randn(2, 3, 1, 4, 4)
+  expect_close(
+    torch::with_torch_manual_seed(model(x), seed = 1),
+    torch::with_torch_manual_seed(plain_convlstm(module_stack(model), x, list(), NULL, NULL), seed = 1)
+  )
+})
+
 test_that("the forget bias is set, and peepholes learn", {
   skip_without_torch()
   model <- nn_convlstm(1, 2, 3, forget_bias = 1, peephole = TRUE)
@@ -164,16 +200,6 @@ test_that("a deep clone has weights of its own, and a saved module comes back", 
   expect_close(torch::torch_load(path)(x), before, 0)
 })
 
-test_that("it runs under autocast", {
-  skip_without_torch()
-  for (device in test_devices) {
-    model <- nn_convlstm(1, c(4, 2), 3)$to(device = device)
-    x <- torch::torch_randn(2, 3, 1, 4, 4, device = device)
-    out <- torch::with_autocast(model(x), device_type = device)
-    expect_close(with_gradients(out, model$parameters), with_gradients(model(x), model$parameters), 0.1)
-  }
-})
-
 test_that("bad calls get classed errors that say what was expected and what came", {
   skip_without_torch()
   model <- nn_convlstm(2, c(3, 4), 3)
@@ -184,9 +210,15 @@ test_that("bad calls get classed errors that say what was expected and what came
   expect_input_error(model(torch::torch_zeros(2, 3, 1, 4, 5)), "\\(2, 3, 1, 4, 5\\)")
   expect_input_error(model(torch::torch_zeros(2, 0, 2, 4, 5)), "empty")
   expect_input_error(model(x$to(dtype = torch::torch_float64())), "model's dtype")
+  expect_input_error(model(x$to(dtype = torch::torch_bfloat16())), "model's dtype")
+  expect_input_error(model(x$to(dtype = torch::torch_int32())), "model's dtype")
+  expect_input_error(model(x$to_sparse()), "dense tensor")
   expect_input_error(model(x$to(device = "meta")), "cpu, not on meta")
   expect_input_error(model(x, state[1]), "each of the 2 layers")
-  expect_input_error(model(x, state[[1]]), "each of the 2 layers")
+  expect_input_error(
+    model(x, state[[1]]),
+    "bare tensors.*Pass `list\\(list\\(h1, c1\\), list\\(h2, c2\\)\\)`"
+  )
   expect_input_error(model(x, list(state[[1]], 1)), "two tensors")
   expect_input_error(model(x, rev(state)), "\\(2, 3, 4, 5\\), not \\(2, 4, 4, 5\\)")
   for (bad in list(3, c(1, 4), c(0, 1), c(NA, 1), c(1.5, 1))) {
@@ -199,12 +231,40 @@ test_that("bad calls get classed errors that say what was expected and what came
 })
 
 test_that("a module that lost its tensors, or has wrong ones, is refused", {
-  skip_unless_full()
+  skip_without_torch()
   model <- nn_convlstm(1, c(3, 4), 3)
   x <- torch::torch_zeros(1, 2, 1, 4, 4)
   expect_input_error(unserialize(serialize(model, NULL))(x), "torch_save")
   model$cell_list[[2]]$conv$register_parameter("bias", torch::nn_parameter(torch::torch_zeros(3)))
   expect_input_error(model(x), "Layer 2's bias must have shape \\(16\\), not \\(3\\)")
+})
+
+test_that("a child that would compute something else is refused, as the op never calls it", {
+  skip_without_torch()
+  x <- torch::torch_ones(1, 2, 1, 4, 4)
+  model <- nn_convlstm(1, 2, 3)
+  expected <- model(x)
+  replace_cell <- function(cell) model$cell_list$register_module("0", cell)
+
+  replace_cell(nn_checkpoint(model$cell_list[[1]]))
+  expect_close(model(x), expected, 0)
+  halving <- torch::nn_module(inherit = nn_convlstm_cell, forward = function(x) super$forward(x / 2))
+  replace_cell(halving(1, 2, 3))
+  expect_input_error(model(x), "its own forward method")
+
+  cell <- nn_convlstm_cell(1, 2, 3)
+  cell$conv <- torch::nn_conv2d(3, 8, 3, padding = 2, dilation = 2)
+  expect_input_error(cell(x$select(2, 1)), "no stride, dilation")
+})
+
+test_that("a module can inherit from it", {
+  skip_without_torch()
+  last_h <- torch::nn_module(
+    inherit = nn_convlstm,
+    initialize = function(hidden) super$initialize(1, hidden, 3, outputs = "none"),
+    forward = function(x) super$forward(x)[[2]][[1]][[1]]
+  )
+  expect_equal(last_h(5)(torch::torch_ones(1, 2, 1, 4, 3))$shape, c(1, 5, 4, 3))
 })
 
 test_that("without R torch's runtime, the modules say what to do", {

@@ -5,18 +5,13 @@
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/tensor.h>
 
-#include <numeric>
-
+#include "core/convlstm/batching.h"
 #include "core/convlstm/sizes.h"
 #include "libtorch/convlstm/checks.h"
 #include "libtorch/convlstm/node.h"
 
 namespace torchmem::convlstm {
 namespace {
-
-// Outputs that nobody asked for exist for this many values at a time, or for kFewestSteps.
-constexpr Index kStreamValues = Index{1} << 22;
-constexpr Index kFewestSteps = 4;
 
 // A copy from pinned memory does not make the host wait for the card.
 at::Tensor index_tensor(const std::vector<Index>& values, const at::Tensor& like) {
@@ -62,14 +57,7 @@ class TensorOperations {
   at::Tensor reverse(const at::Tensor& series) {
     if (lengths_.empty()) return series.flip(1);
     if (!reversed_frames_.defined()) {
-      std::vector<Index> frames;
-      for (const Index length : lengths_) {
-        const auto first = static_cast<Index>(frames.size());
-        for (Index t = 0; t < series.size(1); ++t) {
-          frames.push_back(first + (t < length ? length - 1 - t : t));
-        }
-      }
-      reversed_frames_ = index_tensor(frames, series);
+      reversed_frames_ = index_tensor(reversed_frames(lengths_, series.size(1)), series);
     }
     return series.flatten(0, 1).index_select(0, reversed_frames_).view(series.sizes());
   }
@@ -115,57 +103,24 @@ Index steps_at_once(const Stack& stack, const at::Tensor& x, const std::vector<S
     const LayerShape shape = layer_shape(stack, i, x.sizes());
     widest = std::max(widest, shape.batch * shape.hidden * shape.pixels());
   }
-  return std::max(kStreamValues / widest, kFewestSteps);
+  return streamed_steps(widest);
 }
 
-// Feeds the sequence in chunks, so that memory does not grow with its length.
-StackOutputs run_streamed(const Stack& stack, const at::Tensor& x, const std::vector<State>& states,
-                          const std::vector<Index>& lengths) {
-  const Index steps = x.size(1);
-  const Index chunk = steps_at_once(stack, x, states);
-  if (chunk >= steps) return run_whole(stack, x, states, lengths);
+// The runner of batching.h.
+struct Runner {
+  const Stack& stack;
 
-  StackOutputs result{std::vector<at::Tensor>(states.size()), states, {}};
-  for (Index first = 0; first < (lengths.empty() ? steps : lengths[0]); first += chunk) {
-    const Index count = std::min(chunk, steps - first);
-    std::vector<Index> left;
-    for (const Index length : lengths) {
-      if (length > first) left.push_back(std::min(length - first, count));
-    }
-    const Index active = lengths.empty() ? x.size(0) : static_cast<Index>(left.size());
-    const auto head = [&](const at::Tensor& t) { return t.defined() ? t.slice(0, 0, active) : t; };
-
-    std::vector<State> carried;
-    carried.reserve(states.size());
-    for (const State& state : result.states) carried.push_back({head(state.h), head(state.c)});
-    const StackOutputs out = run_whole(stack, head(x).narrow(1, first, count), carried, left);
-
-    result.backends = out.backends;
-    if (first == 0) result.states = out.states;
-    for (std::size_t i = 0; first > 0 && i < carried.size(); ++i) {
-      carried[i].h.copy_(out.states[i].h);
-      carried[i].c.copy_(out.states[i].c);
-    }
-    if (const at::Tensor& y = out.y.back(); y.defined()) {
-      std::vector<Index> sizes = y.sizes().vec();
-      sizes[1] = steps;
-      if (first == 0) result.y.back() = y.new_zeros(sizes);
-      head(result.y.back()).narrow(1, first, count).copy_(y);
-    }
+  StackOutputs run(const at::Tensor& x, const std::vector<State>& states,
+                   const std::vector<Index>& lengths) const {
+    return run_whole(stack, x, states, lengths);
   }
-  return result;
-}
-
-void reorder(at::Tensor& tensor, const at::Tensor& order) {
-  if (tensor.defined()) tensor = tensor.index_select(0, order);
-}
-
-void reorder(std::vector<State>& states, const at::Tensor& order) {
-  for (State& state : states) {
-    reorder(state.h, order);
-    reorder(state.c, order);
+  Index chunk(const at::Tensor& x, const std::vector<State>& states) const {
+    return steps_at_once(stack, x, states);
   }
-}
+  static at::Tensor indices(const std::vector<Index>& values, const at::Tensor& like) {
+    return index_tensor(values, like);
+  }
+};
 
 }  // namespace
 
@@ -179,26 +134,7 @@ StackOutputs run_stack(const Stack& stack, const at::Tensor& x, std::vector<Stat
                        const std::vector<Index>& lengths) {
   check_call(stack, x, true, states, lengths);
   states.resize(stack.layers.size());
-  if (std::is_sorted(lengths.rbegin(), lengths.rend())) {
-    return run_streamed(stack, x, states, lengths);
-  }
-
-  // With the longest samples first, those still running at any step are a leading slice.
-  std::vector<Index> order(lengths.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](Index a, Index b) { return lengths[a] > lengths[b]; });
-  std::vector<Index> sorted = lengths;
-  std::sort(sorted.rbegin(), sorted.rend());
-  const at::Tensor there = index_tensor(order, x);
-  reorder(states, there);
-  StackOutputs result = run_streamed(stack, x.index_select(0, there), states, sorted);
-  std::vector<Index> places(order.size());
-  for (std::size_t i = 0; i < order.size(); ++i) places[order[i]] = static_cast<Index>(i);
-  const at::Tensor back = index_tensor(places, x);
-  for (at::Tensor& y : result.y) reorder(y, back);
-  reorder(result.states, back);
-  return result;
+  return run_batch(Runner{stack}, x, std::move(states), lengths);
 }
 
 State run_cell(const Stack& stack, const at::Tensor& x, const State& state) {

@@ -1,0 +1,173 @@
+# Checks of a call of nn_convlstm() or of its cell.
+
+# On every route ---------------------------------------------------------------------------------
+
+check_state <- function(state, arg, call) {
+  if (is.null(state)) {
+    return(list())
+  }
+  if (!is.list(state) || length(state) != 2 || !is_tensor(state[[1]]) || !is_tensor(state[[2]])) {
+    abort_input(
+      "{arg} must be {.code list(h, c)} of two tensors, not {describe(state)} of length {length(state)}.",
+      call = call
+    )
+  }
+  state
+}
+
+check_states <- function(state, n_layers, call) {
+  if (is.null(state)) {
+    return(list())
+  }
+  is_flat <- is.list(state) && any(vapply(state, is_tensor, TRUE))
+  if (!is.list(state) || is_flat || length(state) != n_layers) {
+    numbers <- seq_len(min(n_layers, 2))
+    pairs <- c(sprintf("list(h%d, c%d)", numbers, numbers), if (n_layers > 2) "...")
+    came <- if (is_flat) "a list of bare tensors" else paste(describe(state), "of length", length(state))
+    abort_input(
+      c(
+        "{.arg state} must have one {.code list(h, c)} for each of the {n_layers} layer{?s}, not {came}.",
+        i = paste0(
+          "Pass {.code list(",
+          toString(pairs),
+          ")}, as in the second element of an earlier result."
+        ),
+        i = if (n_layers > 1) "{.code NULL} in a layer's place stands for zeros."
+      ),
+      call = call
+    )
+  }
+  lapply(state, check_state, arg = "Each layer's state", call = call)
+}
+
+as_lengths <- function(lengths, call) {
+  if (is_tensor(lengths)) {
+    if (is_tracing()) {
+      abort_input(
+        c(
+          "{.arg lengths} must be numbers under {.fn jit_trace}, not a tensor.",
+          i = "The trace would keep this call's values, whatever tensor it was given later."
+        ),
+        call = call
+      )
+    }
+    lengths <- with_native_errors(as.numeric(lengths$cpu()), call)
+  }
+  if (!is.null(lengths)) check_counts(lengths, call = call)
+}
+
+# The op reads its children's weights and never calls them, so it would ignore what else a
+# replacement does. A checkpointed cell computes what a bare one does.
+check_own_cell <- function(cell, call) {
+  forward <- module_field(cell, ".bare_forward") %||% module_field(cell, "forward")
+  if (!calls_method(forward, "cell_forward")) {
+    abort_input(
+      c(
+        "Each layer must be an {.fn nn_convlstm_cell} with its own forward method, but one is not.",
+        i = "The layers are never called, only read. For another kind of cell, loop over the steps yourself."
+      ),
+      call = call
+    )
+  }
+}
+
+check_own_conv <- function(conv, call) {
+  spacing <- lapply(c("stride", "dilation", "groups"), module_field, module = conv)
+  if (!identical(module_field(conv, "padding_mode"), "zeros") || any(unlist(spacing) != 1)) {
+    abort_input(
+      c(
+        "A cell's {.field conv} must be a convolution with no stride, dilation, groups or padding mode.",
+        i = "It only holds the weights. Use the cell's own {.arg dilation} and {.arg circular}."
+      ),
+      call = call
+    )
+  }
+  conv
+}
+
+# On the plain route, as the others check these in C++ ---------------------------------------------
+
+hidden_size <- function(weight) {
+  weight$size(1) / 4
+}
+
+check_shape <- function(tensor, name, sizes, call) {
+  if (!identical(as.numeric(tensor$shape), as.numeric(sizes))) {
+    abort_input("{name} must have shape {shape_text(sizes)}, not {shape_text(tensor$shape)}.", call = call)
+  }
+}
+
+# `leading` names the dimensions of `x` that come before its channels.
+check_shapes <- function(stack, x, leading, states, call) {
+  weight <- stack$layers[[1]]$directions[[1]]$weight$shape
+  shape <- x$shape
+  rank <- length(weight) - 1 + length(leading)
+  if (length(shape) != rank || any(shape == 0)) {
+    abort_input(
+      paste(
+        "`x` must have {rank} dimensions, ({toString(leading)}, channel, grid...), and",
+        "no empty one: its shape is {shape_text(shape)}."
+      ),
+      call = call
+    )
+  }
+  channel <- length(leading) + 1
+  check_shape(x, "`x`", replace(shape, channel, weight[[2]] - weight[[1]] / 4), call)
+  for (i in seq_along(states)) {
+    directions <- stack$layers[[i]]$directions
+    for (part in states[[i]]) {
+      sizes <- c(
+        shape[[1]],
+        length(directions) * hidden_size(directions[[1]]$weight),
+        shape[-seq_len(channel)]
+      )
+      check_shape(part, paste0("Layer ", i, "'s state"), sizes, call)
+    }
+  }
+}
+
+check_lengths <- function(lengths, x, call) {
+  if (!is.null(lengths) && (length(lengths) != x$size(1) || any(lengths > x$size(2)))) {
+    abort_input(
+      "`lengths` must have a value from 1 to {x$size(2)} for each of the {x$size(1)} samples, not {describe(lengths)}.",
+      call = call
+    )
+  }
+}
+
+check_types <- function(stack, x, states, call) {
+  weight <- stack$layers[[1]]$directions[[1]]$weight
+  check_type(x, "`x`", weight, call)
+  for (i in seq_along(states)) {
+    for (part in seq_along(states[[i]])) {
+      check_type(states[[i]][[part]], paste0("Layer ", i, "'s state"), weight, call, is_cell = part == 2)
+    }
+  }
+}
+
+# `tensor` must be able to meet `weight` in one operation. A 16-bit model's cell may be float32.
+check_type <- function(tensor, name, weight, call, is_cell = FALSE) {
+  if (tensor$is_sparse() || tensor$is_sparse_csr()) {
+    abort_input("{name} must be a dense tensor, not a sparse one.", call = call)
+  }
+  if (tensor$device != weight$device) {
+    abort_input(
+      "{name} must be on the model's device, {weight$device$type}, not on {tensor$device$type}.",
+      call = call
+    )
+  }
+  if (tensor$dtype == weight$dtype) {
+    return(invisible())
+  }
+  narrow <- tensor$is_floating_point() && max(tensor$element_size(), weight$element_size()) <= 4
+  if (!narrow || !((is_cell && tensor$element_size() == 4) || is_autocasting(weight$device$type))) {
+    abort_input(
+      "{name} must have the model's dtype, {as.character(weight$dtype)}, not {as.character(tensor$dtype)}.",
+      call = call
+    )
+  }
+}
+
+is_autocasting <- function(device_type) {
+  any(vapply(autocast_state(), function(state) state$enabled && state$device == device_type, TRUE))
+}

@@ -1,0 +1,131 @@
+#include "lantern/layer.h"
+
+#include <cstring>
+
+#include "core/convlstm/cpu/select.h"
+#include "core/convlstm/sequence.h"
+#include "core/convlstm/sizes.h"
+#include "core/memory/system.h"
+
+namespace torchmem::lantern {
+namespace {
+
+using convlstm::Convolution;
+using convlstm::LayerShape;
+using convlstm::Leading;
+using convlstm::Memory;
+using convlstm::Plan;
+
+constexpr Leading kSeries = Leading::kSamplesAndSteps;
+constexpr Leading kState = Leading::kSamples;
+constexpr Leading kWhole = Leading::kNone;
+constexpr std::array<Leading, kInputs> kLeading{kSeries, kState, kState, kWhole, kWhole, kWhole};
+
+// Lends the core torch's allocator, so that its workspaces are counted like any tensor.
+class TensorHost : public convlstm::Host {
+ public:
+  explicit TensorHost(Tensor like) : like_(std::move(like)) {}
+
+  Tensor empty(const Sizes& sizes) const { return like_.new_empty(sizes); }
+
+  convlstm::Block allocate(convlstm::Type type, Index count) override {
+    const auto tensor = std::make_shared<Tensor>(
+        empty({convlstm::ceil_div(count * size_of(type), size_of(convlstm::Type::kFloat32))}));
+    return {tensor, tensor->data()};
+  }
+
+  Index headroom(Index wanted) override {
+    // Asking the system takes as long as a small layer does.
+    constexpr Index kAlwaysThere = 16 * memory::kMiB;
+    if (wanted <= kAlwaysThere) return wanted;
+    const auto [free, total] = memory::system_memory();
+    return free == memory::kUnknown ? wanted : std::min(wanted, free);
+  }
+
+ private:
+  Tensor like_;
+};
+
+convlstm::InputViews views_of(const Inputs& inputs) {
+  const auto view = [&](Input i) { return inputs[i].view(kLeading[i]); };
+  return {view(kX), view(kH), view(kC), {view(kWeight), view(kBias), view(kPeephole)}};
+}
+
+convlstm::OutputViews views_of(const Outputs& outputs) {
+  return {outputs.y.view(kSeries), outputs.h.view(kState), outputs.c.view(kState)};
+}
+
+}  // namespace
+
+LayerShape layer_shape(const Inputs& inputs, const Settings& settings) {
+  LayerShape shape = convlstm::layer_shape(inputs[kWeight].sizes(), settings.dilation,
+                                           settings.circular, inputs[kX].sizes());
+  shape.lengths = settings.lengths;
+  return shape;
+}
+
+Inputs conform(const Inputs& inputs) {
+  Inputs dense;
+  for (int i = 0; i < kInputs; ++i) dense[i] = inputs[i].with_dense_frames(kLeading[i]);
+  return dense;
+}
+
+Plan plan_layer(const Inputs& inputs, const Settings& settings, bool x_is_output,
+                bool needs_gradients) {
+  const LayerShape shape = layer_shape(inputs, settings);
+  const auto backend = convlstm::cpu::select_backend(
+      shape, settings.options, {settings.threads},
+      x_is_output ? convlstm::View{} : inputs[kX].view(kSeries), inputs[kH].view(kState));
+  if (!needs_gradients) return inference_plan(shape, backend);
+  const Memory memory = settings.options.memory;
+  const Index room = memory == Memory::kAuto
+                         ? TensorHost(inputs[kX]).headroom(headroom_to_store(shape, *backend))
+                         : 0;
+  return training_plan(shape, backend, memory, room);
+}
+
+Plan replan_layer(const Inputs& inputs, const Settings& planned) {
+  const LayerShape shape = layer_shape(inputs, planned);
+  return training_plan(shape,
+                       convlstm::cpu::select_backend(shape, planned.options, {planned.threads}),
+                       planned.options.memory, 0);
+}
+
+Settings as_planned(Settings settings, const Plan& plan) {
+  const bool planar = std::strcmp(plan.backend->name(), "planar") == 0;
+  settings.options.convolution = planar ? Convolution::kPlanar : Convolution::kWinograd;
+  settings.options.memory = plan.store ? Memory::kStore : Memory::kRecompute;
+  return settings;
+}
+
+ForwardResult run_forward(const Plan& plan, const Inputs& inputs) {
+  TensorHost host(inputs[kX]);
+  const LayerShape& shape = plan.shape;
+  const Sizes state = shape.with_grid({shape.batch, shape.hidden});
+  ForwardResult result{{host.empty(shape.with_grid({shape.batch, shape.steps, shape.hidden})),
+                        host.empty(state), host.empty(state)},
+                       {}};
+  if (plan.kept_size() > 0) result.kept = host.empty({shape.batch, plan.kept_size()});
+  run_forward(plan, views_of(inputs), views_of(result.outputs), result.kept.view(kState), host);
+  return result;
+}
+
+Inputs run_backward(const Plan& plan, const Inputs& inputs, const Tensor& y, const Tensor& kept,
+                    const Outputs& upstream) {
+  TensorHost host(inputs[kX]);
+  // The core gives the parameters' gradients together.
+  const bool learns = inputs[kWeight].requires_grad() || inputs[kBias].requires_grad() ||
+                      inputs[kPeephole].requires_grad();
+  Inputs gradients;
+  for (int i = 0; i < kInputs; ++i) {
+    const bool wanted = i < kWeight ? inputs[i].requires_grad() : learns && inputs[i].defined();
+    if (wanted) gradients[i] = host.empty(inputs[i].sizes());
+  }
+  const Outputs dense{upstream.y.with_dense_frames(kSeries), upstream.h.with_dense_frames(kState),
+                      upstream.c.with_dense_frames(kState)};
+  run_backward(plan, views_of(inputs), y.view(kSeries), kept.view(kState), views_of(dense),
+               views_of(gradients), host);
+  return gradients;
+}
+
+}  // namespace torchmem::lantern

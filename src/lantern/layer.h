@@ -1,0 +1,51 @@
+// One direction of one layer on the core's CPU kernels, below autograd.
+#pragma once
+
+#include <array>
+
+#include "core/convlstm/plan.h"
+#include "core/convlstm/wiring.h"
+#include "lantern/tensor.h"
+
+namespace torchmem::lantern {
+
+// A layer's inputs, or their gradients. Only `x` and the weight must be defined.
+enum Input : std::uint8_t { kX, kH, kC, kWeight, kBias, kPeephole, kInputs };
+using Inputs = std::array<Tensor, kInputs>;
+
+using Outputs = convlstm::LayerResult<Tensor>;
+
+// What a layer is, besides its tensors.
+struct Settings {
+  Sizes dilation;              // for each axis; empty for ones
+  std::vector<bool> circular;  // for each axis; empty for zero padding
+  Sizes lengths;               // of each sample, longest first; or empty
+  convlstm::Options options;
+  int threads = 1;
+};
+
+// Copies those inputs that the kernels cannot read as they are. The functions below need this.
+Inputs conform(const Inputs& inputs);
+
+convlstm::LayerShape layer_shape(const Inputs& inputs, const Settings& settings);
+
+// An `x` that is another layer's output needs no search for values too large for Winograd.
+convlstm::Plan plan_layer(const Inputs& inputs, const Settings& settings, bool x_is_output,
+                          bool needs_gradients);
+
+// `settings` with no choice left open, from which replan_layer() makes `plan` again.
+Settings as_planned(Settings settings, const convlstm::Plan& plan);
+convlstm::Plan replan_layer(const Inputs& inputs, const Settings& planned);
+
+struct ForwardResult {
+  Outputs outputs;
+  Tensor kept;  // the tape or the checkpoints; undefined when backward needs neither
+};
+
+ForwardResult run_forward(const convlstm::Plan& plan, const Inputs& inputs);
+
+// The gradients of the inputs that require one. Any of `upstream` may be undefined.
+Inputs run_backward(const convlstm::Plan& plan, const Inputs& inputs, const Tensor& y,
+                    const Tensor& kept, const Outputs& upstream);
+
+}  // namespace torchmem::lantern

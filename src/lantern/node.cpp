@@ -1,0 +1,177 @@
+#include "lantern/node.h"
+
+#include <cstring>
+#include <functional>
+
+#include "core/convlstm/cpu/select.h"
+#include "core/convlstm/sizes.h"
+#include "lantern/library.h"
+#include "lantern/unfused.h"
+
+namespace torchmem::lantern {
+namespace {
+
+// It takes the variables that it is given, and returns variables, or null after set_error().
+using Callback = void*(void* custom, void* context, void* variables);
+
+namespace c {
+
+const Function<bool()> grad_mode("_lantern_autograd_is_enabled");
+const Function<void*(Callback*, void* custom, void (*delete_result)(void*),
+                     void* (*variables_of_result)(void*))>
+    new_lambda("_lantern_Function_lambda");
+const Function<void*(void* inputs, void* forward, void* backward)> apply("_lantern_Function_apply");
+const Function<void(void* context, void* variables)> save(
+    "_lantern_AutogradContext_save_for_backward");
+const Function<void*(void* context)> saved("_lantern_AutogradContext_get_saved_variables");
+const Function<void*(void* outputs, void* inputs, void* seeds, bool retain_graph, bool create_graph,
+                     bool allow_unused)>
+    grad("_lantern_autograd_grad");
+const Function<void(const char*)> set_error("lanternSetLastError");
+
+}  // namespace c
+
+// What the node saves after its inputs.
+enum Saved : std::uint8_t { kY = kInputs, kKept, kSettings };
+
+// R torch deletes a lambda's custom pointer as an object of its own, so ours is null. All that
+// backward needs is in saved tensors instead, and autograd decides how long they live.
+Tensor as_tensor(const Settings& settings, const Tensor& like) {
+  const auto& builds = kernels::supported_kernels();
+  const auto* build = &convlstm::cpu::find_kernels(settings.options.isa);
+  Sizes numbers{settings.threads, static_cast<Index>(settings.options.memory),
+                static_cast<Index>(settings.options.convolution),
+                std::find(builds.begin(), builds.end(), build) - builds.begin()};
+  const auto write = [&](const auto& list) {
+    numbers.push_back(static_cast<Index>(list.size()));
+    numbers.insert(numbers.end(), list.begin(), list.end());
+  };
+  write(settings.dilation);
+  write(settings.circular);
+  write(settings.lengths);
+  const std::size_t bytes = numbers.size() * sizeof(Index);
+  Tensor tensor = like.new_empty({static_cast<Index>(bytes / sizeof(float))});
+  std::memcpy(tensor.data(), numbers.data(), bytes);
+  return tensor;
+}
+
+Settings as_settings(const Tensor& tensor) {
+  const auto* next = reinterpret_cast<const Index*>(tensor.data());
+  Settings settings;
+  settings.threads = static_cast<int>(*next++);
+  settings.options.memory = static_cast<convlstm::Memory>(*next++);
+  settings.options.convolution = static_cast<convlstm::Convolution>(*next++);
+  settings.options.isa = kernels::supported_kernels().at(*next++)->isa;
+  const auto read = [&](auto& list) {
+    const Index count = *next++;
+    list.assign(next, next + count);
+    next += count;
+  };
+  read(settings.dilation);
+  read(settings.circular);
+  read(settings.lengths);
+  return settings;
+}
+
+// The node's outputs are h, c and perhaps y.
+Tensors flatten(const Outputs& outputs, bool with_y) {
+  return with_y ? Tensors{outputs.h, outputs.c, outputs.y} : Tensors{outputs.h, outputs.c};
+}
+
+Outputs unflatten(const Tensors& list) {
+  return {list.size() > 2 ? list[2] : Tensor(), list.at(0), list.at(1)};
+}
+
+// Those of `values` whose input is defined, as autograd takes no undefined inputs.
+Tensors where_defined(const Inputs& inputs, const Inputs& values) {
+  Tensors found;
+  for (int i = 0; i < kInputs; ++i) {
+    if (inputs[i].defined()) found.push_back(values[i]);
+  }
+  return found;
+}
+
+// Gradients that carry a graph of their own, for create_graph = TRUE.
+Inputs differentiable_gradients(const Settings& settings, Inputs inputs, const Tensors& upstream) {
+  // Through aliases, so that each is a partial derivative even if one input was made from another.
+  Tensors leaves;
+  for (Tensor& input : inputs) {
+    if (input.requires_grad()) leaves.push_back(input = input.alias());
+  }
+  const Outputs outputs = run_unfused(layer_shape(inputs, settings), inputs);
+  const Tensors found = as_tensors(adopt_variables(
+      c::grad(as_variables(flatten(outputs, upstream.size() > 2)).get(), as_variables(leaves).get(),
+              as_variables(upstream).get(), true, true, true)));
+  Inputs gradients;
+  for (int i = 0, next = 0; i < kInputs; ++i) {
+    if (inputs[i].requires_grad()) gradients[i] = found.at(next++);
+  }
+  return gradients;
+}
+
+// Forward has already run by the time that lantern asks for it, on the same thread.
+struct Finished {
+  Tensors outputs, saved;
+};
+thread_local const Finished* finished = nullptr;
+
+Tensors forward(void* context, const Tensors& /*inputs*/) {
+  c::save(context, as_variables(finished->saved).get());
+  return finished->outputs;
+}
+
+Tensors backward(void* context, const Tensors& upstream) {
+  // This fails if a tensor has been changed in place, or the graph has been freed.
+  const Tensors saved = as_tensors(adopt_variables(c::saved(context)));
+  Inputs inputs;
+  std::copy_n(saved.begin(), kInputs, inputs.begin());
+  const Settings settings = as_settings(saved[kSettings]);
+  // $set_data() changes a tensor without a trace. The core checks the sizes of the other views.
+  convlstm::check_layer_sizes(0, inputs[kWeight].sizes(), inputs[kX].dim() - 1, settings.dilation,
+                              settings.circular);
+  if (c::grad_mode()) {
+    return where_defined(inputs, differentiable_gradients(settings, inputs, upstream));
+  }
+  return where_defined(inputs, run_backward(replan_layer(inputs, settings), inputs, saved[kY],
+                                            saved[kKept], unflatten(upstream)));
+}
+
+template <Tensors (*Body)(void*, const Tensors&)>
+void* new_lambda() {
+  Callback* callback = [](void*, void* context, void* variables) noexcept -> void* {
+    try {
+      return as_variables(Body(context, as_tensors(adopt_variables(variables)))).release();
+    } catch (const std::exception& error) {
+      c::set_error.unchecked()(error.what());
+      return nullptr;
+    }
+  };
+  return c::new_lambda(callback, nullptr, adopt_variables(nullptr).get_deleter(),
+                       [](void* result) { return result; });
+}
+
+}  // namespace
+
+bool needs_gradients(const Inputs& inputs) {
+  return c::grad_mode() &&
+         std::any_of(inputs.begin(), inputs.end(), std::mem_fn(&Tensor::requires_grad));
+}
+
+Outputs apply_layer(const Inputs& given, const Settings& settings, Place place) {
+  const Inputs inputs = conform(given);
+  const bool records = needs_gradients(inputs);
+  const convlstm::Plan plan = plan_layer(inputs, settings, place.x_is_output, records);
+  const ForwardResult result = run_forward(plan, inputs);
+  Finished all{flatten(result.outputs, place.uses_y), {inputs.begin(), inputs.end()}};
+  if (!records) return unflatten(all.outputs);
+
+  all.saved.insert(all.saved.end(), {result.outputs.y, result.kept,
+                                     as_tensor(as_planned(settings, plan), inputs[kX])});
+  const VariableList edges = as_variables(where_defined(inputs, inputs));
+  finished = &all;
+  // Lantern takes over both lambdas.
+  return unflatten(as_tensors(
+      adopt_variables(c::apply(edges.get(), new_lambda<forward>(), new_lambda<backward>()))));
+}
+
+}  // namespace torchmem::lantern

@@ -1,0 +1,21 @@
+// One direction of one layer over a whole sequence, as one autograd node made from C callbacks.
+#pragma once
+
+#include "lantern/layer.h"
+
+namespace torchmem::lantern {
+
+// Whether autograd will ask for a gradient of any of `inputs`.
+bool needs_gradients(const Inputs& inputs);
+
+// Where a layer stands in its stack.
+struct Place {
+  bool x_is_output;
+  // Lantern's node makes zeros for the gradient of every output that the loss leaves out. So a `y`
+  // that nothing uses is no output of the node, and comes back undefined.
+  bool uses_y;
+};
+
+Outputs apply_layer(const Inputs& given, const Settings& settings, Place place);
+
+}  // namespace torchmem::lantern

@@ -1,0 +1,274 @@
+#include "lantern/tensor.h"
+
+#include "lantern/library.h"
+
+namespace torchmem::lantern {
+namespace {
+
+using Handle = void*;
+using Deleter = Function<void(Handle)>;
+using Unary = Function<Handle(Handle)>;
+using Binary = Function<Handle(Handle, Handle)>;
+using Ternary = Function<Handle(Handle, Handle, Handle)>;
+using Question = Function<bool(Handle)>;
+
+// The shim's functions return a status, and their answer through a pointer.
+template <class Answer>
+using Getter = Function<std::int32_t(Handle, Answer*)>;
+
+namespace c {
+
+const Getter<void*> data("aoti_torch_get_data_ptr");
+const Getter<Index> rank("aoti_torch_get_dim");
+const Getter<Index*> sizes("aoti_torch_get_sizes");
+const Getter<Index*> strides("aoti_torch_get_strides");
+const Getter<std::int32_t> dtype("aoti_torch_get_dtype");
+const Getter<std::int32_t> device_type("aoti_torch_get_device_type");
+const Function<std::int32_t()> float32("aoti_torch_dtype_float32");
+const Function<std::int32_t()> cpu("aoti_torch_device_type_cpu");
+
+// Lantern's operators take every argument in a box, which the caller makes and deletes.
+const Function<Handle(Index)> new_index("_lantern_int64_t");
+const Deleter delete_index("_lantern_int64_t_delete");
+const Function<Handle(const Index*, std::size_t)> new_sizes("_lantern_vector_int64_t");
+const Deleter delete_sizes("_lantern_vector_int64_t_delete");
+const Function<Handle(bool)> new_flag("_lantern_bool");
+const Question flag_value("_lantern_bool_get");
+const Deleter delete_flag("_lantern_bool_delete");
+const Function<Handle(const void*, const char*)> new_scalar("_lantern_Scalar");
+const Deleter delete_scalar("_lantern_Scalar_delete");
+const Function<Handle(double)> new_number("_lantern_double");
+const Deleter delete_number("_lantern_double_delete");
+const Function<Handle()> new_int64_dtype("_lantern_Dtype_int64");
+const Deleter delete_dtype("_lantern_Dtype_delete");
+const Binary with_dtype("_lantern_TensorOptions_dtype");
+const Function<Handle()> new_options("_lantern_TensorOptions");
+const Deleter delete_options("_lantern_TensorOptions_delete");
+const Unary new_optional("_lantern_optional_tensor");
+const Deleter delete_optional("_lantern_optional_tensor_delete");
+
+const Function<Handle()> undefined("_lantern_Tensor_undefined");
+const Deleter delete_tensor("_lantern_Tensor_delete");
+const Question is_undefined("_lantern_Tensor_is_undefined");
+const Question has_storage("_lantern_Tensor_has_storage");
+const Question requires_grad("_lantern_Tensor_requires_grad");
+const Unary is_neg("_lantern_Tensor_is_neg_tensor");
+const Unary is_zero("_lantern_Tensor__is_zerotensor_tensor");
+
+const Unary contiguous("_lantern_Tensor_contiguous");
+const Unary clone("_lantern_Tensor_clone");
+const Unary alias("_lantern_alias_tensor");
+const Unary sigmoid("_lantern_sigmoid_tensor");
+const Unary tanh("_lantern_tanh_tensor");
+const Binary multiply("_lantern_mul_tensor_tensor");
+const Binary reshape("_lantern_reshape_tensor_intarrayref");
+const Binary cat("_lantern_cat_constitensorlistref_intt");
+const Binary unbind("_lantern_unbind_tensor_intt");
+const Binary flip("_lantern_flip_tensor_intarrayref");
+const Ternary copy("_lantern_Tensor_copy__tensor_tensor_bool");
+const Ternary index_select("_lantern_index_select_tensor_intt_tensor");
+const Ternary dropout("_lantern_dropout_tensor_double_bool");
+const Ternary add("_lantern_add_tensor_tensor_scalar");
+const Ternary new_empty("_lantern_Tensor_new_empty_tensor_intarrayref_tensoroptions");
+const Ternary new_zeros("_lantern_Tensor_new_zeros_tensor_intarrayref_tensoroptions");
+const Function<Handle(Handle, Handle, Handle, Handle)> narrow(
+    "_lantern_narrow_tensor_intt_intt_intt");
+const Function<Handle(Handle, Handle, Handle, Handle, Handle, Handle, Handle, Handle, Handle)>
+    convolution(
+        "_lantern_convolution_tensor_tensor_tensor_intarrayref_intarrayref_intarrayref_bool_"
+        "intarrayref_intt");
+
+// Lantern has two kinds of list: one for operators, and one for autograd.
+struct List {
+  Function<Handle()> make;
+  Deleter destroy;
+  Function<void(Handle, Handle)> append;
+  Function<Index(Handle)> size;
+  Function<Handle(Handle, Index)> at;
+};
+
+const List tensor_list{{"_lantern_TensorList"},
+                       {"_lantern_TensorList_delete"},
+                       {"_lantern_TensorList_push_back"},
+                       {"_lantern_TensorList_size"},
+                       {"_lantern_TensorList_at"}};
+const List variable_list{{"_lantern_variable_list_new"},
+                         {"_lantern_variable_list_delete"},
+                         {"_lantern_variable_list_push_back"},
+                         {"_lantern_variable_list_size"},
+                         {"_lantern_variable_list_get"}};
+
+}  // namespace c
+
+using Box = std::unique_ptr<void, void (*)(void*)>;
+
+Box own(Handle handle, const Deleter& deleter) { return {handle, deleter.unchecked()}; }
+Box box(Index value) { return own(c::new_index(value), c::delete_index); }
+Box box(const Sizes& sizes) {
+  return own(c::new_sizes(sizes.data(), sizes.size()), c::delete_sizes);
+}
+Box flag(bool value) { return own(c::new_flag(value), c::delete_flag); }
+Box inherited_options() { return own(c::new_options(), c::delete_options); }
+
+bool holds(const Unary& predicate, const Tensor& tensor) {
+  return c::flag_value(own(predicate(tensor.handle()), c::delete_flag).get());
+}
+
+template <class Answer>
+Answer get(const Getter<Answer>& getter, const Tensor& tensor) {
+  Answer answer{};
+  if (getter(tensor.handle(), &answer) != 0) throw Error("LibTorch cannot describe a tensor.");
+  return answer;
+}
+
+Box pack(const c::List& kind, const Tensors& tensors) {
+  Box list = own(kind.make(), kind.destroy);
+  const Box undefined = own(c::undefined(), c::delete_tensor);
+  for (const Tensor& tensor : tensors) {
+    kind.append(list.get(), tensor.defined() ? tensor.handle() : undefined.get());
+  }
+  return list;
+}
+
+Tensors unpack(const c::List& kind, const Box& list) {
+  Tensors tensors(kind.size(list.get()));
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor tensor = Tensor::adopt(kind.at(list.get(), static_cast<Index>(i)));
+    if (!c::is_undefined(tensor.handle())) tensors[i] = tensor;
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Tensor Tensor::adopt(void* handle) {
+  Tensor tensor;
+  tensor.handle_ = own(handle, c::delete_tensor);
+  return tensor;
+}
+
+Tensor Tensor::borrow(void* handle) {
+  Tensor tensor;
+  if (handle != nullptr && !c::is_undefined(handle)) tensor.handle_.reset(handle, [](void*) {});
+  return tensor;
+}
+
+void* Tensor::new_handle() const { return c::variable_list.at(as_variables({*this}).get(), 0); }
+
+bool Tensor::requires_grad() const { return defined() && c::requires_grad(handle()); }
+
+bool Tensor::is_dense_cpu_float() const {
+  return c::has_storage(handle()) && get(c::dtype, *this) == c::float32() &&
+         get(c::device_type, *this) == c::cpu();
+}
+
+convlstm::Layout Tensor::layout() const {
+  return {get(c::sizes, *this), get(c::strides, *this), get(c::rank, *this)};
+}
+
+Sizes Tensor::sizes() const {
+  if (!defined()) return {};
+  const convlstm::Layout all = layout();
+  return {all.sizes, all.sizes + all.rank};
+}
+
+float* Tensor::data() const { return static_cast<float*>(get(c::data, *this)); }
+
+Tensor Tensor::with_dense_frames(convlstm::Leading leading) const {
+  if (!defined()) return {};
+  // A tensor may only be flagged as negated or as all zeros, with other values or none in memory.
+  const bool lazy = holds(c::is_neg, *this) || holds(c::is_zero, *this);
+  const Tensor plain = lazy ? adopt(c::clone(handle())) : *this;
+  return has_dense_frames(plain.layout(), leading) ? plain : adopt(c::contiguous(plain.handle()));
+}
+
+convlstm::View Tensor::view(convlstm::Leading leading) const {
+  if (!defined()) return {};
+  if (!is_dense_cpu_float()) throw Error("The fused op takes only float32 tensors on the CPU.");
+  return view_of(data(), convlstm::Type::kFloat32, layout(), leading);
+}
+
+Tensor Tensor::new_empty(const Sizes& sizes) const {
+  return adopt(c::new_empty(handle(), box(sizes).get(), inherited_options().get()));
+}
+
+Tensor Tensor::new_zeros(const Sizes& sizes) const {
+  return adopt(c::new_zeros(handle(), box(sizes).get(), inherited_options().get()));
+}
+
+Tensor Tensor::new_indices(const Sizes& values) const {
+  const Box dtype = own(c::new_int64_dtype(), c::delete_dtype);
+  const Box options = own(c::with_dtype(inherited_options().get(), dtype.get()), c::delete_options);
+  const Box count = box(Sizes{static_cast<Index>(values.size())});
+  Tensor indices = adopt(c::new_empty(handle(), count.get(), options.get()));
+  std::copy(values.begin(), values.end(), static_cast<Index*>(get(c::data, indices)));
+  return indices;
+}
+
+void Tensor::copy_(const Tensor& source) const {
+  adopt(c::copy(handle(), source.handle(), flag(false).get()));
+}
+
+Tensor Tensor::alias() const { return adopt(c::alias(handle())); }
+
+Tensor Tensor::reshape(const Sizes& sizes) const {
+  return adopt(c::reshape(handle(), box(sizes).get()));
+}
+
+Tensor Tensor::narrow(Index dim, Index start, Index length) const {
+  return adopt(c::narrow(handle(), box(dim).get(), box(start).get(), box(length).get()));
+}
+
+Tensor Tensor::index_select(Index dim, const Tensor& indices) const {
+  return adopt(c::index_select(handle(), box(dim).get(), indices.handle()));
+}
+
+Tensor Tensor::flip(Index dim) const { return adopt(c::flip(handle(), box(Sizes{dim}).get())); }
+
+Tensor Tensor::dropout(double probability) const {
+  const Box share = own(c::new_number(probability), c::delete_number);
+  return adopt(c::dropout(handle(), share.get(), flag(true).get()));
+}
+
+Tensor Tensor::sigmoid() const { return adopt(c::sigmoid(handle())); }
+
+Tensor Tensor::tanh() const { return adopt(c::tanh(handle())); }
+
+Tensor operator+(const Tensor& a, const Tensor& b) {
+  const int one = 1;
+  const Box factor = own(c::new_scalar(&one, "int"), c::delete_scalar);
+  return Tensor::adopt(c::add(a.handle(), b.handle(), factor.get()));
+}
+
+Tensor operator*(const Tensor& a, const Tensor& b) {
+  return Tensor::adopt(c::multiply(a.handle(), b.handle()));
+}
+
+Tensor cat(const Tensors& parts, Index dim) {
+  return Tensor::adopt(c::cat(pack(c::tensor_list, parts).get(), box(dim).get()));
+}
+
+Tensors unbind(const Tensor& whole, Index dim) {
+  return unpack(c::tensor_list,
+                own(c::unbind(whole.handle(), box(dim).get()), c::tensor_list.destroy));
+}
+
+Tensor convolve(const Tensor& image, const Tensor& weight, const Tensor& bias, const Sizes& padding,
+                const Sizes& dilation) {
+  const Box optional_bias = own(c::new_optional(bias.handle()), c::delete_optional);
+  const Box stride = box(Sizes(padding.size(), 1));
+  const Box transposed = flag(false);
+  const Box output_padding = box(Sizes(padding.size(), 0));
+  const Box groups = box(1);
+  return Tensor::adopt(c::convolution(image.handle(), weight.handle(), optional_bias.get(),
+                                      stride.get(), box(padding).get(), box(dilation).get(),
+                                      transposed.get(), output_padding.get(), groups.get()));
+}
+
+VariableList adopt_variables(void* handle) { return own(handle, c::variable_list.destroy); }
+
+VariableList as_variables(const Tensors& tensors) { return pack(c::variable_list, tensors); }
+
+Tensors as_tensors(const VariableList& variables) { return unpack(c::variable_list, variables); }
+
+}  // namespace torchmem::lantern

@@ -1,0 +1,74 @@
+// Tensors behind lantern's handles, with the few operations that the fused op needs. Dimensions and
+// positions count from zero, and autograd records every operation as it would in R.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/convlstm/view.h"
+
+namespace torchmem::lantern {
+
+using convlstm::Index;
+using Sizes = std::vector<Index>;
+
+class Tensor {
+ public:
+  Tensor() = default;  // undefined
+  // Takes over a handle that lantern returned.
+  static Tensor adopt(void* handle);
+  // Someone else's handle, or null, which must outlive every copy of the result.
+  static Tensor borrow(void* handle);
+
+  bool defined() const { return handle_ != nullptr; }
+  void* handle() const { return handle_.get(); }
+  // Another handle of the same tensor, for the caller to own.
+  void* new_handle() const;
+
+  bool requires_grad() const;
+  bool is_dense_cpu_float() const;
+  Sizes sizes() const;  // none if undefined
+  Index dim() const { return static_cast<Index>(sizes().size()); }
+  Index size(Index dim) const { return sizes().at(dim); }
+
+  // These need is_dense_cpu_float().
+  float* data() const;
+  // This tensor if view() can take it, and else a copy.
+  Tensor with_dense_frames(convlstm::Leading leading) const;
+  convlstm::View view(convlstm::Leading leading) const;
+
+  Tensor new_empty(const Sizes& sizes) const;
+  Tensor new_zeros(const Sizes& sizes) const;
+  Tensor new_indices(const Sizes& values) const;
+  void copy_(const Tensor& source) const;
+  Tensor alias() const;
+  Tensor reshape(const Sizes& sizes) const;
+  Tensor narrow(Index dim, Index start, Index length) const;
+  Tensor index_select(Index dim, const Tensor& indices) const;
+  Tensor flip(Index dim) const;
+  Tensor dropout(double probability) const;
+  Tensor sigmoid() const;
+  Tensor tanh() const;
+
+ private:
+  convlstm::Layout layout() const;
+  std::shared_ptr<void> handle_;
+};
+
+using Tensors = std::vector<Tensor>;
+
+Tensor operator+(const Tensor& a, const Tensor& b);
+Tensor operator*(const Tensor& a, const Tensor& b);
+Tensor cat(const Tensors& parts, Index dim);
+Tensors unbind(const Tensor& whole, Index dim);
+Tensor convolve(const Tensor& image, const Tensor& weight, const Tensor& bias, const Sizes& padding,
+                const Sizes& dilation);
+
+// Lantern's variable_list, which is how autograd takes and gives tensors. Any may be undefined.
+using VariableList = std::unique_ptr<void, void (*)(void*)>;
+
+VariableList adopt_variables(void* handle);
+VariableList as_variables(const Tensors& tensors);
+Tensors as_tensors(const VariableList& variables);
+
+}  // namespace torchmem::lantern
