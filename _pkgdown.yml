@@ -5,8 +5,8 @@ template:
 reference:
   - title: ConvLSTM modules
     contents: [nn_convlstm, nn_convlstm_cell, convlstm_import]
-  - title: ConvLSTM on arrays
-    contents: [convlstm_fit, predict.convlstm_fit, convlstm_fit-methods, as_nn_module, moving_beams]
+  - title: Forecasting arrays and rasters
+    contents: [convlstm_fit, predict.convlstm_fit, convlstm_score, convlstm_fit-methods, as_nn_module, moving_beams]
   - title: Keep memory flat
     contents: [mem_manage, luz_callback_memory, nn_checkpoint, mem_microbatch]
   - title: Measure and explain it

@@ -117,12 +117,24 @@ native_watch_take <- function(watch) {
     .Call('_torchmem_native_watch_take', PACKAGE = 'torchmem', watch)
 }
 
-native_trainer <- function(network, x, y, optimizer, batch_size, learning_rate, clip_norm) {
-    .Call('_torchmem_native_trainer', PACKAGE = 'torchmem', network, x, y, optimizer, batch_size, learning_rate, clip_norm)
+native_trainer <- function(network, samples, optimizer) {
+    .Call('_torchmem_native_trainer', PACKAGE = 'torchmem', network, samples, optimizer)
 }
 
-native_trainer_run <- function(trainer, rows, learn) {
-    .Call('_torchmem_native_trainer_run', PACKAGE = 'torchmem', trainer, rows, learn)
+native_trainer_evaluate <- function(trainer, rows, piece) {
+    .Call('_torchmem_native_trainer_evaluate', PACKAGE = 'torchmem', trainer, rows, piece)
+}
+
+native_trainer_differentiate <- function(trainer, rows, piece, teaching, total_weight) {
+    .Call('_torchmem_native_trainer_differentiate', PACKAGE = 'torchmem', trainer, rows, piece, teaching, total_weight)
+}
+
+native_trainer_update <- function(trainer, learning_rate, clip_norm) {
+    invisible(.Call('_torchmem_native_trainer_update', PACKAGE = 'torchmem', trainer, learning_rate, clip_norm))
+}
+
+native_trainer_is_finite <- function(trainer) {
+    .Call('_torchmem_native_trainer_is_finite', PACKAGE = 'torchmem', trainer)
 }
 
 native_trainer_keep <- function(trainer) {
@@ -137,7 +149,7 @@ native_trainer_free <- function(trainer) {
     invisible(.Call('_torchmem_native_trainer_free', PACKAGE = 'torchmem', trainer))
 }
 
-native_forecast <- function(network, x, never_seen, horizon) {
-    .Call('_torchmem_native_forecast', PACKAGE = 'torchmem', network, x, never_seen, horizon)
+native_forecast <- function(network, samples, sizes, piece) {
+    .Call('_torchmem_native_forecast', PACKAGE = 'torchmem', network, samples, sizes, piece)
 }
 

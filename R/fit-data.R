@@ -1,88 +1,72 @@
-# Turns a user's arrays into inputs and targets, and measures them.
+# Cuts frames into samples, and measures what a fit must remember of them.
 
-# list(x, y): views of (sample, time, channel, height, width), with one time step in y.
-training_views <- function(x, y, layout, window, call = caller_env()) {
-  inputs <- new_view(x, layout)
-  targets <- if (is.null(y)) inputs else target_view(y, inputs, layout, call)
-  steps <- inputs$sizes[["time"]]
-  if ("sample" %in% layout) {
-    if (!is.null(window)) {
-      abort_input("{.arg window} is for one long series, but {.arg x} already has samples.", call = call)
-    }
-    if (!is.null(y)) {
-      return(list(x = inputs, y = targets))
-    }
-    if (steps < 2) {
+# Where the training samples lie. Without `y`, the targets of a sample are its last frames.
+training_span <- function(x, y, window, horizon, call = caller_env()) {
+  steps <- frame_count(x)
+  if (is_series(x)) {
+    horizon <- horizon %||% 1
+    if (is.null(window) || window + horizon > steps) {
       abort_input(
-        "Without {.arg y}, {.arg x} must have at least 2 time steps, as the last is the target, not 1.",
+        c(
+          paste(
+            "{.arg x} is one series of {steps} step{?s}, so {.arg window} must be a",
+            "smaller number, not {describe(window)}."
+          ),
+          i = "It is the number of frames from which the next is predicted.",
+          i = if (horizon > 1) "It must leave {horizon} more for the {.arg horizon}."
+        ),
         call = call
       )
     }
-    return(list(x = narrow_view(inputs, "time", 1, steps - 1), y = narrow_view(targets, "time", steps, 1)))
+    return(new_span(window, horizon, steps - window - horizon + 1, TRUE))
   }
-  if (is.null(window) || window >= steps) {
-    abort_input(
-      c(
-        paste(
-          "{.arg x} is one series of {steps} step{?s}, so {.arg window} must be a",
-          "smaller number, not {describe(window)}."
-        ),
-        i = "It is the number of frames from which the next is predicted."
-      ),
-      call = call
-    )
+  if (!is.null(window)) {
+    abort_input("{.arg window} is for one long series, but {.arg x} already has samples.", call = call)
   }
-  list(
-    x = slide_view(narrow_view(inputs, "time", 1, window), steps - window),
-    y = slide_view(narrow_view(targets, "time", window + 1, 1), steps - window)
-  )
-}
-
-target_view <- function(y, inputs, layout, call) {
-  has_samples <- "sample" %in% layout
-  if (has_samples && length(dim(y)) == length(layout) - 1) {
-    layout <- setdiff(layout, "time")
+  if (!is.null(y)) {
+    if (frame_count(y) != (horizon %||% frame_count(y))) {
+      abort_input(
+        "{.arg y} must have a frame for each of the {horizon} lead{?s}, not {frame_count(y)}.",
+        call = call
+      )
+    }
+    return(new_span(steps, frame_count(y), x$view$sizes[["sample"]], FALSE))
   }
-  expected <- replace(inputs$sizes, "time", if (has_samples) 1 else inputs$sizes[["time"]])[layout]
-  free <- layout == "channel"
-  if (length(dim(y)) != length(layout) || any((dim(y) != expected)[!free])) {
+  horizon <- horizon %||% 1
+  if (steps <= horizon) {
     abort_input(
       paste(
-        "{.arg y} must have shape {shape_text(replace(expected, free, 'any'))}, for",
-        "{shape_text(layout)}, not {shape_text(dim(y))}."
+        "Without {.arg y}, {.arg x} must have at least {horizon + 1} time steps, as the last",
+        "{if (horizon == 1) 'is the target' else paste(horizon, 'are the targets')}, not {steps}."
       ),
       call = call
     )
   }
-  new_view(y, layout)
+  new_span(steps - horizon, horizon, x$view$sizes[["sample"]], FALSE)
 }
 
-# The last samples are held out, so a series is split in time order. Rows count from zero.
-split_rows <- function(samples, validation, call = caller_env()) {
-  held_out <- if (validation > 0) max(round(samples * validation), 1) else 0
-  if (held_out >= samples) {
+# The number of time steps that a span's samples cover, targets included.
+span_steps <- function(span) {
+  span$window + span$horizon + if (span$is_series) span$count - 1 else 0
+}
+
+# The targets of each sample, from a view of `x`, or of `y` if it is given.
+target_view <- function(view, span, has_y) {
+  span_view(view, span, if (has_y && !span$is_series) 0 else span$window, span$horizon)
+}
+
+# The last samples are held out, so a series is split in time order. Windows whose targets would reach
+# into the held-out ones are in neither part. Rows count from zero.
+split_rows <- function(span, validation, call = caller_env()) {
+  held_out <- if (validation > 0) max(round(span$count * validation), 1) else 0
+  training <- span$count - held_out - if (held_out > 0 && span$is_series) span$horizon - 1 else 0
+  if (training < 1) {
     abort_input(
-      "{.arg validation} must leave some of the {samples} sample{?s} for training, not none.",
+      "{.arg validation} must leave some of the {span$count} sample{?s} for training, not none.",
       call = call
     )
   }
-  list(train = seq_len(samples - held_out) - 1, validation = samples - held_out + seq_len(held_out) - 1)
-}
-
-# Folds `combine(result, frames)` over the distinct frames of some rows, a bounded piece at a time.
-# `frames` is (frame, channel, height, width).
-fold_frames <- function(view, rows, combine, result = NULL) {
-  view <- narrow_view(view, "sample", rows[[1]] + 1, length(rows))
-  if (view$strides[["sample"]] == view$strides[["time"]]) {
-    view$sizes[1:2] <- c(sum(view$sizes[1:2]) - 1, 1)
-  }
-  piece <- max(2^16 %/% prod(view$sizes[-1]), 1)
-  for (first in seq(1, view$sizes[["sample"]], by = piece)) {
-    frames <- view_values(narrow_view(view, "sample", first, min(piece, view$sizes[["sample"]] - first + 1)))
-    dim(frames) <- c(prod(dim(frames)[1:2]), dim(frames)[3:5])
-    result <- combine(result, frames)
-  }
-  result
+  list(train = seq_len(training) - 1, validation = span$count - held_out + seq_len(held_out) - 1)
 }
 
 no_scaling <- function(channels) {
@@ -94,30 +78,59 @@ measure_scaling <- function(view, rows) {
   mean_of <- function(transform) {
     sums <- fold_frames(view, rows, result = 0, function(sums, frames) {
       values <- transform(frames)
-      sums + rbind(apply(values, 2, sum, na.rm = TRUE), apply(!is.na(values), 2, sum))
+      sums + rbind(rowSums(colSums(values, na.rm = TRUE)), rowSums(colSums(!is.na(values))))
     })
     sums[1, ] / pmax(sums[2, ], 1)
   }
   centre <- mean_of(identity)
-  scale <- sqrt(mean_of(function(frames) sweep(frames, 2, centre)^2))
+  scale <- sqrt(mean_of(function(frames) (frames - rep(centre, each = nrow(frames)))^2))
   list(centre = centre, scale = ifelse(scale > 1e-12 * abs(centre), scale, 1))
 }
 
-# The targets' range, and the cells that have a value in none of them.
-measure_targets <- function(view, rows) {
-  fold_frames(view, rows, result = list(range = c(Inf, -Inf), never_seen = TRUE), function(seen, frames) {
+# A view with the scaling through which the network sees it. A target's scale of 0 marks a channel that
+# never changes, whose forecast is its centre.
+new_source <- function(view, scaling = no_scaling(view$sizes[["channel"]])) {
+  c(view, list(centre = scaling$centre, scale = replace(scaling$scale, scaling$scale == 0, 1)))
+}
+
+# Values of a source, (sample, time, channel, height, width), as the network sees them.
+scale_values <- function(values, source) {
+  each <- prod(dim(values)[1:2])
+  (values - rep(source$centre, each = each)) / rep(source$scale, each = each)
+}
+
+# Each channel's least and greatest target, and the cells that have a value in none of them.
+measure_targets <- function(view, rows, part, call) {
+  start <- list(least = Inf, greatest = -Inf, never_seen = TRUE)
+  targets <- fold_frames(view, rows, result = start, function(seen, frames) {
+    ranges <- vapply(seq_len(ncol(frames)), FUN.VALUE = c(0, 0), function(channel) {
+      values <- frames[, channel, , ]
+      c(min(Inf, values, na.rm = TRUE), max(-Inf, values, na.rm = TRUE))
+    })
     list(
-      range = c(min(seen$range[[1]], frames, na.rm = TRUE), max(seen$range[[2]], frames, na.rm = TRUE)),
+      least = pmin(seen$least, ranges[1, ]),
+      greatest = pmax(seen$greatest, ranges[2, ]),
       never_seen = seen$never_seen & colSums(!is.na(frames)) == 0
     )
   })
-}
-
-check_targets <- function(targets, part, call) {
   if (all(targets$never_seen)) {
     abort_input("The {part} targets must have some values, but all are NA.", call = call)
   }
   targets
+}
+
+measure_all_targets <- function(view, rows, call) {
+  targets <- measure_targets(view, rows$train, "training", call)
+  if (length(rows$validation) == 0) {
+    return(targets)
+  }
+  held_out <- measure_targets(view, rows$validation, "validation", call)
+  Map(
+    function(combine, a, b) combine(a, b),
+    list(least = pmin, greatest = pmax, never_seen = `&`),
+    targets,
+    held_out
+  )
 }
 
 # Refuses targets that the model could never reach.
@@ -141,33 +154,66 @@ check_reachable <- function(range, scaling, head, loss, call) {
   }
 }
 
-# What a fit must remember of its data. `old` is that of a fit that is being resumed.
-describe_data <- function(views, rows, scale, head, loss, old, call = caller_env()) {
-  targets <- check_targets(measure_targets(views$y, rows$train), "training", call)
-  if (length(rows$validation) > 0) {
-    held_out <- check_targets(measure_targets(views$y, rows$validation), "validation", call)
-    targets$range <- range(targets$range, held_out$range)
-    targets$never_seen <- targets$never_seen & held_out$never_seen
-  }
-  scaling <- function(view, wanted) {
+# list(x, y): each sample's inputs and targets, less the season.
+training_views <- function(data, task) {
+  season <- data$season
+  x <- remove_season(task$x$view, season$x, season$period, task$start)
+  y <- if (is.null(task$y)) x else remove_season(task$y$view, season$y, season$period, task$start)
+  list(x = span_view(x, task$span, 0, task$span$window), y = target_view(y, task$span, !is.null(task$y)))
+}
+
+# The scalings of a new fit. A change from the last frame needs both in the same units.
+describe_scaling <- function(views, rows, targets, options) {
+  measure <- function(view, wanted) {
     if (wanted) measure_scaling(view, rows$train) else no_scaling(view$sizes[["channel"]])
   }
-  data <- list(
-    x_scaling = old$x_scaling %||% scaling(views$x, scale),
-    y_scaling = old$y_scaling %||% scaling(views$y, scale && loss != "cross_entropy"),
-    never_seen = if (any(targets$never_seen)) targets$never_seen,
-    steps = views$x$sizes[["time"]]
-  )
-  check_reachable(targets$range, data$y_scaling, head, loss, call)
-  largest <- max(largest_magnitude(views$x$data), abs(targets$range))
-  if (is.null(old) && !scale && largest > 50) {
-    cli::cli_warn(
-      c(
-        "The data reach {signif(largest, 3)}, which saturates the gates and makes learning very slow.",
-        i = "Use {.code scale = TRUE}."
-      ),
-      class = "torchmem_warning_unscaled"
-    )
+  x <- measure(views$x, options$scale)
+  scales_targets <- options$scale && options$loss != "cross_entropy"
+  y <- if (options$residual) x else measure(views$y, scales_targets)
+  constant <- targets$least == targets$greatest & scales_targets & options$head
+  y$centre[constant] <- targets$least[constant]
+  y$scale[constant] <- 0
+  list(x_scaling = x, y_scaling = y)
+}
+
+# What a fit remembers of the data that it was last trained on, new or resumed.
+describe_task <- function(task, targets, old) {
+  x <- task$x
+  origin <- if (is_series(x)) describe_origin(x, task$span$window, if (is.na(task$start)) 1 else task$start)
+  if (!is.null(origin) && !is.null(old$origin) && !is.na(task$start)) {
+    origin <- set_fields(old$origin, end = max(old$origin$end, origin$end))
   }
-  data
+  list(
+    never_seen = if (any(targets$never_seen)) targets$never_seen,
+    steps = task$span$window,
+    layout = x$layout,
+    window = if (is_series(x)) task$span$window,
+    sizes = x$view$sizes,
+    guessed = task$guessed,
+    x_channels = x$channels,
+    y_channels = (task$y %||% x)$channels,
+    grid = x$grid,
+    origin = origin,
+    weighted = !is.null(task$weights)
+  )
+}
+
+# What the network reads. `x` has each sample's input frames, less the season.
+input_samples <- function(fit, x, future, span, start) {
+  list(x = new_source(x, fit$data$x_scaling), known = known_sources(fit, future, span, start))
+}
+
+training_samples <- function(fit, views, task, call = caller_env()) {
+  samples <- input_samples(fit, views$x, task$future, task$span, task$start)
+  samples$y <- new_source(views$y, fit$data$y_scaling)
+  samples$weights <- if (!is.null(task$weights)) {
+    new_source(target_view(task$weights, task$span, !is.null(task$y)))
+  }
+  samples$row_weights <- row_weights(samples)
+  for (part in names(which(lengths(task$rows) > 0))) {
+    if (sum(samples$row_weights[task$rows[[part]] + 1]) == 0) {
+      abort_input("{.arg weights} must be above 0 for some target of the {part} part.", call = call)
+    }
+  }
+  samples
 }

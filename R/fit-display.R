@@ -1,8 +1,8 @@
 #' Look at a fitted ConvLSTM
 #'
-#' `print()` gives the model and its last losses. `summary()` adds the layers,
+#' `print()` gives the model, its last losses and the sizes of its data. `summary()` adds the layers,
 #' the course of the losses and the memory used. `plot()` draws the losses, and
-#' one sample's truth beside its forecast: the last held-out sample if there is
+#' one sample's truth beside its forecast one step ahead: the last held-out sample if there is
 #' one, and else the first.
 #'
 #' @param x,object A fit from [convlstm_fit()].
@@ -21,20 +21,61 @@ stop_reasons <- c(
   completed = "completed",
   early = "stopped early",
   interrupted = "interrupted",
-  diverged = "stopped when the loss was no longer finite"
+  diverged = "stopped when the loss was no longer finite",
+  memory = "stopped when memory ran out",
+  failed = "stopped by an error"
 )
 
+count_text <- function(count, noun) {
+  paste0(format(count, big.mark = ",", scientific = FALSE), " ", noun, if (count != 1) "s")
+}
+
+data_line <- function(data) {
+  sizes <- data$sizes
+  if (!is.null(sizes)) {
+    sprintf(
+      "Data: %s%s of %s, on a grid of %.0f x %.0f (height x width)",
+      if (is.null(data$window)) paste0(count_text(sizes[["sample"]], "sample"), ", each ") else "",
+      count_text(sizes[["time"]], "frame"),
+      count_text(sizes[["channel"]], "channel"),
+      sizes[["height"]],
+      sizes[["width"]]
+    )
+  }
+}
+
+forecast_line <- function(fit) {
+  data <- fit$data
+  model <- fit$model
+  extras <- c(
+    if (!is.null(data$season)) paste("a season of", data$season$period),
+    if (!is.null(data$static)) count_text(nrow(data$static), "static field"),
+    if (!is.null(data$future)) paste(count_text(length(data$future), "input"), "known ahead"),
+    if (model$patch > 1) sprintf("%.0f x %.0f patches", model$patch, model$patch)
+  )
+  if (!is.null(data$steps)) {
+    paste0(
+      "Forecasts ",
+      count_text(model$horizon, "frame"),
+      " from ",
+      data$steps,
+      if (model$residual) ", as changes",
+      if (!is.null(model$quantiles)) paste0(", at quantiles ", toString(model$quantiles)),
+      if (length(extras) > 0) paste0(", with ", cli::ansi_collapse(extras))
+    )
+  }
+}
+
 fit_lines <- function(fit) {
-  kept <- fit$history[fit$history$epoch == fit$kept_epoch, -1, drop = FALSE]
-  kept <- unlist(kept)[!is.na(kept)]
+  kept <- kept_losses(fit)
   c(
     sprintf(
-      "ConvLSTM with hidden sizes %s%s: %s weights",
+      "ConvLSTM with hidden sizes %s%s: %s",
       toString(fit$architecture$hidden_dims),
-      if (is.null(fit$weights$head.bias)) "" else " and a linear head",
-      format(sum(lengths(fit$weights)), big.mark = ",")
+      if (has_head(fit)) " and a linear head" else "",
+      count_text(sum(lengths(fit$weights)), "weight")
     ),
-    sprintf("%d epochs, %s", nrow(fit$history), stop_reasons[[fit$stopped]]),
+    paste0(count_text(nrow(fit$history), "epoch"), ", ", stop_reasons[[fit$stopped]]),
     if (length(kept) > 0) {
       sprintf(
         "Weights of epoch %d (%s): %s",
@@ -42,7 +83,11 @@ fit_lines <- function(fit) {
         fit$loss,
         toString(paste(sub("_", " ", names(kept)), signif(kept, 3)))
       )
-    }
+    },
+    data_line(fit$data),
+    forecast_line(fit),
+    layout_hint(fit$data),
+    constant_verdict(fit)
   )
 }
 
@@ -92,25 +137,9 @@ print.summary.convlstm_fit <- function(x, ...) {
   invisible(x)
 }
 
-# Row 1 is at the top, as in a matrix or an image.
-draw_frame <- function(frame, limits, title) {
-  graphics::image(
-    0:ncol(frame),
-    0:nrow(frame),
-    t(frame[rev(seq_len(nrow(frame))), , drop = FALSE]),
-    zlim = limits,
-    col = grDevices::hcl.colors(64),
-    asp = 1,
-    axes = FALSE,
-    main = title,
-    ylab = "",
-    xlab = sprintf("%.3g (dark) to %.3g (light)", limits[[1]], limits[[2]])
-  )
-}
-
 draw_losses <- function(history, kept_epoch, name) {
   losses <- as.matrix(history[-1])
-  colours <- memory_colours[c("live", "garbage")][seq_len(ncol(losses))]
+  colours <- line_colours[seq_len(ncol(losses))]
   graphics::matplot(
     history$epoch,
     losses,
@@ -145,13 +174,19 @@ plot.convlstm_fit <- function(x, y, ..., which = c("truth", "forecast", "loss"))
   if (nrow(fit$history) == 0 || length(panels) == 0) {
     abort_input("There is nothing to plot: the fit must have an epoch, and {.arg which} a panel.")
   }
-  withr::local_par(mfrow = if (length(panels) == 4) c(2, 2) else c(1, length(panels)), mar = c(4, 4, 3, 1))
-  limits <- range(fit$example, finite = TRUE)
+  is_map <- panels %in% c("truth", "forecast")
+  if (any(is_map) && is.null(fit$example)) {
+    abort_input(
+      'The fit ended before it made its example, so {.arg which} can only have "loss" and "memory".'
+    )
+  }
+  local_panels(is_map, dim(fit$example$truth))
   for (panel in panels) {
+    graphics::par(mar = c(4, 4, 3, 1))
     switch(
       panel,
-      truth = draw_frame(fit$example$truth, limits, "Truth"),
-      forecast = draw_frame(fit$example$forecast, limits, "Forecast"),
+      truth = draw_map(fit$example$truth, fit$example, fit$data$grid, "Truth"),
+      forecast = draw_map(fit$example$forecast, fit$example, fit$data$grid, "Forecast"),
       loss = draw_losses(fit$history, fit$kept_epoch, fit$loss),
       memory = plot(mem_report(fit), main = "Memory")
     )

@@ -1,10 +1,51 @@
-# What the dimensions of a user's array mean, and views of it that copy nothing.
+# What the dimensions of a user's array mean.
 
-all_dimensions <- c("sample", "time", "channel", "height", "width")
+dimension_aliases <- c(
+  x = "width",
+  lon = "width",
+  longitude = "width",
+  y = "height",
+  lat = "height",
+  latitude = "height",
+  band = "channel",
+  variable = "channel"
+)
 
-# terra, stars and ncdf4 call the grid's axes x and y.
 standard_names <- function(labels) {
-  replace(replace(labels, labels == "y", "height"), labels == "x", "width")
+  labels <- tolower(iconv(unname(labels), to = "ASCII", sub = "?"))
+  unname(ifelse(labels %in% names(dimension_aliases), dimension_aliases[labels], labels))
+}
+
+is_layout <- function(labels, needed = c("time", "height", "width")) {
+  all(labels %in% all_dimensions) && !anyDuplicated(labels) && all(needed %in% labels)
+}
+
+own_names <- function(x) {
+  names(dim(x)) %||% names(dimnames(x))
+}
+
+# Whether an array's own names say that a dimension is something other than `layout` does.
+contradicts_names <- function(x, layout) {
+  own <- standard_names(own_names(x))
+  length(own) == length(layout) && any(own %in% all_dimensions & own != layout)
+}
+
+# The layout that an array's own names give, and else `assumed`, which they must not contradict.
+named_layout <- function(x, assumed, arg, call, needed = c("time", "height", "width")) {
+  own <- standard_names(own_names(x))
+  if (length(own) > 0 && is_layout(own, needed)) {
+    return(own)
+  }
+  if (contradicts_names(x, assumed)) {
+    abort_input(
+      c(
+        "The dimensions of {.arg {arg}} are named {shape_text(own_names(x))}, not {shape_text(assumed)}.",
+        i = 'Name them all, with names such as "time", "lat" and "lon", or give {.arg layout}.'
+      ),
+      call = call
+    )
+  }
+  assumed
 }
 
 check_array <- function(x, arg = caller_arg(x), call = caller_env()) {
@@ -12,8 +53,11 @@ check_array <- function(x, arg = caller_arg(x), call = caller_env()) {
   if (!is.array(x) || !typeof(x) %in% c("double", "integer", "logical") || is.factor(x)) {
     abort_input(
       c(
-        "{.arg {arg}} must be a numeric or logical array, not {describe(x)}.",
-        i = if (is_tensor(x)) "Convert it with {.fn as.array}, or use {.fn nn_convlstm}."
+        "{.arg {arg}} must be a numeric or logical array, a SpatRaster or a stars object, not {describe(x)}.",
+        i = if (is_tensor(x)) "Convert it with {.fn as.array}, or use {.fn nn_convlstm}.",
+        i = if (isS4(x) && identical(attr(class(x), "package"), "raster")) {
+          "Convert it with {.fn terra::rast}."
+        }
       ),
       call = call
     )
@@ -25,9 +69,9 @@ check_array <- function(x, arg = caller_arg(x), call = caller_env()) {
     )
   }
   if (is.object(x) || !is.double(x)) {
-    x <- array(as.double(unclass(x)), dim(x), dimnames(x))
+    # A 64-bit integer is a double in name only.
+    x <- array(as.double(if (inherits(x, "integer64")) x else unclass(x)), dim(x), dimnames(x))
   }
-  largest_float <- 3.4e38
   if (largest_magnitude(x) > largest_float) {
     at <- which(abs(x) > largest_float)[[1]] # nolint: object_usage_linter.
     abort_input(
@@ -43,6 +87,8 @@ check_array <- function(x, arg = caller_arg(x), call = caller_env()) {
   }
   x
 }
+
+largest_float <- 3.4e38
 
 largest_magnitude <- function(x) {
   max(max(0, x, na.rm = TRUE), -min(0, x, na.rm = TRUE))
@@ -69,89 +115,65 @@ default_layout <- function(x, is_series, call) {
   setdiff(all_dimensions, list(c("sample", "channel"), "sample", NULL)[[rank - 2]])
 }
 
-# An array whose own dimension names contradict the layout that nobody confirmed.
-check_named_dimensions <- function(x, layout, call) {
-  own <- names(dim(x)) %||% names(dimnames(x))
-  if (any(standard_names(own) %in% all_dimensions & standard_names(own) != layout)) {
-    abort_input(
-      c(
-        "The dimensions of {.arg x} are named {shape_text(own)}, not {shape_text(layout)}.",
-        i = 'Say what they are, as in {.code layout = c("x", "y", "time")}.'
-      ),
-      call = call
-    )
-  }
-}
-
-resolve_layout <- function(x, layout, is_series, call = caller_env()) {
-  if (is.null(layout)) {
-    layout <- default_layout(x, is_series, call)
-    check_named_dimensions(x, layout, call)
-    return(layout)
-  }
-  labels <- if (is.character(layout) && !anyNA(layout)) standard_names(unname(layout))
-  if (
-    !all(labels %in% all_dimensions) ||
-      anyDuplicated(labels) ||
-      !all(c("time", "height", "width") %in% labels)
-  ) {
+check_layout <- function(layout, x, call) {
+  labels <- if (is.character(layout) && !anyNA(layout)) standard_names(layout)
+  if (!is_layout(labels)) {
     abort_input(
       c(
         "{.arg layout} must name each dimension of {.arg x} once, not be {describe(layout)}.",
-        i = 'It needs "time", "height" (or "y") and "width" (or "x"), and may have "sample" and "channel".'
+        i = paste(
+          'It needs "time", "height" (or "y", "lat") and "width" (or "x", "lon"), and may have',
+          '"sample" and "channel".'
+        )
       ),
       call = call
     )
   }
-  if (length(labels) != length(dim(x))) {
-    abort_input(
-      paste(
-        "{.arg x} must have {length(labels)} dimensions, {shape_text(labels)}, not",
-        "{length(dim(x))}: its shape is {shape_text(dim(x))}."
-      ),
-      call = call
+  if (contradicts_names(x, labels)) {
+    cli::cli_warn(
+      "The dimensions of {.arg x} are named {shape_text(own_names(x))}, but are read as {shape_text(labels)}.",
+      class = "torchmem_warning_layout"
     )
   }
   labels
 }
 
-# `x` as (sample, time, channel, height, width). A dimension that it lacks has size 1.
-new_view <- function(x, layout) {
-  sizes <- strides <- stats::setNames(rep(1, 5), all_dimensions)
-  sizes[layout] <- dim(x)
-  strides[layout] <- cumprod(c(1, utils::head(as.double(dim(x)), -1)))
-  list(data = x, sizes = sizes, strides = strides, offset = 0)
+# In order of precedence: the `layout` given, the array's own names, the fit's, and the default.
+resolve_layout <- function(x, layout, remembered, is_series, call) {
+  layout <- if (is.null(layout)) {
+    named_layout(x, remembered %||% default_layout(x, is_series, call), "x", call)
+  } else {
+    check_layout(layout, x, call)
+  }
+  if (length(layout) != length(dim(x))) {
+    abort_input(
+      paste(
+        "{.arg x} must have {length(layout)} dimensions, {shape_text(layout)}, not",
+        "{length(dim(x))}: its shape is {shape_text(dim(x))}."
+      ),
+      call = call
+    )
+  }
+  layout
 }
 
-narrow_view <- function(view, dimension, first, count) {
-  view$offset <- view$offset + (first - 1) * view$strides[[dimension]]
-  view$sizes[[dimension]] <- count
-  view
-}
+# From (sample, time, level, channel, height, width) to the order and the names of the array that
+# `frames` came from. Several levels make a last dimension.
+restore_array <- function(values, frames, levels, channels) {
+  layout <- c(frames$layout, if (length(levels) > 1) "level")
+  internal <- append(all_dimensions, "level", after = 2)
+  dim(values) <- dim(values)[internal %in% layout]
+  values <- aperm(values, match(layout, intersect(internal, layout)))
 
-# The `count` windows of a series, each one step later than the one before, as samples.
-slide_view <- function(view, count) {
-  view$sizes[["sample"]] <- count
-  view$strides[["sample"]] <- view$strides[["time"]]
-  view
-}
-
-drop_time <- function(view) {
-  view$sizes <- view$sizes[-2]
-  view$strides <- view$strides[-2]
-  view
-}
-
-# A copy of what a view shows.
-view_values <- function(view) {
-  steps <- Map(function(size, stride) (seq_len(size) - 1) * stride, view$sizes, view$strides)
-  index <- Reduce(function(a, b) outer(a, b, "+"), steps) + view$offset + 1
-  array(view$data[as.vector(index)], unname(view$sizes))
-}
-
-# From (sample, time, channel, height, width) back to the user's order.
-to_layout <- function(values, layout) {
-  present <- all_dimensions %in% layout
-  dim(values) <- dim(values)[present]
-  aperm(values, match(layout, all_dimensions[present]))
+  x <- frames$view$data
+  if (!is.null(names(dim(x)))) {
+    dim(values) <- stats::setNames(dim(values), c(names(dim(x)), "quantile")[seq_along(layout)])
+  }
+  if (!is.null(dimnames(x)) || length(levels) > 1) {
+    labels <- dimnames(x) %||% vector("list", length(frames$layout))
+    labels[frames$layout == "time"] <- list(NULL)
+    labels[frames$layout == "channel"] <- list(channels)
+    dimnames(values) <- c(labels, if (length(levels) > 1) list(quantile = as.character(levels)))
+  }
+  values
 }

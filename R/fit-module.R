@@ -5,16 +5,32 @@
 #' [nn_convlstm()] on 2-D grids that runs in one direction. Weights are copied,
 #' and the optimizer's state is left behind.
 #'
+#' @section Calling the module:
+#' `module(x, horizon = NULL, future = NULL, start = NULL)`
+#'
+#' * `x` is `(batch, time, channel, height, width)`, in the data's units. For a fit
+#'   of a raster, the rows run from north to south.
+#' * `horizon` is the number of leads. `NULL` means the fit's.
+#' * `future` is a tensor, or a list of them, over the times of `x` and then of the
+#'   leads: `(batch, time, channel, height, width)` for grids, and
+#'   `(batch, time, variable)` or `(batch, time)` for one value a time step.
+#' * `start`, which a fit with a `season` needs, is the position of the first frame
+#'   of `x`, for all samples or for each.
+#'
+#' The result is `(batch, lead, channel, height, width)`, in the data's units, with
+#' a last dimension for the quantiles if there are several. A one-step fit that is
+#' called without `horizon` leaves out `lead`. Unlike `predict()`, the module also
+#' fills cells that were always missing.
+#'
 #' @param fit A fit from [convlstm_fit()].
 #' @param module A module from `as_nn_module()` or [nn_convlstm()].
 #' @returns `as_nn_module()` returns an `nn_module` with the children `convlstm`
-#'   and, if the fit has one, `head`. It maps `(batch, time, channel, height, width)`
-#'   to the next frame, `(batch, channel, height, width)`, both in the data's
-#'   units. Unlike `predict()`, it also fills cells that were always missing.
+#'   and, if the fit has one, `head`. Its buffers hold the scaling, the climatology
+#'   and the static fields, so its state dict has them too.
 #'
 #'   `as_convlstm_fit()` returns a fit, for `predict()` or `convlstm_fit(resume = )`.
 #' @export
-#' @examplesIf torchmem_sitrep()$build == "full"
+#' @examplesIf torchmem_sitrep()$torch
 #' beams <- moving_beams(8)
 #' fit <- convlstm_fit(beams, hidden_dims = c(4, 1), epochs = 2)
 #' module <- as_nn_module(fit)
@@ -22,39 +38,161 @@
 #' as_convlstm_fit(module)
 as_nn_module <- function(fit) {
   need_torch("`as_nn_module()`")
-  check_fit(fit)
+  fit_module(check_fit(fit))
+}
+
+fit_module <- function(fit) {
+  force(fit)
   # Its random weights are about to be replaced, and should not move the user's stream on.
   torch::with_torch_manual_seed(the$forecaster(fit), seed = 1)
 }
 
+module_keys <- function(keys) {
+  sub("^cell_list", "convlstm.cell_list", keys)
+}
+
+# Where in a fit's data each of the module's buffers lies.
+buffer_paths <- function(data) {
+  paths <- list(
+    x_centre = c("x_scaling", "centre"),
+    x_scale = c("x_scaling", "scale"),
+    y_centre = c("y_scaling", "centre"),
+    y_scale = c("y_scaling", "scale")
+  )
+  paths$static <- if (!is.null(data$static)) "static"
+  if (!is.null(data$season$x)) {
+    paths[c("x_climatology", "y_climatology")] <- list(c("season", "x"), c("season", "y"))
+  }
+  for (i in seq_along(data$future)) {
+    for (part in c("centre", "scale")) {
+      paths[[paste("future", i, part, sep = "_")]] <- c("future", names(data$future)[[i]], part)
+    }
+  }
+  paths
+}
+
 forecaster_initialize <- function(self, fit) {
   self$convlstm <- do.call(nn_convlstm, c(fit$architecture, outputs = "none"))
-  if (!is.null(fit$weights$head.bias)) {
-    self$head <- torch::nn_conv2d(dim(fit$weights$head.weight)[[2]], fit_outputs(fit), 1)
+  if (has_head(fit)) {
+    self$head <- torch::nn_conv2d(dim(fit$weights$head.weight)[[2]], head_outputs(fit), 1)
   }
-  scalings <- unlist(list(x = fit$data$x_scaling, y = fit$data$y_scaling), recursive = FALSE)
-  for (name in names(scalings)) {
-    self[[sub(".", "_", name, fixed = TRUE)]] <- torch::nn_buffer(torch::torch_tensor(scalings[[
-      name
-    ]])$view(c(-1, 1, 1)))
+  paths <- buffer_paths(fit$data)
+  for (name in names(paths)) {
+    values <- fit$data[[paths[[name]]]]
+    self[[name]] <- torch::nn_buffer(torch::torch_tensor(array(
+      values,
+      dim(values) %||% c(length(values), 1, 1)
+    )))
   }
   self$loss <- fit$loss
+  self$model <- fit$model
   self$data <- fit$data
-  tensors <- lapply(fit$weights, torch::torch_tensor)
-  names(tensors) <- sub("^cell_list", "convlstm.cell_list", names(tensors))
+  tensors <- stats::setNames(lapply(fit$weights, torch::torch_tensor), module_keys(names(fit$weights)))
   self$load_state_dict(c(tensors, self$buffers))
 }
 
-forecaster_forward <- function(self, x, ...) {
-  check_no_dots(...)
-  check_tensor(x)
-  scaled <- (x - self$x_centre) / self$x_scale
-  states <- self$convlstm(scaled$masked_fill(scaled$isnan(), 0))[[2]]
-  out <- states[[length(states)]][[1]]
-  if (!is.null(self$head)) {
-    out <- self$head(out)
+# The fields of a fit that a module holds. One that the first release saved lacks some.
+module_description <- function(module) {
+  data <- upgrade_data(module$data)
+  list(loss = module$loss, model = module$model %||% plain_model(data), data = data)
+}
+
+forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, start = NULL) {
+  call <- quote(module())
+  check_no_dots(..., call = call)
+  fit <- module_description(self)
+  check_module_input(x, fit, call)
+  leads <- check_horizon(horizon, fit, call)
+  # The mask of missing cells is used only on what is fed back.
+  maps <- fit_maps(if (leads > 1) fit else list(data = set_fields(fit$data, never_seen = NULL)))
+  check_maps_suit(maps, x$shape[4:5], call)
+  check_patch_suits(fit$model$patch, self$convlstm$cell_list[[1]]$circular, x$shape[4:5], call)
+  window <- x$size(2)
+  positions <- module_positions(fit, start, x$size(1), window + leads, call)
+  in_season <- function(climatology, steps) {
+    if (is.null(climatology)) {
+      return(0)
+    }
+    phases <- as.integer(t(season_phase(positions[, steps, drop = FALSE], fit$data$season$period)))
+    chosen <- climatology$permute(c(4, 1, 2, 3))$index_select(
+      1,
+      torch::torch_tensor(phases, device = x$device)
+    )
+    chosen$reshape(c(x$size(1), length(steps), climatology$shape[1:3]))
   }
-  if (identical(self$loss, "cross_entropy")) out$sigmoid() else out * self$y_scale + self$y_centre
+
+  scaled <- (x - in_season(self$x_climatology, seq_len(window)) - self$x_centre) / self$x_scale
+  known <- module_known(self, fit, scaled, leads, future, positions, call)
+  out <- roll_out(self, scaled, known, leads)$permute(c(3, 1, 2, 4, 5, 6))
+  out <- if (fit$loss == "cross_entropy") out$sigmoid() else out * self$y_scale + self$y_centre
+  out <- (out + in_season(self$y_climatology, window + seq_len(leads)))$permute(c(2, 3, 4, 5, 6, 1))$squeeze(
+    6
+  )
+  if (is.null(horizon) && leads == 1) out$squeeze(2) else out
+}
+
+check_module_input <- function(x, fit, call) {
+  check_tensor(x, call = call)
+  if (x$dim() != 5 || x$size(3) != fit_inputs(fit) || any(x$shape == 0)) {
+    abort_input(
+      paste(
+        "{.arg x} must be (batch, time, channel, height, width), with {fit_inputs(fit)} channel{?s},",
+        "not {shape_text(x$shape)}."
+      ),
+      call = call
+    )
+  }
+}
+
+# The position of each step of each sample, (batch, step), or NULL without a season.
+module_positions <- function(fit, start, batch, steps, call) {
+  if (is.null(fit$data$season)) {
+    if (!is.null(start)) {
+      check_start(start, NULL, call)
+    }
+    return(NULL)
+  }
+  if (!length(start) %in% c(1, batch)) {
+    abort_input(
+      "The fit has a {.arg season}, so {.arg start} must have one position, or one for each of the {batch} sample{?s}.",
+      call = call
+    )
+  }
+  outer(rep_len(check_counts(start, call = call), batch), seq_len(steps) - 1, "+")
+}
+
+# As known_sources(), from tensors.
+module_known <- function(module, fit, x, leads, future, positions, call) {
+  batch <- x$size(1)
+  steps <- x$size(2) + leads - 1
+  uniform <- function(values) {
+    values <- array(values, c(batch, steps, length(values) / batch / steps, 1, 1))
+    torch::torch_tensor(values, dtype = x$dtype, device = x$device)
+  }
+  c(
+    if (!is.null(module$static)) list(module$static$expand(c(batch, steps, module$static$shape))),
+    module_future(module, fit, future, c(batch, steps + 1, x$shape[4:5]), call),
+    if (!is.null(positions)) list(uniform(season_waves(c(positions[, -1]), fit$data$season$period))),
+    if (fit$model$horizon > 1) list(uniform(rep(as.double(seq_len(steps) > x$size(2)), each = batch)))
+  )
+}
+
+# `sizes` are (batch, time, height, width).
+module_future <- function(module, fit, future, sizes, call) {
+  inputs <- fit$data$future
+  future <- order_future(as_parts(future, "future", call), inputs, call)
+  lapply(seq_along(inputs), function(i) {
+    tensor <- check_tensor(future[[i]], names(future)[[i]], call)
+    expected <- c(sizes[1:2], length(inputs[[i]]$centre), if (!inputs[[i]]$uniform) sizes[3:4])
+    if (!identical(as.double(c(tensor$shape, if (tensor$dim() == 2) 1)), as.double(expected))) {
+      abort_input(
+        "{.arg {names(future)[[i]]}} must have shape {shape_text(expected)}, not {shape_text(tensor$shape)}.",
+        call = call
+      )
+    }
+    tensor <- tensor$reshape(c(expected, 1, 1)[1:5])$narrow(2, 2, sizes[[2]] - 1)
+    (tensor - module[[paste0("future_", i, "_centre")]]) / module[[paste0("future_", i, "_scale")]]
+  })
 }
 
 module_architecture <- function(module, call = caller_env()) {
@@ -77,7 +215,21 @@ module_architecture <- function(module, call = caller_env()) {
 }
 
 tensor_values <- function(tensor) {
-  torch::as_array(tensor$detach()$to(device = "cpu", dtype = torch::torch_float64()))
+  torch::as_array(tensor$detach()$cpu()$to(dtype = torch::torch_float64()))
+}
+
+# The buffers are what the module computes with, and a state dict may have replaced them. Those that are
+# unchanged keep the precision that the fit had.
+module_data <- function(module, data) {
+  paths <- buffer_paths(data)
+  for (name in names(paths)) {
+    buffer <- module[[name]]
+    rounded <- torch::torch_tensor(data[[paths[[name]]]], dtype = buffer$dtype)
+    if (!identical(c(tensor_values(buffer)), c(tensor_values(rounded)))) {
+      data[[paths[[name]]]][] <- tensor_values(buffer)
+    }
+  }
+  data
 }
 
 #' @rdname as_nn_module
@@ -97,9 +249,13 @@ as_convlstm_fit <- function(module) {
   names(tensors) <- sub("^convlstm[.]", "", names(tensors))
   keys <- c(names(parameter_shapes(architecture)), intersect(c("head.weight", "head.bias"), names(tensors)))
   weights <- lapply(tensors[keys], tensor_values)
-  if (is_forecaster) {
-    new_fit(architecture, weights, module$loss, module$data)
+  fit <- if (is_forecaster) {
+    own <- module_description(module)
+    new_fit(architecture, weights, own$loss, own$model, module_data(module, own$data))
   } else {
-    new_fit(architecture, weights)
+    outputs <- utils::tail(architecture$hidden_dims, 1)
+    data <- new_data(x_scaling = no_scaling(architecture$input_dim), y_scaling = no_scaling(outputs))
+    new_fit(architecture, weights, "mse", plain_model(data), data)
   }
+  check_fit(fit, "module")
 }

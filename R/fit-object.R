@@ -1,20 +1,55 @@
-# A fit is plain R data. Whatever changes its fields raises this version, and teaches check_fit()
-# to upgrade the older ones.
-fit_format <- 1L
+# A fit is plain R data. Whatever changes its fields raises this version, and teaches fit-check.R to
+# check them and to upgrade the older ones.
+fit_format <- 2L
 
-new_fit <- function(architecture, weights, loss = "mse", data = NULL) {
-  head <- weights$head.bias
-  outputs <- if (is.null(head)) utils::tail(architecture$hidden_dims, 1) else length(head)
+# Unlike `$<-`, it keeps a field that is NULL, so that a lost field can be told from an empty one.
+set_fields <- function(x, ...) {
+  values <- rlang::list2(...)
+  x[names(values)] <- values
+  x
+}
+
+# How the network forecasts, beyond its stack: see Network in src/libtorch/train/network.h.
+new_model <- function(feedback, horizon = 1, quantiles = NULL, patch = 1, residual = FALSE) {
+  list(horizon = horizon, quantiles = quantiles, patch = patch, residual = residual, feedback = feedback)
+}
+
+# What a fit remembers of its data.
+new_data <- function(...) {
+  fields <- list(
+    x_scaling = NULL, # list(centre, scale), for each channel
+    y_scaling = NULL,
+    x_channels = NULL, # their names
+    y_channels = NULL,
+    never_seen = NULL, # (channel, height, width): the cells that had no target
+    static = NULL, # see read_static()
+    future = NULL, # see describe_future()
+    season = NULL, # see describe_season()
+    origin = NULL, # see describe_origin()
+    grid = NULL, # see new_frames()
+    steps = NULL, # the frames that a forecast sees
+    window = NULL, # the same, for a series
+    layout = NULL,
+    sizes = NULL,
+    guessed = FALSE, # whether the layout was the default
+    weighted = FALSE
+  )
+  set_fields(fields, ...)
+}
+
+new_fit <- function(architecture, weights, loss, model, data) {
   structure(
     list(
       format_version = fit_format,
       architecture = architecture,
       weights = weights,
       loss = loss,
-      data = data %||% list(x_scaling = no_scaling(architecture$input_dim), y_scaling = no_scaling(outputs)),
+      model = model,
+      data = data,
       optimizer = list(),
       history = data.frame(epoch = numeric(), loss = numeric()),
       memory = rows_to_columns(list(), epoch_columns),
+      exact = TRUE,
       kept_epoch = 0,
       stopped = "untrained",
       device = "cpu"
@@ -23,58 +58,45 @@ new_fit <- function(architecture, weights, loss = "mse", data = NULL) {
   )
 }
 
+fit_inputs <- function(fit) {
+  length(fit$data$x_scaling$centre)
+}
+
 fit_outputs <- function(fit) {
   length(fit$data$y_scaling$centre)
 }
 
-fit_shapes <- function(architecture, head_outputs = NULL) {
-  shapes <- parameter_shapes(architecture)
-  if (!is.null(head_outputs)) {
-    shapes$head.weight <- c(head_outputs, utils::tail(architecture$hidden_dims, 1), 1, 1)
-    shapes$head.bias <- head_outputs
+# A point forecast counts as the median.
+fit_levels <- function(fit) {
+  fit$model$quantiles %||% 0.5
+}
+
+has_head <- function(fit) {
+  !is.null(fit$weights$head.bias)
+}
+
+# The head puts out (level, channel, row in the patch, column in the patch).
+head_outputs <- function(fit) {
+  length(fit_levels(fit)) * fit_outputs(fit) * fit$model$patch^2
+}
+
+# The losses of the epoch whose weights the fit has.
+kept_losses <- function(fit) {
+  losses <- unlist(fit$history[fit$history$epoch == fit$kept_epoch, -1, drop = FALSE])
+  losses[!is.na(losses)]
+}
+
+fit_shapes <- function(fit, head) {
+  shapes <- parameter_shapes(fit$architecture)
+  if (head) {
+    shapes$head.weight <- c(head_outputs(fit), utils::tail(fit$architecture$hidden_dims, 1), 1, 1)
+    shapes$head.bias <- head_outputs(fit)
   }
   shapes
 }
 
-has_shapes <- function(arrays, shapes) {
-  fits <- function(array, shape) {
-    is.double(array) && identical(as.double(dim(array) %||% length(array)), as.double(shape))
-  }
-  identical(names(arrays), names(shapes)) && all(unlist(Map(fits, arrays, shapes)))
-}
-
-is_whole_fit <- function(fit) {
-  has_head <- !is.null(fit$weights$head.bias)
-  shapes <- fit_shapes(fit$architecture, if (has_head) fit_outputs(fit))
-  moments <- fit$optimizer[intersect(c("mean", "variance"), names(fit$optimizer))]
-  all(vapply(c(list(fit$weights), moments), has_shapes, TRUE, shapes)) &&
-    length(moments) != 1 &&
-    all(lengths(fit$data$x_scaling) == fit$architecture$input_dim) &&
-    (has_head || fit_outputs(fit) == utils::tail(fit$architecture$hidden_dims, 1))
-}
-
-check_fit <- function(fit, arg = caller_arg(fit), call = caller_env()) {
-  if (!inherits(fit, "convlstm_fit") || !is.list(fit)) {
-    abort_input("{.arg {arg}} must be a fit from {.fn convlstm_fit}, not {describe(fit)}.", call = call)
-  }
-  if (!identical(fit$format_version, fit_format)) {
-    abort_input(
-      c(
-        "{.arg {arg}} must have format version {fit_format}, not {describe(fit$format_version)}.",
-        i = "If a later torchmem saved it, upgrade torchmem."
-      ),
-      call = call
-    )
-  }
-  if (!isTRUE(tryCatch(is_whole_fit(fit), error = function(error) FALSE))) {
-    abort_input("{.arg {arg}} is damaged: its weights do not match its architecture.", call = call)
-  }
-  fit
-}
-
 # As nn_conv2d() draws them, but from R's random stream.
-initial_weights <- function(architecture, head_outputs, forget_bias) {
-  shapes <- fit_shapes(architecture, head_outputs)
+initial_weights <- function(shapes, forget_bias) {
   Map(
     function(key, shape) {
       if (endsWith(key, "peephole")) {
@@ -92,43 +114,14 @@ initial_weights <- function(architecture, head_outputs, forget_bias) {
   )
 }
 
-# A fit as the native trainer takes it.
-native_network <- function(fit, device, memory = "auto", call = caller_env()) {
-  architecture <- fit$architecture
-  layers <- lapply(seq_along(architecture$hidden_dims), function(layer) {
-    directions <- lapply(layer_prefixes(architecture, layer), function(prefix) {
-      parts <- c(weight = "conv.weight", bias = "conv.bias", peephole = "peephole")
-      lapply(parts, function(part) fit$weights[[paste0(prefix, part)]])
-    })
-    list(directions = directions, dilation = architecture$dilations[[layer]])
-  })
-  list(
-    stack = new_stack(layers, architecture$circular, memory, outputs = "none", call = call),
-    head_weight = fit$weights$head.weight,
-    head_bias = fit$weights$head.bias,
-    x_scaling = fit$data$x_scaling,
-    y_scaling = fit$data$y_scaling,
-    loss = fit$loss,
-    device = device
-  )
-}
-
-# The device of the array interface, with its thread count set until `frame` exits.
-local_compute <- function(device, threads, frame = caller_env()) {
-  device <- find_device(device, frame)
-  if (device$engine$name != "native") {
-    abort_build(
-      c(
-        "Fitting on {device$name} needs a build with the CUDA kernels.",
-        i = "See {.run torchmem::torchmem_sitrep()}."
-      ),
-      call = frame
-    )
+# A residual fit starts as persistence. Cross-entropy starts at the base rate, or the LSTM would saturate
+# on its way there when events are rare.
+start_head <- function(fit, constant) {
+  if (fit$model$residual) {
+    fit$weights$head.weight[] <- 0
+    fit$weights$head.bias[] <- 0
+  } else if (fit$loss == "cross_entropy") {
+    fit$weights$head.bias <- rep(as.vector(constant), each = fit$model$patch^2)
   }
-  if (!is.null(threads)) {
-    old <- native_threads(check_count(threads, max = 1024, call = frame))
-    withr::defer(native_threads(old), envir = frame)
-  }
-  use_one_thread_if_forked()
-  device
+  fit
 }

@@ -1,77 +1,137 @@
 #' Forecast with a fitted ConvLSTM
 #'
-#' Predicts the frames that follow `x`. Past the first, each forecast slides into
-#' the input window, so the targets must have been of the same kind as `x`.
+#' Predicts the frames that follow `x`. A fit that was trained with a `horizon`
+#' above 1 carries its state from lead to lead, so each costs one step. A one-step
+#' fit slides each forecast into the input window and reads that afresh, so its
+#' targets must have been of the same kind as `x`.
 #'
 #' @param object A fit from [convlstm_fit()].
-#' @param x Input frames only: samples, or a series, of which the last `window`
-#'   frames are used. Its grid may differ from the training data's, unless those
-#'   had cells that were always missing.
-#' @param horizon The number of frames to forecast, at most 100,000.
-#' @param layout The names of the dimensions of `x`. By default, the fit's.
+#' @param x Input frames only: samples, or a series or raster, of which the last
+#'   `window` frames are used. Its grid may differ from the training data's, unless
+#'   the fit has a season, static fields or cells that were always missing.
+#' @param horizon The number of frames to forecast, at most 100,000. `NULL` means
+#'   the fit's.
+#' @param future The inputs known ahead that the fit was trained with, at the times
+#'   of `x` and then of the forecasts.
+#' @param quantiles Which of the fit's quantiles to return. `NULL` means all.
+#' @param layout The names of the dimensions of `x`. By default its own, if it has
+#'   any, and else the fit's.
 #' @inheritParams convlstm_fit
-#' @returns An array in the layout of `x`, with `horizon` time steps.
+#' @returns An object like `x`, with `horizon` time steps: an array in its layout,
+#'   or a raster on its grid, at the times that follow its own. Several quantiles
+#'   make a last dimension, `quantile`. A `SpatRaster` has all the leads of one
+#'   quantile and then those of the next, in layers with names like `q0.05_2011-01-01`.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
 #' beams <- moving_beams(8)
-#' fit <- convlstm_fit(beams, hidden_dims = c(4, 1), epochs = 2)
-#' dim(predict(fit, beams[, 1:5, , , , drop = FALSE], horizon = 3))
-predict.convlstm_fit <- function(object, x, horizon = 1, ..., layout = NULL, device = "cpu", threads = NULL) {
+#' fit <- convlstm_fit(beams, hidden_dims = 4, horizon = 2, quantiles = c(0.1, 0.9), epochs = 2)
+#' dim(predict(fit, beams[, 1:4, , , , drop = FALSE]))
+#' dim(predict(fit, beams[, 1:4, , , , drop = FALSE], horizon = 3, quantiles = 0.5))
+predict.convlstm_fit <- function(
+  object,
+  x,
+  horizon = NULL,
+  ...,
+  future = NULL,
+  start = NULL,
+  quantiles = NULL,
+  layout = NULL,
+  device = "cpu",
+  threads = NULL
+) {
   check_no_dots(...)
-  need_native("Forecasting from a fit")
+  need_fit_engine("Forecasting from a fit")
   fit <- check_fit(object)
-  horizon <- check_count(horizon, max = 100000)
+  horizon <- check_horizon(horizon, fit)
+  levels <- choose_levels(quantiles, fit)
   if (missing(x)) {
     abort_input("{.arg x} must be the frames to forecast from, but is missing.")
   }
-  x <- check_array(x)
-  layout <- resolve_layout(x, layout %||% fit$data$layout, is_series = FALSE)
-  view <- new_view(x, layout)
-  check_channels(fit, c(x = view$sizes[["channel"]]))
-  if (!"sample" %in% layout) {
-    view <- last_window(view, fit$data$steps %||% view$sizes[["time"]])
-  }
-  if (!"channel" %in% layout && fit_outputs(fit) > 1) {
+  x <- read_frames(x, layout, has_window = FALSE, fit$data)
+  check_frames_suit(fit, x)
+  if (!"channel" %in% x$layout && fit_outputs(fit) > 1) {
     abort_input('The forecast has {fit_outputs(fit)} channels, so {.arg layout} must have a "channel".')
   }
-  if (horizon > 1 && fit_outputs(fit) != fit$architecture$input_dim) {
-    abort_input(
-      paste(
-        "{.arg horizon} must be 1, not {horizon}: a forecast of {fit_outputs(fit)} channel{?s}",
-        "cannot be fed back as input of {fit$architecture$input_dim}."
-      )
-    )
-  }
-  to_layout(forecast_view(fit, view, horizon, local_compute(device, threads)$name), layout)
-}
-
-last_window <- function(view, window, call = caller_env()) {
-  steps <- view$sizes[["time"]]
+  steps <- frame_count(x)
+  window <- if (is_series(x)) fit$data$steps %||% steps else steps
   if (steps < window) {
-    abort_input("{.arg x} must have at least the fit's window of {window} steps, not {steps}.", call = call)
+    abort_input("{.arg x} must have at least the fit's window of {window} steps, not {steps}.")
   }
-  narrow_view(view, "time", steps - window + 1, window)
+  future <- read_future(future, x, steps + horizon, "the times of `x` and then of the forecasts")
+  future <- match_future(future, fit$data$future)
+  span <- new_span(window, horizon, x$view$sizes[["sample"]], is_series(x), first = steps - window + 1)
+  start <- locate_series(fit, x, start)
+  engine <- local_engine(device, threads)
+
+  values <- forecast_span(fit, x, future, span, start, engine)
+  if (!identical(levels, fit_levels(fit))) {
+    values <- take_along(values, 3, match(levels, fit_levels(fit)))
+  }
+  restore_frames(values, x, levels, fit$data$y_channels %||% if (fit$model$feedback) x$channels)
 }
 
-# (sample, horizon, channel, height, width).
-forecast_view <- function(fit, view, horizon, device, call = caller_env()) {
-  frame <- c(fit_outputs(fit), unname(view$sizes[c("height", "width")]))
-  never_seen <- fit$data$never_seen %||% array(FALSE, frame)
-  if (!identical(as.double(dim(never_seen)), as.double(frame))) {
+check_horizon <- function(horizon, fit, call = caller_env()) {
+  horizon <- check_count(horizon %||% fit$model$horizon, max = most_leads, arg = "horizon", call = call)
+  if (horizon > 1 && fit$model$horizon == 1 && !fit$model$feedback) {
     abort_input(
-      paste(
-        "The fit has cells that are always missing, so the grid must be its own,",
-        "{shape_text(dim(never_seen)[-1])}, not {shape_text(frame[-1])}."
+      c(
+        paste(
+          "{.arg horizon} must be 1, not {horizon}: a forecast of {fit_outputs(fit)} channel{?s}",
+          "cannot be fed back as input of {fit_inputs(fit)}."
+        ),
+        i = "Train with {.arg horizon} to look further ahead."
       ),
       call = call
     )
   }
-  values <- with_native_errors(
-    native_forecast(native_network(fit, device, call = call), view, never_seen + 0, horizon),
-    call
-  )
+  horizon
+}
+
+choose_levels <- function(quantiles, fit, call = caller_env()) {
+  if (is.null(quantiles)) {
+    return(fit_levels(fit))
+  }
+  levels <- unique(check_quantiles(quantiles, call))
+  if (!all(levels %in% fit$model$quantiles)) {
+    abort_input(
+      "{.arg quantiles} must be among those that the fit was trained with, {describe(fit$model$quantiles)}.",
+      call = call
+    )
+  }
+  levels
+}
+
+# Forecasts for the samples of a span of `x`, whose first frame is at position `start`.
+forecast_span <- function(fit, x, future, span, start, engine, call = caller_env()) {
+  first <- start + span$first - 1
+  used <- narrow_view(x$view, "time", span$first, span_steps(span) - span$horizon)
+  used <- remove_season(used, fit$data$season$x, fit$data$season$period, first)
+  windows <- span_view(used, set_fields(span, first = 1), 0, span$window)
+  forecast_samples(fit, input_samples(fit, windows, future, span, start), span$horizon, first, engine, call)
+}
+
+# (sample, lead, level, channel, height, width), in the data's units. `first` is the position of the first
+# frame of the first sample.
+forecast_samples <- function(fit, samples, horizon, first, engine, call) {
+  in_pieces <- piece_runner(samples_at_once(fit, samples, horizon, engine), call)
+  values <- in_pieces(function(piece) engine$forecast(fit, samples, horizon, piece))
+  data <- fit$data
+  sizes <- dim(values)
+  each <- prod(sizes[1:3])
+  values <- if (fit$loss == "cross_entropy") {
+    stats::plogis(values)
+  } else {
+    values * rep(data$y_scaling$scale, each = each) + rep(data$y_scaling$centre, each = each)
+  }
+  if (!is.null(data$season$y)) {
+    targets <- first + samples$x$sizes[["time"]] + outer(seq_len(sizes[[1]]) - 1, seq_len(horizon) - 1, "+")
+    values <- values + c(climatology_at(data$season$y, rep(targets, sizes[[3]]), data$season$period))
+  }
   if (anyNA(values)) {
     values[is.nan(values)] <- NA
+  }
+  if (!is.null(data$never_seen)) {
+    values[rep(data$never_seen, each = each)] <- NA
   }
   values
 }

@@ -1,44 +1,63 @@
-# The epochs of a fit. Mini-batches, gradients and Adam are native; what needs R happens here,
-# between epochs: shuffling, progress, interrupts and the decision to stop.
+# The epochs of a fit. An engine finds gradients and takes Adam's steps. All else happens here, for every
+# engine: shuffling, batches, schedules, progress, and the decision to stop.
 
-train_fit <- function(fit, views, rows, settings, device, memory, call = caller_env()) {
-  trainer <- with_native_errors(
-    call = call,
-    native_trainer(
-      native_network(fit, device$name, memory, call),
-      views$x,
-      drop_time(views$y),
-      fit$optimizer,
-      settings$batch_size,
-      settings$learning_rate,
-      settings$clip
-    )
-  )
-  withr::defer(native_trainer_free(trainer))
-
+train_fit <- function(fit, samples, task, settings, engine, call = caller_env()) {
+  trainer <- with_native_errors(engine$trainer(fit, samples, settings$memory), call)
+  withr::defer(trainer$free())
   run <- rlang::env(
-    done = max(0, fit$history$epoch),
+    trainer = trainer,
+    in_pieces = piece_runner(samples_at_once(fit, samples, fit$model$horizon, engine), call),
+    row_weights = samples$row_weights,
+    # Only a forecast that is fed back can be replaced by the truth.
+    taught_leads = if (fit$model$feedback && fit$model$horizon > 1) fit$model$horizon else 0,
+    first = nrow(fit$history),
+    done = nrow(fit$history),
     kept_epoch = fit$kept_epoch,
     best = Inf,
     history = list(),
     memory = list()
   )
-  fit$stopped <- tryCatch(
-    with_native_errors(run_epochs(trainer, run, rows, settings, device), call),
-    interrupt = function(condition) "interrupted"
+  stopped <- tryCatch(
+    with_native_errors(run_epochs(run, task$rows, settings, engine$device), call),
+    interrupt = function(condition) "interrupted",
+    error = function(error) {
+      if (run$done == run$first) {
+        stop(error)
+      }
+      run$error <- error
+      if (ran_out_of_memory(error)) "memory" else "failed"
+    }
   )
   suspendInterrupts({
-    kept <- native_trainer_kept(trainer)
-    arrays <- lapply(kept[c("weights", "mean", "variance")], stats::setNames, names(fit$weights))
-    fit$weights <- arrays$weights
-    fit$optimizer <- c(arrays[c("mean", "variance")], step = kept$step)
-    fit$history <- append_rows(fit$history, run$history)
-    fit$memory <- append_rows(fit$memory, run$memory)
-    fit$kept_epoch <- run$kept_epoch
-    fit$device <- device$name
+    fit <- record_run(fit, run, stopped, engine$device)
+    trainer$free()
   })
-  report_stop(fit, run$done)
+  # The picture is not worth the fit.
+  fit$example <- tryCatch(
+    example_forecast(fit, samples, task, engine, call),
+    error = function(error) NULL,
+    interrupt = function(condition) NULL
+  )
+  report_stop(fit, run)
   fit
+}
+
+record_run <- function(fit, run, stopped, device) {
+  kept <- run$trainer$kept()
+  arrays <- lapply(kept[c("weights", "mean", "variance")], stats::setNames, names(fit$weights))
+  set_fields(
+    fit,
+    weights = arrays$weights,
+    optimizer = c(arrays[c("mean", "variance")], step = kept$step),
+    history = append_rows(fit$history, run$history),
+    memory = append_rows(fit$memory, run$memory),
+    exact = !isFALSE(device$exact) && (run$first == 0 || fit$exact),
+    kept_epoch = run$kept_epoch,
+    stopped = stopped,
+    device = device$name,
+    # Its losses are those of other data.
+    constant_loss = if (run$kept_epoch > run$first) fit$constant_loss
+  )
 }
 
 append_rows <- function(table, rows) {
@@ -47,64 +66,153 @@ append_rows <- function(table, rows) {
 }
 
 # Returns why it stopped.
-run_epochs <- function(trainer, run, rows, settings, device) {
+run_epochs <- function(run, rows, settings, device) {
+  keep_best <- is.finite(settings$patience)
+  if (keep_best && settings$resumed) {
+    run$best <- min(validation_loss(run, rows$validation), Inf, na.rm = TRUE)
+  }
   take_peak <- watch_peak(device$name)
   mark <- epoch_mark(device)
-  first <- run$done
   if (settings$progress) {
     cli::cli_progress_bar("Fitting", total = settings$epochs)
   }
-  for (epoch in first + seq_len(settings$epochs)) {
-    losses <- list(loss = native_trainer_run(trainer, rows$train[sample.int(length(rows$train))], TRUE))
+  while (run$done - run$first < settings$epochs) {
+    losses <- list(loss = train_epoch(run, rows$train[sample.int(length(rows$train))], settings))
     if (length(rows$validation) > 0) {
-      losses$validation_loss <- native_trainer_run(trainer, rows$validation, FALSE)
+      losses$validation_loss <- validation_loss(run, rows$validation)
     }
-    if (!all(is.finite(unlist(losses)))) {
+    if (!all(is.finite(unlist(losses))) || !run$trainer$is_finite()) {
       return("diverged")
     }
     now <- epoch_mark(device)
-    memory <- epoch_row(epoch, take_peak(), mark, now)
+    memory <- epoch_row(run$done + 1, take_peak(), mark, now)
     memory$steps <- ceiling(length(rows$train) / settings$batch_size)
     mark <- now
-    suspendInterrupts(record_epoch(trainer, run, losses, memory, keep_best = is.finite(settings$patience)))
+    suspendInterrupts(record_epoch(run, losses, memory, keep_best))
     if (settings$progress) {
       cli::cli_progress_update(status = sprintf("loss %.3g", losses$loss))
     }
-    if (epoch - max(run$kept_epoch, first) >= settings$patience) {
+    if (run$done - max(run$kept_epoch, run$first) >= settings$patience) {
       return("early")
     }
   }
   "completed"
 }
 
-record_epoch <- function(trainer, run, losses, memory, keep_best) {
-  run$done <- run$done + 1
-  if (!keep_best || losses$validation_loss < run$best) {
-    native_trainer_keep(trainer)
-    run$best <- losses$validation_loss
-    run$kept_epoch <- run$done
+# One pass over `rows`, in that order. Returns the mean loss.
+train_epoch <- function(run, rows, settings) {
+  batches <- runs_of(length(rows), settings$batch_size)
+  total <- 0
+  for (i in seq_along(batches)) {
+    batch <- rows[batches[[i]]]
+    weight <- sum(run$row_weights[batch + 1])
+    if (weight == 0) {
+      next
+    }
+    teaching <- draw_teaching(length(batch), run$taught_leads, run$done, settings$teacher_epochs)
+    total <- total + run$in_pieces(function(piece) run$trainer$differentiate(batch, piece, teaching, weight))
+    if (!is.finite(total)) {
+      break
+    }
+    progress <- (run$done - run$first + (i - 1) / length(batches)) / settings$epochs
+    run$trainer$update(scheduled_rate(settings, progress), settings$clip)
   }
-  run$history[[length(run$history) + 1]] <- c(epoch = run$done, losses)
+  total / sum(run$row_weights[rows + 1])
+}
+
+validation_loss <- function(run, rows) {
+  run$in_pieces(function(piece) run$trainer$evaluate(rows, piece)) / sum(run$row_weights[rows + 1])
+}
+
+# `progress` runs from 0 to 1.
+scheduled_rate <- function(settings, progress) {
+  settings$learning_rate * if (settings$schedule == "cosine") (1 + cospi(progress)) / 2 else 1
+}
+
+# (sample, lead, 1, 1, 1): 0 where the true frame is fed back and NA where the forecast is. NULL if all are.
+draw_teaching <- function(samples, leads, done, teacher_epochs) {
+  if (leads > 0 && done < teacher_epochs) {
+    array(
+      ifelse(stats::runif(samples * leads) < 1 - done / teacher_epochs, 0, NA_real_),
+      c(samples, leads, 1, 1, 1)
+    )
+  }
+}
+
+record_epoch <- function(run, losses, memory, keep_best) {
+  epoch <- run$done + 1
+  if (!keep_best || losses$validation_loss < run$best) {
+    run$trainer$keep()
+    run$best <- losses$validation_loss
+    run$kept_epoch <- epoch
+  }
+  run$history[[length(run$history) + 1]] <- c(epoch = epoch, losses)
   run$memory[[length(run$memory) + 1]] <- memory
+  run$done <- epoch
 }
 
 kept_text <- function(fit) {
   if (fit$kept_epoch == 0) "the initial weights" else paste("the weights of epoch", fit$kept_epoch)
 }
 
-report_stop <- function(fit, done) {
-  if (fit$stopped == "interrupted") {
-    cli::cli_inform(
-      "Interrupted after {done} epoch{?s}. The fit has {kept_text(fit)}.",
+# A shorter fit may simply not have begun to learn.
+epochs_to_judge <- 20
+
+report_stop <- function(fit, run) {
+  # A warning that became an error would take the fit with it.
+  withr::local_options(warn = min(getOption("warn"), 1))
+  switch(
+    fit$stopped,
+    interrupted = cli::cli_inform(
+      "Interrupted after {run$done} epoch{?s}. The fit has {kept_text(fit)}.",
       class = "torchmem_interrupted"
-    )
-  } else if (fit$stopped == "diverged") {
-    cli::cli_warn(
+    ),
+    diverged = cli::cli_warn(
       c(
-        "The loss stopped being finite in epoch {done + 1}. The fit has {kept_text(fit)}.",
+        "The loss stopped being finite in epoch {run$done + 1}. The fit has {kept_text(fit)}.",
         i = "Try a lower {.arg learning_rate}, {.arg clip}, or {.code scale = TRUE}."
       ),
-      class = "torchmem_warning_diverged"
-    )
-  }
+      class = "torchmem_warning_diverged",
+      fit = fit
+    ),
+    memory = ,
+    failed = cli::cli_warn(
+      c(
+        "An error ended the fit after {run$done} epoch{?s}. It has {kept_text(fit)}.",
+        i = "Pass it as {.arg resume} to go on."
+      ),
+      class = "torchmem_warning_stopped",
+      parent = run$error,
+      fit = fit
+    ),
+    if (run$done >= epochs_to_judge && !is.null(constant_verdict(fit))) {
+      cli::cli_warn(
+        c(
+          "{constant_verdict(fit)}",
+          i = "Try another {.arg loss} or {.arg learning_rate}, or more {.arg epochs}."
+        ),
+        class = "torchmem_warning_useless",
+        fit = fit
+      )
+    }
+  )
+}
+
+# One sample's truth and forecast at the first lead, (height, width), for plot(): the last held-out
+# sample if there is one, and else the first.
+example_forecast <- function(fit, samples, task, engine, call) {
+  row <- max(0, task$rows$validation) + 1
+  one <- function(view) narrow_view(view, "sample", row, 1)
+  inputs <- list(x = one(samples$x), known = lapply(samples$known, one))
+  forecast <- forecast_samples(fit, inputs, 1, task$start + row - 1, engine, call)
+  truth <- frame_at(one(target_view((task$y %||% task$x)$view, task$span, !is.null(task$y))), 1)
+  # In R's spatial order, (x, y), y points up, as image() draws it.
+  layout <- fit$data$layout
+  points_up <- is.null(fit$data$grid) && match("width", layout) < match("height", layout)
+  grid <- grid_sizes(samples$x)
+  rows <- sort(seq_len(grid[[1]]), decreasing = points_up)
+  list(
+    truth = array(truth[1, 1, 1, rows, ], grid),
+    forecast = array(forecast[1, 1, match(0.5, fit_levels(fit)), 1, rows, ], grid)
+  )
 }

@@ -1,40 +1,89 @@
-#' Fit a ConvLSTM to plain arrays
+#' Fit a ConvLSTM forecaster to arrays or rasters
 #'
-#' Trains a ConvLSTM to predict the frame that follows a sequence, with Adam and
-#' without a training loop to write. It needs no R torch runtime. A batch goes
-#' through the model a few samples at a time, so working memory does not grow
-#' with `batch_size`. By default it fits the model of [nn_convlstm()]'s tutorial.
+#' Trains a ConvLSTM to forecast the frames that follow a sequence, with Adam and
+#' without a training loop to write. A batch goes through the model a few samples
+#' at a time, so working memory does not grow with `batch_size`. By default it
+#' fits the model of [nn_convlstm()]'s tutorial, one step ahead.
+#'
+#' It trains in C++ where torchmem was built against LibTorch, and then needs no
+#' R torch runtime. In the portable build, and on a device that the C++ trainer
+#' lacks, it trains the module of [as_nn_module()] through R torch. The results
+#' agree to rounding, and a fit moves between builds.
 #'
 #' @section Data:
-#' `x` is either of these:
+#' `x` is one of these:
 #'
-#' * **Samples**, `(sample, time, channel, height, width)`. The last frame of each
-#'   is the target, unless `y` gives targets, `(sample, channel, height, width)`.
+#' * **Samples**, `(sample, time, channel, height, width)`. The last `horizon`
+#'   frames of each are the targets, unless `y` gives them, shaped like `x` or,
+#'   for one frame, without the time.
 #' * **One series**, `(time, height, width)` or `(time, channel, height, width)`,
 #'   with `window`. Each frame is predicted from the `window` before it, and no
 #'   window is copied. `y` may be a second series, at the same times, to predict.
+#' * **A raster**, which is a series: a terra `SpatRaster` with a layer for each
+#'   time, a `SpatRasterDataset` of several variables, or a stars object. Its times
+#'   must rise in even steps. `y` and all other grids are then rasters too, on the
+#'   same grid, and are matched to `x` by their times.
 #'
-#' `layout` names any other order, such as `c("x", "y", "time")` for arrays from
-#' terra, stars and ncdf4. Forecasts come back in the same order.
+#' An array in any other order needs `layout`, such as `c("lon", "lat", "time")`,
+#' or dimensions that have such names. Forecasts come back in the same order.
 #'
 #' `NA` targets are left out of the loss, and cells that never have a target are
-#' `NA` in forecasts. `NA` inputs count as zero, or as the mean after scaling.
+#' `NA` in forecasts. `NA` inputs count as zero, or as the mean after scaling. A
+#' value that seems to stand for `NA`, such as -9999, gets a warning.
+#'
+#' @section Several leads:
+#' With a `horizon` above 1, the loss covers all leads. The network reads the
+#' window and then takes one step for each lead, with its own last forecast as the
+#' input. In the first `teacher_epochs` it is sometimes given the true frame
+#' instead, with a probability that falls from 1 to 0 (scheduled sampling).
+#' Forecasts of a second series `y`, or of other channels than `x` has, are not
+#' fed back: those steps see only `static`, `future` and the season.
 #'
 #' @section Stopping:
-#' An interrupt (Ctrl-C) returns the fit of the epochs already done. If the loss
-#' stops being finite, you get a warning and the last good weights.
+#' Whatever ends a fit, the epochs already done are returned: with a message after
+#' an interrupt (Ctrl-C), and with a warning after an error or when the loss stops
+#' being finite. That warning has the fit as `$fit`, in case you catch it. When
+#' memory runs out, the fit first tries fewer samples at a time.
 #'
-#' In a forked worker, as in [parallel::mclapply()], a fit uses one thread.
+#' A fit that forecasts no better than a constant says so when it is printed, and
+#' warns if it has had 20 epochs.
 #'
-#' @param x,y Numeric or logical arrays. See Data.
+#' @param x,y Numeric or logical arrays, or rasters. See Data.
 #' @param hidden_dims The hidden channels of each layer. Without a `head` the last
 #'   must be the target's number of channels. `NULL` means 64, and then that
 #'   last layer if it is needed.
 #' @param epochs The number of passes over the data.
 #' @param batch_size The number of samples for each update.
-#' @param layout The names of the dimensions of `x`: `"time"`, `"height"` or `"y"`,
-#'   `"width"` or `"x"`, and optionally `"sample"` and `"channel"`.
+#' @param layout The names of the dimensions of `x`: `"time"`; `"height"`, `"y"` or
+#'   `"lat"`; `"width"`, `"x"` or `"lon"`; and optionally `"sample"` and `"channel"`.
 #' @param window For a series, the number of frames that a forecast sees.
+#' @param horizon The number of leads to train on. `NULL` means 1, or the number of
+#'   frames that `y` has for each sample.
+#' @param season The period of a series' cycle, in steps, such as 12 or 365.25.
+#'   Each cell's mean in each phase, over the training part, is taken out of the data
+#'   and added back to forecasts, and the network is told the phase. Under
+#'   cross-entropy it is only told the phase.
+#' @param start For a fit with a `season`, the position of the first frame of `x`,
+#'   where 1 is the first step of a cycle. It is needed only when `x` has no times
+#'   and does not begin like the training series, which began at 1 by default.
+#' @param static Fields that do not change, such as elevation: a matrix or a raster
+#'   on the grid of `x`, or a list of them. They are standardised, and the fit keeps
+#'   them.
+#' @param future Inputs that are known ahead, at the times of `x` and of the targets
+#'   or forecasts. Each is a vector with one value a time step, a matrix that is
+#'   `(time, variable)` for a series and `(sample, time)` for samples, or grids like
+#'   `x`. Several go in a list or a data frame. They are standardised.
+#' @param quantiles Probabilities, such as `c(0.05, 0.5, 0.95)`, whose quantiles to
+#'   forecast, under the pinball loss. They never cross. The median is always among
+#'   them, and is what is fed back.
+#' @param weights How much each target counts in the loss: a matrix or raster with
+#'   a weight for each cell, `"area"` for a raster in longitude and latitude, an
+#'   array shaped like `y` (or else `x`), or a function from the targets' values to
+#'   their weights, such as `function(rain) 1 + (rain > 5)`.
+#' @param residual Whether to learn the change from the last frame, so that
+#'   training starts from persistence.
+#' @param patch The side of the squares of pixels to fold into channels. The
+#'   network then runs on a coarser grid, where it is faster and sees further.
 #' @param scale Whether to standardise each channel, by its training data.
 #'   Forecasts come back in the data's units, and losses stay in scaled ones.
 #' @param head Whether a linear map of the last `h` gives the forecast. Without
@@ -42,21 +91,28 @@
 #' @param loss `"mse"`, `"mae"`, or `"cross_entropy"` for targets from 0 to 1,
 #'   whose forecasts are then probabilities.
 #' @param learning_rate Adam's step size.
+#' @param schedule `"constant"`, or `"cosine"` to lower the learning rate to zero
+#'   over this call's `epochs`.
+#' @param teacher_epochs See Several leads. Resumed epochs count towards them.
 #' @param clip The largest norm of all gradients together, or `NULL`.
-#' @param validation The share of samples, from the end, to hold out.
+#' @param validation The share of samples, from the end, to hold out. They share no
+#'   target with the training samples.
 #' @param patience Stop after this many epochs without a better validation loss,
-#'   and keep the best weights. `NULL` runs all epochs, and keeps the last.
-#' @param resume A fit to train further. Its model, scaling, loss and optimizer
-#'   state carry over, and so do its `layout` and `window` unless you give them.
+#'   and keep the best weights, those of `resume` included. `NULL` runs all epochs,
+#'   and keeps the last.
+#' @param resume A fit to train further. Its model, scaling, season, static fields,
+#'   loss and optimizer state carry over, and so do its `layout` and `window` unless
+#'   you give them. Give `future` and `weights` again; `weights = 1` drops them.
 #' @param circular Whether the grid wraps around, for `c(height, width)`.
-#' @param device `"cpu"`, or a CUDA device such as `"cuda"`.
+#' @param device `"cpu"`, or another device such as `"cuda"`.
 #' @param threads The number of CPU threads, or `NULL` for torch's.
 #' @param progress Whether to show a progress bar.
 #' @inheritParams nn_convlstm
-#' @returns A `convlstm_fit`, for [predict()][predict.convlstm_fit()], `print()`,
-#'   `summary()`, `plot()`, [mem_report()] and [as_nn_module()]. It is plain data,
-#'   and survives [saveRDS()]. `$history` has the losses by epoch, and `$weights`
-#'   the arrays under their state-dict keys. [set.seed()] makes it reproducible.
+#' @returns A `convlstm_fit`, for [predict()][predict.convlstm_fit()],
+#'   [convlstm_score()], `print()`, `summary()`, `plot()`, [mem_report()] and
+#'   [as_nn_module()]. It is plain data, and survives [saveRDS()]. `$history` has
+#'   the losses by epoch, and `$weights` the arrays under their state-dict keys.
+#'   [set.seed()] makes it reproducible.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
 #' beams <- moving_beams(20)
@@ -64,11 +120,13 @@
 #' fit
 #' forecast <- predict(fit, beams[, 1:5, , , , drop = FALSE], horizon = 2)
 #'
-#' # One series in kelvin, in (x, y, time) order.
-#' wave <- outer(outer(1:12, 1:8, "+"), 1:40, function(place, time) 288 + sin((place - time) / 2))
+#' # One series in kelvin, with a yearly cycle and a wave that travels through it.
+#' wave <- outer(outer(1:12, 1:8, "+"), 1:60, function(place, month) {
+#'   288 + 5 * cospi(month / 6) + sin((place - month) / 1.3)
+#' })
 #' fit <- convlstm_fit(wave,
-#'   layout = c("x", "y", "time"), window = 3, scale = TRUE,
-#'   hidden_dims = 8, epochs = 20, learning_rate = 0.02, validation = 0.2
+#'   layout = c("lon", "lat", "time"), window = 3, horizon = 3, season = 12,
+#'   hidden_dims = 8, epochs = 20, learning_rate = 0.03, validation = 0.2
 #' )
 #' plot(fit)
 convlstm_fit <- function(
@@ -81,10 +139,21 @@ convlstm_fit <- function(
   ...,
   layout = NULL,
   window = NULL,
-  scale = FALSE,
-  head = scale || identical(loss, "cross_entropy"),
+  horizon = NULL,
+  season = NULL,
+  start = NULL,
+  static = NULL,
+  future = NULL,
+  quantiles = NULL,
+  weights = NULL,
+  residual = FALSE,
+  patch = 1,
+  scale = !is.null(season),
+  head = scale || identical(loss, "cross_entropy") || !is.null(quantiles) || residual || patch > 1,
   loss = c("mse", "mae", "cross_entropy"),
   learning_rate = 0.001,
+  schedule = c("constant", "cosine"),
+  teacher_epochs = min(epochs %/% 2, 10),
   clip = NULL,
   validation = 0,
   patience = NULL,
@@ -100,56 +169,62 @@ convlstm_fit <- function(
   progress = TRUE
 ) {
   check_no_dots(...)
-  need_native("`convlstm_fit()`")
-  settings <- fit_settings(epochs, batch_size, learning_rate, clip, validation, patience, progress)
-  if (!is.null(resume)) {
-    check_resumable(resume, names(match.call()))
-    layout <- layout %||% resume$data$layout
-    window <- window %||% resume$data$window
+  need_fit_engine("`convlstm_fit()`")
+  if (missing(x)) {
+    abort_input("{.arg x} must be the frames to train on, but is missing.")
   }
-  x <- check_array(x)
-  y <- if (!is.null(y)) check_array(y)
-  window <- if (!is.null(window)) check_count(window)
-  layout <- resolve_layout(x, layout, is_series = !is.null(window))
-  views <- training_views(x, y, layout, window)
-  rows <- split_rows(views$x$sizes[["sample"]], settings$validation)
-  channels <- c(x = views$x$sizes[["channel"]], y = views$y$sizes[["channel"]])
-
-  fit <- resume
-  if (is.null(fit)) {
-    check_flag(scale)
-    head_outputs <- if (check_flag(head)) channels[["y"]]
-    architecture <- new_architecture(
-      channels[["x"]],
-      hidden_dims %||% c(64, if (!head) channels[["y"]]),
-      kernel_sizes,
-      bias = bias,
-      dilations = dilations,
-      circular = circular,
-      peephole = peephole
-    )
-    weights <- initial_weights(architecture, head_outputs, check_forget_bias(forget_bias, bias))
-    fit <- new_fit(architecture, weights, check_choice(loss, c("mse", "mae", "cross_entropy")))
-  }
-  check_channels(fit, channels)
-  fit$data <- c(
-    describe_data(views, rows, scale, !is.null(fit$weights$head.bias), fit$loss, resume$data),
-    list(layout = layout, window = window)
+  settings <- fit_settings(
+    epochs,
+    batch_size,
+    learning_rate,
+    schedule,
+    teacher_epochs,
+    clip,
+    validation,
+    patience
   )
-  device <- local_compute(device, threads)
-  fit <- train_fit(fit, views, rows, settings, device, check_choice(memory, memory_modes))
-  fit$example <- example_forecast(fit, views, if (length(rows$validation) > 0) max(rows$validation) else 0)
-  fit
+  settings$progress <- check_flag(progress)
+  settings$memory <- check_choice(memory, memory_modes)
+  settings$resumed <- !is.null(resume)
+  if (settings$resumed) {
+    resume <- check_resumable(resume, names(match.call()), horizon, weights)
+  }
+  task <- read_task(x, y, layout, window, horizon, future, weights, settings$validation, resume)
+
+  setup <- if (settings$resumed) {
+    resume_fit(resume, task, start)
+  } else {
+    options <- fit_options(season, quantiles, residual, patch, scale, head, loss)
+    new_stack_of <- function(inputs, outputs, call) {
+      hidden_dims <- hidden_dims %||% c(64, if (!options$head) outputs)
+      new_architecture(
+        inputs,
+        hidden_dims,
+        kernel_sizes,
+        bias = bias,
+        dilations = dilations,
+        circular = circular,
+        peephole = peephole,
+        call = call
+      )
+    }
+    start_fit(task, options, start, static, new_stack_of, forget_bias)
+  }
+  engine <- local_engine(device, threads)
+  train_fit(setup$fit, setup$samples, setup$task, settings, engine)
 }
+
+most_leads <- 100000
 
 fit_settings <- function(
   epochs,
   batch_size,
   learning_rate,
+  schedule,
+  teacher_epochs,
   clip,
   validation,
   patience,
-  progress,
   call = caller_env()
 ) {
   is_positive <- function(x) x > 0 && is.finite(x)
@@ -157,14 +232,15 @@ fit_settings <- function(
     epochs = check_count(epochs, call = call),
     batch_size = check_count(batch_size, call = call),
     learning_rate = check_number(learning_rate, is_positive, "a positive number", call = call),
+    schedule = check_choice(schedule, c("constant", "cosine"), call = call),
+    teacher_epochs = check_count(teacher_epochs, min = 0, call = call),
     clip = if (is.null(clip)) {
       0
     } else {
       check_number(clip, is_positive, "a positive number or NULL", call = call)
     },
     validation = check_share(validation, call = call),
-    patience = if (is.null(patience)) Inf else check_count(patience, call = call),
-    progress = check_flag(progress, call = call)
+    patience = if (is.null(patience)) Inf else check_count(patience, call = call)
   )
   if (!is.null(patience) && validation == 0) {
     abort_input(
@@ -175,54 +251,67 @@ fit_settings <- function(
   settings
 }
 
-check_resumable <- function(resume, given, call = caller_env()) {
-  check_fit(resume, call = call)
-  fixed <- intersect(
-    given,
-    c(
-      "hidden_dims",
-      "kernel_sizes",
-      "scale",
-      "head",
-      "loss",
-      "bias",
-      "dilations",
-      "circular",
-      "peephole",
-      "forget_bias"
+check_quantiles <- function(quantiles, call) {
+  if (
+    !is.numeric(quantiles) ||
+      length(quantiles) == 0 ||
+      anyNA(quantiles) ||
+      any(quantiles <= 0 | quantiles >= 1)
+  ) {
+    abort_input(
+      "{.arg quantiles} must be probabilities between 0 and 1, not {describe(quantiles)}.",
+      call = call
     )
+  }
+  signif(as.double(quantiles), 12)
+}
+
+# The default of `head` depends on the others, so it is looked at last.
+fit_options <- function(season, quantiles, residual, patch, scale, head, loss, call = caller_env()) {
+  options <- list(
+    season = check_season(season, call),
+    quantiles = if (!is.null(quantiles)) sort(unique(c(0.5, check_quantiles(quantiles, call)))),
+    residual = check_flag(residual, call = call),
+    patch = as.double(check_count(patch, call = call)),
+    scale = check_flag(scale, call = call),
+    loss = check_choice(loss, c("mse", "mae", "cross_entropy"), call = call),
+    head = check_flag(head, call = call)
   )
+  if (!is.null(quantiles)) {
+    if (length(loss) == 1) {
+      abort_input("{.arg quantiles} have a loss of their own, so leave out {.arg loss}.", call = call)
+    }
+    options$loss <- "pinball"
+  }
+  needing <- names(which(c(quantiles = !is.null(quantiles), residual = residual, patch = patch > 1)))
+  if (!head && length(needing) > 0) {
+    abort_input("{.arg head} must be TRUE with {.arg {needing}}.", call = call)
+  }
+  if (residual && options$loss == "cross_entropy") {
+    abort_input(
+      "Cross-entropy forecasts a probability and not a change, so leave out {.arg residual}.",
+      call = call
+    )
+  }
+  options
+}
+
+check_resumable <- function(resume, given, horizon, weights, call = caller_env()) {
+  resume <- check_fit(resume, call = call)
+  model_arguments <- c(
+    c("hidden_dims", "kernel_sizes", "bias", "dilations", "circular", "peephole", "forget_bias"),
+    c("season", "static", "quantiles", "residual", "patch", "scale", "head", "loss"),
+    if (!is.null(horizon) && !isTRUE(all.equal(horizon, resume$model$horizon))) "horizon"
+  )
+  fixed <- intersect(given, model_arguments)
   if (length(fixed) > 0) {
     abort_input("The model comes from {.arg resume}, so leave out {.arg {fixed}}.", call = call)
   }
-}
-
-check_channels <- function(fit, channels, call = caller_env()) {
-  if (channels[["x"]] != fit$architecture$input_dim) {
+  if (resume$data$weighted && is.null(weights)) {
     abort_input(
-      "{.arg x} must have {fit$architecture$input_dim} channel{?s}, not {channels[['x']]}.",
+      "{.arg resume} was trained with {.arg weights}: give them again, or {.code weights = 1} for equal ones.",
       call = call
     )
   }
-  if ("y" %in% names(channels) && channels[["y"]] != fit_outputs(fit)) {
-    abort_input(
-      c(
-        "The model puts out {fit_outputs(fit)} channel{?s}, but the target has {channels[['y']]}.",
-        i = "End {.arg hidden_dims} with {channels[['y']]}, or use {.code head = TRUE}."
-      ),
-      call = call
-    )
-  }
-}
-
-# One sample's truth and forecast, (height, width), for plot().
-example_forecast <- function(fit, views, row) {
-  # In R's spatial order, (x, y), y points up, as image() draws it.
-  is_spatial <- match("width", fit$data$layout) < match("height", fit$data$layout)
-  rows <- sort(seq_len(views$y$sizes[["height"]]), decreasing = is_spatial)
-  first_channel <- function(values) array(values[1, 1, 1, rows, ], dim(values)[4:5])
-  list(
-    truth = first_channel(view_values(narrow_view(views$y, "sample", row + 1, 1))),
-    forecast = first_channel(forecast_view(fit, narrow_view(views$x, "sample", row + 1, 1), 1, fit$device))
-  )
+  resume
 }

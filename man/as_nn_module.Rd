@@ -16,9 +16,8 @@ as_convlstm_fit(module)
 }
 \value{
 \code{as_nn_module()} returns an \code{nn_module} with the children \code{convlstm}
-and, if the fit has one, \code{head}. It maps \verb{(batch, time, channel, height, width)}
-to the next frame, \verb{(batch, channel, height, width)}, both in the data's
-units. Unlike \code{predict()}, it also fills cells that were always missing.
+and, if the fit has one, \code{head}. Its buffers hold the scaling, the climatology
+and the static fields, so its state dict has them too.
 
 \code{as_convlstm_fit()} returns a fit, for \code{predict()} or \code{convlstm_fit(resume = )}.
 }
@@ -28,8 +27,28 @@ loop of your own. \code{as_convlstm_fit()} turns such a module back, or any
 \code{\link[=nn_convlstm]{nn_convlstm()}} on 2-D grids that runs in one direction. Weights are copied,
 and the optimizer's state is left behind.
 }
+\section{Calling the module}{
+
+\code{module(x, horizon = NULL, future = NULL, start = NULL)}
+\itemize{
+\item \code{x} is \verb{(batch, time, channel, height, width)}, in the data's units. For a fit
+of a raster, the rows run from north to south.
+\item \code{horizon} is the number of leads. \code{NULL} means the fit's.
+\item \code{future} is a tensor, or a list of them, over the times of \code{x} and then of the
+leads: \verb{(batch, time, channel, height, width)} for grids, and
+\verb{(batch, time, variable)} or \verb{(batch, time)} for one value a time step.
+\item \code{start}, which a fit with a \code{season} needs, is the position of the first frame
+of \code{x}, for all samples or for each.
+}
+
+The result is \verb{(batch, lead, channel, height, width)}, in the data's units, with
+a last dimension for the quantiles if there are several. A one-step fit that is
+called without \code{horizon} leaves out \code{lead}. Unlike \code{predict()}, the module also
+fills cells that were always missing.
+}
+
 \examples{
-\dontshow{if (torchmem_sitrep()$build == "full") withAutoprint(\{ # examplesIf}
+\dontshow{if (torchmem_sitrep()$torch) withAutoprint(\{ # examplesIf}
 beams <- moving_beams(8)
 fit <- convlstm_fit(beams, hidden_dims = c(4, 1), epochs = 2)
 module <- as_nn_module(fit)

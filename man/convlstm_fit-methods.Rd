@@ -24,9 +24,9 @@
 \code{summary()} returns a list that prints well. The others return \code{x}, invisibly.
 }
 \description{
-\code{print()} gives the model and its last losses. \code{summary()} adds the layers,
+\code{print()} gives the model, its last losses and the sizes of its data. \code{summary()} adds the layers,
 the course of the losses and the memory used. \code{plot()} draws the losses, and
-one sample's truth beside its forecast: the last held-out sample if there is
+one sample's truth beside its forecast one step ahead: the last held-out sample if there is
 one, and else the first.
 }
 \examples{

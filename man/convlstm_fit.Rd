@@ -2,7 +2,7 @@
 % Please edit documentation in R/fit.R
 \name{convlstm_fit}
 \alias{convlstm_fit}
-\title{Fit a ConvLSTM to plain arrays}
+\title{Fit a ConvLSTM forecaster to arrays or rasters}
 \usage{
 convlstm_fit(
   x,
@@ -14,10 +14,22 @@ convlstm_fit(
   ...,
   layout = NULL,
   window = NULL,
-  scale = FALSE,
-  head = scale || identical(loss, "cross_entropy"),
+  horizon = NULL,
+  season = NULL,
+  start = NULL,
+  static = NULL,
+  future = NULL,
+  quantiles = NULL,
+  weights = NULL,
+  residual = FALSE,
+  patch = 1,
+  scale = !is.null(season),
+  head = scale || identical(loss, "cross_entropy") || !is.null(quantiles) || residual ||
+    patch > 1,
   loss = c("mse", "mae", "cross_entropy"),
   learning_rate = 0.001,
+  schedule = c("constant", "cosine"),
+  teacher_epochs = min(epochs\%/\%2, 10),
   clip = NULL,
   validation = 0,
   patience = NULL,
@@ -34,7 +46,7 @@ convlstm_fit(
 )
 }
 \arguments{
-\item{x, y}{Numeric or logical arrays. See Data.}
+\item{x, y}{Numeric or logical arrays, or rasters. See Data.}
 
 \item{hidden_dims}{The hidden channels of each layer. Without a \code{head} the last
 must be the target's number of channels. \code{NULL} means 64, and then that
@@ -49,10 +61,46 @@ list may have a size for each axis: \code{list(c(2, 3))}.}
 
 \item{...}{Must be empty.}
 
-\item{layout}{The names of the dimensions of \code{x}: \code{"time"}, \code{"height"} or \code{"y"},
-\code{"width"} or \code{"x"}, and optionally \code{"sample"} and \code{"channel"}.}
+\item{layout}{The names of the dimensions of \code{x}: \code{"time"}; \code{"height"}, \code{"y"} or
+\code{"lat"}; \code{"width"}, \code{"x"} or \code{"lon"}; and optionally \code{"sample"} and \code{"channel"}.}
 
 \item{window}{For a series, the number of frames that a forecast sees.}
+
+\item{horizon}{The number of leads to train on. \code{NULL} means 1, or the number of
+frames that \code{y} has for each sample.}
+
+\item{season}{The period of a series' cycle, in steps, such as 12 or 365.25.
+Each cell's mean in each phase, over the training part, is taken out of the data
+and added back to forecasts, and the network is told the phase. Under
+cross-entropy it is only told the phase.}
+
+\item{start}{For a fit with a \code{season}, the position of the first frame of \code{x},
+where 1 is the first step of a cycle. It is needed only when \code{x} has no times
+and does not begin like the training series, which began at 1 by default.}
+
+\item{static}{Fields that do not change, such as elevation: a matrix or a raster
+on the grid of \code{x}, or a list of them. They are standardised, and the fit keeps
+them.}
+
+\item{future}{Inputs that are known ahead, at the times of \code{x} and of the targets
+or forecasts. Each is a vector with one value a time step, a matrix that is
+\verb{(time, variable)} for a series and \verb{(sample, time)} for samples, or grids like
+\code{x}. Several go in a list or a data frame. They are standardised.}
+
+\item{quantiles}{Probabilities, such as \code{c(0.05, 0.5, 0.95)}, whose quantiles to
+forecast, under the pinball loss. They never cross. The median is always among
+them, and is what is fed back.}
+
+\item{weights}{How much each target counts in the loss: a matrix or raster with
+a weight for each cell, \code{"area"} for a raster in longitude and latitude, an
+array shaped like \code{y} (or else \code{x}), or a function from the targets' values to
+their weights, such as \code{function(rain) 1 + (rain > 5)}.}
+
+\item{residual}{Whether to learn the change from the last frame, so that
+training starts from persistence.}
+
+\item{patch}{The side of the squares of pixels to fold into channels. The
+network then runs on a coarser grid, where it is faster and sees further.}
 
 \item{scale}{Whether to standardise each channel, by its training data.
 Forecasts come back in the data's units, and losses stay in scaled ones.}
@@ -65,15 +113,23 @@ whose forecasts are then probabilities.}
 
 \item{learning_rate}{Adam's step size.}
 
+\item{schedule}{\code{"constant"}, or \code{"cosine"} to lower the learning rate to zero
+over this call's \code{epochs}.}
+
+\item{teacher_epochs}{See Several leads. Resumed epochs count towards them.}
+
 \item{clip}{The largest norm of all gradients together, or \code{NULL}.}
 
-\item{validation}{The share of samples, from the end, to hold out.}
+\item{validation}{The share of samples, from the end, to hold out. They share no
+target with the training samples.}
 
 \item{patience}{Stop after this many epochs without a better validation loss,
-and keep the best weights. \code{NULL} runs all epochs, and keeps the last.}
+and keep the best weights, those of \code{resume} included. \code{NULL} runs all epochs,
+and keeps the last.}
 
-\item{resume}{A fit to train further. Its model, scaling, loss and optimizer
-state carry over, and so do its \code{layout} and \code{window} unless you give them.}
+\item{resume}{A fit to train further. Its model, scaling, season, static fields,
+loss and optimizer state carry over, and so do its \code{layout} and \code{window} unless
+you give them. Give \code{future} and \code{weights} again; \code{weights = 1} drops them.}
 
 \item{bias}{Whether the gates have a bias.}
 
@@ -94,48 +150,74 @@ little but the outputs, and runs forward again. \code{"auto"} stores when that
 takes at most a quarter of the memory left, in the system and under the
 limit of \code{\link[=mem_manage]{mem_manage()}}. Without gradients nothing is kept.}
 
-\item{device}{\code{"cpu"}, or a CUDA device such as \code{"cuda"}.}
+\item{device}{\code{"cpu"}, or another device such as \code{"cuda"}.}
 
 \item{threads}{The number of CPU threads, or \code{NULL} for torch's.}
 
 \item{progress}{Whether to show a progress bar.}
 }
 \value{
-A \code{convlstm_fit}, for \link[=predict.convlstm_fit]{predict()}, \code{print()},
-\code{summary()}, \code{plot()}, \code{\link[=mem_report]{mem_report()}} and \code{\link[=as_nn_module]{as_nn_module()}}. It is plain data,
-and survives \code{\link[=saveRDS]{saveRDS()}}. \verb{$history} has the losses by epoch, and \verb{$weights}
-the arrays under their state-dict keys. \code{\link[=set.seed]{set.seed()}} makes it reproducible.
+A \code{convlstm_fit}, for \link[=predict.convlstm_fit]{predict()},
+\code{\link[=convlstm_score]{convlstm_score()}}, \code{print()}, \code{summary()}, \code{plot()}, \code{\link[=mem_report]{mem_report()}} and
+\code{\link[=as_nn_module]{as_nn_module()}}. It is plain data, and survives \code{\link[=saveRDS]{saveRDS()}}. \verb{$history} has
+the losses by epoch, and \verb{$weights} the arrays under their state-dict keys.
+\code{\link[=set.seed]{set.seed()}} makes it reproducible.
 }
 \description{
-Trains a ConvLSTM to predict the frame that follows a sequence, with Adam and
-without a training loop to write. It needs no R torch runtime. A batch goes
-through the model a few samples at a time, so working memory does not grow
-with \code{batch_size}. By default it fits the model of \code{\link[=nn_convlstm]{nn_convlstm()}}'s tutorial.
+Trains a ConvLSTM to forecast the frames that follow a sequence, with Adam and
+without a training loop to write. A batch goes through the model a few samples
+at a time, so working memory does not grow with \code{batch_size}. By default it
+fits the model of \code{\link[=nn_convlstm]{nn_convlstm()}}'s tutorial, one step ahead.
+}
+\details{
+It trains in C++ where torchmem was built against LibTorch, and then needs no
+R torch runtime. In the portable build, and on a device that the C++ trainer
+lacks, it trains the module of \code{\link[=as_nn_module]{as_nn_module()}} through R torch. The results
+agree to rounding, and a fit moves between builds.
 }
 \section{Data}{
 
-\code{x} is either of these:
+\code{x} is one of these:
 \itemize{
-\item \strong{Samples}, \verb{(sample, time, channel, height, width)}. The last frame of each
-is the target, unless \code{y} gives targets, \verb{(sample, channel, height, width)}.
+\item \strong{Samples}, \verb{(sample, time, channel, height, width)}. The last \code{horizon}
+frames of each are the targets, unless \code{y} gives them, shaped like \code{x} or,
+for one frame, without the time.
 \item \strong{One series}, \verb{(time, height, width)} or \verb{(time, channel, height, width)},
 with \code{window}. Each frame is predicted from the \code{window} before it, and no
 window is copied. \code{y} may be a second series, at the same times, to predict.
+\item \strong{A raster}, which is a series: a terra \code{SpatRaster} with a layer for each
+time, a \code{SpatRasterDataset} of several variables, or a stars object. Its times
+must rise in even steps. \code{y} and all other grids are then rasters too, on the
+same grid, and are matched to \code{x} by their times.
 }
 
-\code{layout} names any other order, such as \code{c("x", "y", "time")} for arrays from
-terra, stars and ncdf4. Forecasts come back in the same order.
+An array in any other order needs \code{layout}, such as \code{c("lon", "lat", "time")},
+or dimensions that have such names. Forecasts come back in the same order.
 
 \code{NA} targets are left out of the loss, and cells that never have a target are
-\code{NA} in forecasts. \code{NA} inputs count as zero, or as the mean after scaling.
+\code{NA} in forecasts. \code{NA} inputs count as zero, or as the mean after scaling. A
+value that seems to stand for \code{NA}, such as -9999, gets a warning.
+}
+
+\section{Several leads}{
+
+With a \code{horizon} above 1, the loss covers all leads. The network reads the
+window and then takes one step for each lead, with its own last forecast as the
+input. In the first \code{teacher_epochs} it is sometimes given the true frame
+instead, with a probability that falls from 1 to 0 (scheduled sampling).
+Forecasts of a second series \code{y}, or of other channels than \code{x} has, are not
+fed back: those steps see only \code{static}, \code{future} and the season.
 }
 
 \section{Stopping}{
 
-An interrupt (Ctrl-C) returns the fit of the epochs already done. If the loss
-stops being finite, you get a warning and the last good weights.
+Whatever ends a fit, the epochs already done are returned: with a message after
+an interrupt (Ctrl-C), and with a warning after an error or when the loss stops
+being finite. That warning has the fit as \verb{$fit}, in case you catch it. When
+memory runs out, the fit first tries fewer samples at a time.
 
-In a forked worker, as in \code{\link[parallel:mclapply]{parallel::mclapply()}}, a fit uses one thread.
+A fit that forecasts no better than a constant says so when it is printed, and
+warns if it has had 20 epochs.
 }
 
 \examples{
@@ -145,11 +227,13 @@ fit <- convlstm_fit(beams, hidden_dims = c(8, 1), epochs = 10, learning_rate = 0
 fit
 forecast <- predict(fit, beams[, 1:5, , , , drop = FALSE], horizon = 2)
 
-# One series in kelvin, in (x, y, time) order.
-wave <- outer(outer(1:12, 1:8, "+"), 1:40, function(place, time) 288 + sin((place - time) / 2))
+# One series in kelvin, with a yearly cycle and a wave that travels through it.
+wave <- outer(outer(1:12, 1:8, "+"), 1:60, function(place, month) {
+  288 + 5 * cospi(month / 6) + sin((place - month) / 1.3)
+})
 fit <- convlstm_fit(wave,
-  layout = c("x", "y", "time"), window = 3, scale = TRUE,
-  hidden_dims = 8, epochs = 20, learning_rate = 0.02, validation = 0.2
+  layout = c("lon", "lat", "time"), window = 3, horizon = 3, season = 12,
+  hidden_dims = 8, epochs = 20, learning_rate = 0.03, validation = 0.2
 )
 plot(fit)
 \dontshow{\}) # examplesIf}

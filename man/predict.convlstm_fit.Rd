@@ -7,8 +7,11 @@
 \method{predict}{convlstm_fit}(
   object,
   x,
-  horizon = 1,
+  horizon = NULL,
   ...,
+  future = NULL,
+  start = NULL,
+  quantiles = NULL,
   layout = NULL,
   device = "cpu",
   threads = NULL
@@ -17,31 +20,48 @@
 \arguments{
 \item{object}{A fit from \code{\link[=convlstm_fit]{convlstm_fit()}}.}
 
-\item{x}{Input frames only: samples, or a series, of which the last \code{window}
-frames are used. Its grid may differ from the training data's, unless those
-had cells that were always missing.}
+\item{x}{Input frames only: samples, or a series or raster, of which the last
+\code{window} frames are used. Its grid may differ from the training data's, unless
+the fit has a season, static fields or cells that were always missing.}
 
-\item{horizon}{The number of frames to forecast, at most 100,000.}
+\item{horizon}{The number of frames to forecast, at most 100,000. \code{NULL} means
+the fit's.}
 
 \item{...}{Must be empty.}
 
-\item{layout}{The names of the dimensions of \code{x}. By default, the fit's.}
+\item{future}{The inputs known ahead that the fit was trained with, at the times
+of \code{x} and then of the forecasts.}
 
-\item{device}{\code{"cpu"}, or a CUDA device such as \code{"cuda"}.}
+\item{start}{For a fit with a \code{season}, the position of the first frame of \code{x},
+where 1 is the first step of a cycle. It is needed only when \code{x} has no times
+and does not begin like the training series, which began at 1 by default.}
+
+\item{quantiles}{Which of the fit's quantiles to return. \code{NULL} means all.}
+
+\item{layout}{The names of the dimensions of \code{x}. By default its own, if it has
+any, and else the fit's.}
+
+\item{device}{\code{"cpu"}, or another device such as \code{"cuda"}.}
 
 \item{threads}{The number of CPU threads, or \code{NULL} for torch's.}
 }
 \value{
-An array in the layout of \code{x}, with \code{horizon} time steps.
+An object like \code{x}, with \code{horizon} time steps: an array in its layout,
+or a raster on its grid, at the times that follow its own. Several quantiles
+make a last dimension, \code{quantile}. A \code{SpatRaster} has all the leads of one
+quantile and then those of the next, in layers with names like \code{q0.05_2011-01-01}.
 }
 \description{
-Predicts the frames that follow \code{x}. Past the first, each forecast slides into
-the input window, so the targets must have been of the same kind as \code{x}.
+Predicts the frames that follow \code{x}. A fit that was trained with a \code{horizon}
+above 1 carries its state from lead to lead, so each costs one step. A one-step
+fit slides each forecast into the input window and reads that afresh, so its
+targets must have been of the same kind as \code{x}.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$native) withAutoprint(\{ # examplesIf}
 beams <- moving_beams(8)
-fit <- convlstm_fit(beams, hidden_dims = c(4, 1), epochs = 2)
-dim(predict(fit, beams[, 1:5, , , , drop = FALSE], horizon = 3))
+fit <- convlstm_fit(beams, hidden_dims = 4, horizon = 2, quantiles = c(0.1, 0.9), epochs = 2)
+dim(predict(fit, beams[, 1:4, , , , drop = FALSE]))
+dim(predict(fit, beams[, 1:4, , , , drop = FALSE], horizon = 3, quantiles = 0.5))
 \dontshow{\}) # examplesIf}
 }

@@ -6,7 +6,7 @@
 \alias{torchmem-package}
 \title{torchmem: A Fused 'ConvLSTM' and Memory Tools for 'torch'}
 \description{
-A fast convolutional long short-term memory network with a small memory footprint, as a 'torch' module and for plain arrays. Also tools that keep any 'torch' training loop in flat memory, although R's garbage collector cannot see the size of tensors, and that predict and explain out-of-memory errors.
+A fast convolutional long short-term memory network with a small memory footprint, as a 'torch' module and as a forecaster of arrays and rasters, with several leads, quantiles and hindcast scores. Also tools that keep any 'torch' training loop in flat memory, although R's garbage collector cannot see the size of tensors, and that predict and explain out-of-memory errors.
 }
 \section{Options}{
 

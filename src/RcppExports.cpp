@@ -298,30 +298,61 @@ BEGIN_RCPP
 END_RCPP
 }
 // native_trainer
-SEXP native_trainer(const Rcpp::List& network, const Rcpp::List& x, const Rcpp::List& y, const Rcpp::List& optimizer, double batch_size, double learning_rate, double clip_norm);
-RcppExport SEXP _torchmem_native_trainer(SEXP networkSEXP, SEXP xSEXP, SEXP ySEXP, SEXP optimizerSEXP, SEXP batch_sizeSEXP, SEXP learning_rateSEXP, SEXP clip_normSEXP) {
+SEXP native_trainer(const Rcpp::List& network, const Rcpp::List& samples, const Rcpp::List& optimizer);
+RcppExport SEXP _torchmem_native_trainer(SEXP networkSEXP, SEXP samplesSEXP, SEXP optimizerSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< const Rcpp::List& >::type network(networkSEXP);
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type x(xSEXP);
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type y(ySEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type samples(samplesSEXP);
     Rcpp::traits::input_parameter< const Rcpp::List& >::type optimizer(optimizerSEXP);
-    Rcpp::traits::input_parameter< double >::type batch_size(batch_sizeSEXP);
-    Rcpp::traits::input_parameter< double >::type learning_rate(learning_rateSEXP);
-    Rcpp::traits::input_parameter< double >::type clip_norm(clip_normSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_trainer(network, x, y, optimizer, batch_size, learning_rate, clip_norm));
+    rcpp_result_gen = Rcpp::wrap(native_trainer(network, samples, optimizer));
     return rcpp_result_gen;
 END_RCPP
 }
-// native_trainer_run
-double native_trainer_run(SEXP trainer, SEXP rows, bool learn);
-RcppExport SEXP _torchmem_native_trainer_run(SEXP trainerSEXP, SEXP rowsSEXP, SEXP learnSEXP) {
+// native_trainer_evaluate
+double native_trainer_evaluate(SEXP trainer, SEXP rows, int piece);
+RcppExport SEXP _torchmem_native_trainer_evaluate(SEXP trainerSEXP, SEXP rowsSEXP, SEXP pieceSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
     Rcpp::traits::input_parameter< SEXP >::type rows(rowsSEXP);
-    Rcpp::traits::input_parameter< bool >::type learn(learnSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_trainer_run(trainer, rows, learn));
+    Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_evaluate(trainer, rows, piece));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_differentiate
+double native_trainer_differentiate(SEXP trainer, SEXP rows, int piece, SEXP teaching, double total_weight);
+RcppExport SEXP _torchmem_native_trainer_differentiate(SEXP trainerSEXP, SEXP rowsSEXP, SEXP pieceSEXP, SEXP teachingSEXP, SEXP total_weightSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type rows(rowsSEXP);
+    Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type teaching(teachingSEXP);
+    Rcpp::traits::input_parameter< double >::type total_weight(total_weightSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_differentiate(trainer, rows, piece, teaching, total_weight));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_update
+void native_trainer_update(SEXP trainer, double learning_rate, double clip_norm);
+RcppExport SEXP _torchmem_native_trainer_update(SEXP trainerSEXP, SEXP learning_rateSEXP, SEXP clip_normSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    Rcpp::traits::input_parameter< double >::type learning_rate(learning_rateSEXP);
+    Rcpp::traits::input_parameter< double >::type clip_norm(clip_normSEXP);
+    native_trainer_update(trainer, learning_rate, clip_norm);
+    return R_NilValue;
+END_RCPP
+}
+// native_trainer_is_finite
+bool native_trainer_is_finite(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_is_finite(SEXP trainerSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_is_finite(trainer));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -354,15 +385,15 @@ BEGIN_RCPP
 END_RCPP
 }
 // native_forecast
-Rcpp::NumericVector native_forecast(const Rcpp::List& network, const Rcpp::List& x, SEXP never_seen, double horizon);
-RcppExport SEXP _torchmem_native_forecast(SEXP networkSEXP, SEXP xSEXP, SEXP never_seenSEXP, SEXP horizonSEXP) {
+Rcpp::NumericVector native_forecast(const Rcpp::List& network, const Rcpp::List& samples, SEXP sizes, int piece);
+RcppExport SEXP _torchmem_native_forecast(SEXP networkSEXP, SEXP samplesSEXP, SEXP sizesSEXP, SEXP pieceSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< const Rcpp::List& >::type network(networkSEXP);
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type x(xSEXP);
-    Rcpp::traits::input_parameter< SEXP >::type never_seen(never_seenSEXP);
-    Rcpp::traits::input_parameter< double >::type horizon(horizonSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_forecast(network, x, never_seen, horizon));
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type samples(samplesSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type sizes(sizesSEXP);
+    Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_forecast(network, samples, sizes, piece));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -397,8 +428,11 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_least_garbage", (DL_FUNC) &_torchmem_native_least_garbage, 1},
     {"_torchmem_native_watch", (DL_FUNC) &_torchmem_native_watch, 1},
     {"_torchmem_native_watch_take", (DL_FUNC) &_torchmem_native_watch_take, 1},
-    {"_torchmem_native_trainer", (DL_FUNC) &_torchmem_native_trainer, 7},
-    {"_torchmem_native_trainer_run", (DL_FUNC) &_torchmem_native_trainer_run, 3},
+    {"_torchmem_native_trainer", (DL_FUNC) &_torchmem_native_trainer, 3},
+    {"_torchmem_native_trainer_evaluate", (DL_FUNC) &_torchmem_native_trainer_evaluate, 3},
+    {"_torchmem_native_trainer_differentiate", (DL_FUNC) &_torchmem_native_trainer_differentiate, 5},
+    {"_torchmem_native_trainer_update", (DL_FUNC) &_torchmem_native_trainer_update, 3},
+    {"_torchmem_native_trainer_is_finite", (DL_FUNC) &_torchmem_native_trainer_is_finite, 1},
     {"_torchmem_native_trainer_keep", (DL_FUNC) &_torchmem_native_trainer_keep, 1},
     {"_torchmem_native_trainer_kept", (DL_FUNC) &_torchmem_native_trainer_kept, 1},
     {"_torchmem_native_trainer_free", (DL_FUNC) &_torchmem_native_trainer_free, 1},

@@ -1,3 +1,5 @@
+#include <map>
+
 #include "convert.h"
 #include "libtorch/train/trainer.h"
 
@@ -7,28 +9,43 @@ using namespace torchmem::r;
 namespace {
 
 at::Tensor array_on(SEXP array, at::Device device) {
-  return Rf_isNull(array) ? at::Tensor() : borrow_array(array).to(device, at::kFloat).contiguous();
+  return Rf_isNull(array) ? at::Tensor() : train::upload(borrow_array(array), device);
 }
 
-train::Scaling as_scaling(const Rcpp::List& scaling) {
-  const auto part = [&](const char* name) {
-    return borrow_array(field(scaling, name)).clone().view({-1, 1, 1});
+// From what new_source() in R makes, or NULL.
+train::Source as_source(SEXP source) {
+  if (Rf_isNull(source)) return {};
+  const auto per_channel = [&](const char* name) {
+    return borrow_array(field(source, name)).view({-1, 1, 1});
   };
-  return {part("centre"), part("scale")};
+  return {borrow_view(source), per_channel("centre"), per_channel("scale")};
+}
+
+train::Inputs as_inputs(const Rcpp::List& samples) {
+  train::Inputs inputs{as_source(field(samples, "x")), {}};
+  for (SEXP source : Rcpp::List(field(samples, "known"))) inputs.known.push_back(as_source(source));
+  return inputs;
 }
 
 // From what native_network() in R makes.
 train::Network as_network(const Rcpp::List& network) {
+  using train::Loss;
+  const std::map<std::string, Loss> losses{{"mse", Loss::kMse},
+                                           {"mae", Loss::kMae},
+                                           {"cross_entropy", Loss::kCrossEntropy},
+                                           {"pinball", Loss::kPinball}};
   const at::Device device(Rcpp::as<std::string>(field(network, "device")));
   const auto convert = [&](SEXP array) { return array_on(array, device); };
-  const auto loss = Rcpp::as<std::string>(field(network, "loss"));
   return {as_stack(field(network, "stack"), convert),
           convert(field(network, "head_weight")),
           convert(field(network, "head_bias")),
-          as_scaling(field(network, "x_scaling")),
-          as_scaling(field(network, "y_scaling")),
-          loss == "mse" ? train::Loss::kMse
-                        : (loss == "mae" ? train::Loss::kMae : train::Loss::kCrossEntropy)};
+          losses.at(Rcpp::as<std::string>(field(network, "loss"))),
+          convert(field(network, "levels")).view({-1, 1, 1, 1}),
+          Rcpp::as<int>(field(network, "median")),
+          Rcpp::as<int>(field(network, "patch")),
+          Rcpp::as<bool>(field(network, "residual")),
+          Rcpp::as<bool>(field(network, "carries")),
+          {convert(field(network, "gain")), convert(field(network, "offset"))}};
 }
 
 Rcpp::List wrap_arrays(const std::vector<at::Tensor>& tensors) {
@@ -42,9 +59,8 @@ train::Trainer& as_trainer(SEXP trainer) { return *Rcpp::XPtr<train::Trainer>(tr
 }  // namespace
 
 // [[Rcpp::export(rng = false)]]
-SEXP native_trainer(const Rcpp::List& network, const Rcpp::List& x, const Rcpp::List& y,
-                    const Rcpp::List& optimizer, double batch_size, double learning_rate,
-                    double clip_norm) {
+SEXP native_trainer(const Rcpp::List& network, const Rcpp::List& samples,
+                    const Rcpp::List& optimizer) {
   return guarded([&] {
     const train::Network model = as_network(network);
     train::Checkpoint resumed;
@@ -57,22 +73,40 @@ SEXP native_trainer(const Rcpp::List& network, const Rcpp::List& x, const Rcpp::
       }
       resumed.step = Rcpp::as<double>(field(optimizer, "step"));
     }
-    const train::Settings settings{static_cast<train::Index>(batch_size), learning_rate, clip_norm};
+    const train::Targets targets{as_source(field(samples, "y")),
+                                 as_source(field(samples, "weights"))};
     // The pointer protects the arrays that the trainer borrows.
-    const Rcpp::List borrowed = Rcpp::List::create(x, y);
     return Rcpp::XPtr<train::Trainer>(
-        new train::Trainer(model, borrow_view(x), borrow_view(y), settings, resumed), true,
-        R_NilValue, borrowed);
+        new train::Trainer(model, as_inputs(samples), targets, resumed), true, R_NilValue, samples);
   });
 }
 
-// `rows` count from zero.
+// `rows` count from zero, here and below.
 // [[Rcpp::export(rng = false)]]
-double native_trainer_run(SEXP trainer, SEXP rows, bool learn) {
+double native_trainer_evaluate(SEXP trainer, SEXP rows, int piece) {
   return guarded([&] {
-    return learn ? as_trainer(trainer).train(as_indices(rows), Rcpp::checkUserInterrupt)
-                 : as_trainer(trainer).evaluate(as_indices(rows), Rcpp::checkUserInterrupt);
+    return as_trainer(trainer).evaluate({as_indices(rows), piece, {}}, Rcpp::checkUserInterrupt);
   });
+}
+
+// [[Rcpp::export(rng = false)]]
+double native_trainer_differentiate(SEXP trainer, SEXP rows, int piece, SEXP teaching,
+                                    double total_weight) {
+  return guarded([&] {
+    const train::Batch batch{as_indices(rows), piece,
+                             Rf_isNull(teaching) ? at::Tensor() : borrow_array(teaching)};
+    return as_trainer(trainer).differentiate(batch, total_weight, Rcpp::checkUserInterrupt);
+  });
+}
+
+// [[Rcpp::export(rng = false)]]
+void native_trainer_update(SEXP trainer, double learning_rate, double clip_norm) {
+  guarded([&] { as_trainer(trainer).update(learning_rate, clip_norm); });
+}
+
+// [[Rcpp::export(rng = false)]]
+bool native_trainer_is_finite(SEXP trainer) {
+  return guarded([&] { return as_trainer(trainer).is_finite(); });
 }
 
 // [[Rcpp::export(rng = false)]]
@@ -94,16 +128,14 @@ Rcpp::List native_trainer_kept(SEXP trainer) {
 // [[Rcpp::export(rng = false)]]
 void native_trainer_free(SEXP trainer) { Rcpp::XPtr<train::Trainer>(trainer).release(); }
 
-// `never_seen` is (channel, height, width), of ones and zeros.
+// `sizes` are those of the result.
 // [[Rcpp::export(rng = false)]]
-Rcpp::NumericVector native_forecast(const Rcpp::List& network, const Rcpp::List& x, SEXP never_seen,
-                                    double horizon) {
+Rcpp::NumericVector native_forecast(const Rcpp::List& network, const Rcpp::List& samples,
+                                    SEXP sizes, int piece) {
   return guarded([&] {
-    const at::Tensor input = borrow_view(x);
-    const at::Tensor mask = borrow_array(never_seen).to(at::kBool);
-    Rcpp::NumericVector out = new_array({input.size(0), static_cast<train::Index>(horizon),
-                                         mask.size(0), mask.size(1), mask.size(2)});
-    train::forecast(as_network(network), input, mask, borrow_array(out), Rcpp::checkUserInterrupt);
+    Rcpp::NumericVector out = new_array(as_indices(sizes));
+    train::forecast(as_network(network), as_inputs(samples), piece, borrow_array(out),
+                    Rcpp::checkUserInterrupt);
     return out;
   });
 }

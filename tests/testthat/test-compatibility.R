@@ -10,7 +10,7 @@ test_that("a saved fit and a saved report open", {
 })
 
 test_that("a saved fit forecasts what it did, and resumes", {
-  skip_without_native()
+  skip_without_fits()
   expect_equal(predict(saved$fit, saved$series, horizon = 2), saved$forecast, tolerance = 1e-5)
   expect_equal(
     convlstm_fit(saved$series, resume = saved$fit, epochs = 1, progress = FALSE)$history$epoch,
@@ -30,4 +30,36 @@ test_that("saved modules and a saved state dict compute what they did", {
     h$sum()$backward()
     expect_equal(tensor_values(model$parameters[[2]]$grad), saved$gradient, tolerance = 1e-4)
   }
+})
+
+test_that("a fit of format 1 is upgraded with all that it held", {
+  fit <- check_fit(saved$fit)
+  expect_equal(fit$format_version, 2)
+  kept <- setdiff(names(saved$fit), c("format_version", "data"))
+  expect_identical(unclass(fit)[kept], unclass(saved$fit)[kept])
+  expect_identical(fit$data[names(saved$fit$data)], saved$fit$data)
+  expect_identical(check_fit(fit), fit)
+})
+
+test_that("a saved forecaster module of the first release forecasts, and converts", {
+  skip_without_torch()
+  module <- torch::torch_load(test_path("fixtures", "forecaster-1.pt"))
+  out <- tensor_values(module(torch::torch_tensor(array(saved$series[8:10, , ], c(1, 3, 1, 4, 5)))))
+  expect_equal(c(out)[-1], c(saved$forecast[1, , ])[-1], tolerance = 1e-5)
+  expect_equal(predict(as_convlstm_fit(module), saved$series, horizon = 2), saved$forecast, tolerance = 1e-5)
+})
+
+test_that("a fit of format 2, and its state dict, forecast what they did", {
+  skip_without_fits()
+  second <- readRDS(test_path("fixtures", "fit-2.rds"))
+  expect_equal(predict(second$fit, second$x, future = second$future), second$forecast, tolerance = 1e-6)
+
+  skip_without_torch()
+  module <- as_nn_module(rich_fit(epochs = 1))
+  module$load_state_dict(torch::torch_load(test_path("fixtures", "forecaster-2.safetensors")))
+  expect_equal(
+    predict(as_convlstm_fit(module), second$x, future = second$future),
+    second$forecast,
+    tolerance = 1e-6
+  )
 })

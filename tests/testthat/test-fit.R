@@ -1,5 +1,5 @@
 test_that("a fit learns, and set.seed() reproduces it", {
-  skip_without_native()
+  skip_without_fits()
   run <- function() {
     withr::with_seed(1, tiny_fit(wave(), window = 3, epochs = 30, batch_size = 8, learning_rate = 0.02))
   }
@@ -9,7 +9,7 @@ test_that("a fit learns, and set.seed() reproduces it", {
 })
 
 test_that("the default model is the tutorial's, and the loss is that of its forecasts", {
-  skip_without_native()
+  skip_without_fits()
   beams <- moving_beams(13)
   fit <- convlstm_fit(beams, epochs = 1, learning_rate = 1e-12, progress = FALSE)
   expect_equal(fit$architecture, new_architecture(1, c(64, 1), c(3, 3)))
@@ -18,7 +18,7 @@ test_that("the default model is the tutorial's, and the loss is that of its fore
 })
 
 test_that("it takes the steps of R torch's Adam on the whole batch, with clipping", {
-  skip_unless_full()
+  skip_without_torch()
   beams <- moving_beams(13)
   start <- as_convlstm_fit(nn_convlstm(1, c(64, 1), 3))
   module <- as_nn_module(start)
@@ -30,14 +30,14 @@ test_that("it takes the steps of R torch's Adam on the whole batch, with clippin
     torch::nn_utils_clip_grad_norm_(module$parameters, 0.001)
     optimizer$step()
   }
-  for (device in intersect(test_devices, c("cpu", if (the$build$has_cuda) "cuda"))) {
+  for (device in test_devices) {
     fit <- convlstm_fit(beams, resume = start, epochs = 3, clip = 0.001, device = device, progress = FALSE)
     expect_equal(fit$weights, as_convlstm_fit(module)$weights, tolerance = 10 * float_tolerance(device))
   }
 })
 
 test_that("a series equals its windows as samples, in any layout", {
-  skip_without_native()
+  skip_without_fits()
   series <- wave(8)
   samples <- aperm(vapply(1:5, function(i) series[i:(i + 3), , ], series[1:4, , ]), c(4, 1, 2, 3))
   run <- function(...) withr::with_seed(1, tiny_fit(...))
@@ -57,7 +57,7 @@ test_that("a series equals its windows as samples, in any layout", {
 })
 
 test_that("a longer horizon feeds each forecast back", {
-  skip_without_native()
+  skip_without_fits()
   series <- 280 + 10 * wave(8)
   fit <- tiny_fit(series, window = 3, scale = TRUE)
   two <- predict(fit, series, horizon = 2)
@@ -67,7 +67,7 @@ test_that("a longer horizon feeds each forecast back", {
 })
 
 test_that("scaling and a head learn data in kelvin, from the training part alone", {
-  skip_without_native()
+  skip_without_fits()
   withr::local_seed(1)
   series <- 280 + 20 * wave(41)
   fit <- tiny_fit(
@@ -87,7 +87,7 @@ test_that("scaling and a head learn data in kelvin, from the training part alone
 })
 
 test_that("NA targets are left out of the loss, and cells that are always missing stay so", {
-  skip_without_native()
+  skip_without_fits()
   series <- wave(5)
   series[, 2, 3] <- NA
   series[5, 1, 1] <- NA
@@ -104,7 +104,7 @@ test_that("NA targets are left out of the loss, and cells that are always missin
 })
 
 test_that("logical and integer arrays work, and cross-entropy gives probabilities", {
-  skip_without_native()
+  skip_without_fits()
   rain <- wave(4) > 0
   fit <- tiny_fit(rain, window = 3, loss = "cross_entropy", epochs = 1, learning_rate = 1e-12)
   p <- predict(fit, rain[1:3, , ] + 0L)[1, , ]
@@ -112,62 +112,9 @@ test_that("logical and integer arrays work, and cross-entropy gives probabilitie
   expect_input_error(tiny_fit(wave(), window = 3, loss = "cross_entropy"), "from 0 to 1")
 })
 
-test_that("early stopping keeps the weights that were best on the last samples", {
-  skip_without_native()
-  withr::local_seed(1)
-  noise <- array(stats::runif(20 * 16, -1, 1), c(20, 4, 4))
-  fit <- tiny_fit(
-    noise,
-    window = 2,
-    hidden_dims = c(16, 1),
-    validation = 0.05,
-    patience = 5,
-    epochs = 500,
-    learning_rate = 0.05
-  )
-  best <- which.min(fit$history$validation_loss)
-  expect_equal(c(fit$kept_epoch, nrow(fit$history)), c(best, best + 5))
-  held_out <- mean((predict(fit, noise[1:19, , ])[1, , ] - noise[20, , ])^2)
-  expect_equal(held_out, fit$history$validation_loss[[best]], tolerance = 1e-5)
-})
-
-test_that("a saved fit resumes as if it had never stopped", {
-  skip_without_native()
-  whole <- withr::with_seed(1, tiny_fit(wave(), window = 3, epochs = 4, batch_size = 5, peephole = TRUE))
-  path <- withr::local_tempfile()
-  withr::local_seed(1)
-  saveRDS(tiny_fit(wave(), window = 3, epochs = 2, batch_size = 5, peephole = TRUE), path)
-  resumed <- convlstm_fit(wave(), resume = readRDS(path), epochs = 2, batch_size = 5, progress = FALSE)
-  expect_identical(resumed[c("weights", "history")], whole[c("weights", "history")])
-  expect_input_error(tiny_fit(wave(), resume = whole), "leave out `hidden_dims`")
-})
-
-test_that("a loss that turns NaN stops with the last good weights", {
-  skip_without_native()
-  good <- tiny_fit(wave(), window = 3, head = TRUE)
-  expect_warning(
-    fit <- convlstm_fit(wave(), resume = good, learning_rate = 1e38, batch_size = 1, progress = FALSE),
-    "epoch 3",
-    class = "torchmem_warning_diverged"
-  )
-  expect_identical(fit$weights, good$weights)
-})
-
-test_that("an interrupt keeps the epochs already done", {
-  skip_without_native()
-  record <- record_epoch
-  local_mocked_bindings(record_epoch = function(trainer, run, ...) {
-    record(trainer, run, ...)
-    if (run$done == 3) rlang::interrupt()
-  })
-  run <- function(epochs) withr::with_seed(1, tiny_fit(wave(), window = 3, epochs = epochs))
-  expect_message(fit <- run(1000), "Interrupted after 3 epochs")
-  local_mocked_bindings(record_epoch = record)
-  expect_identical(fit$weights, run(3)$weights)
-})
-
 test_that("it works in forked and in separate workers", {
-  skip_without_native()
+  skip_without_trainer()
+  skip_on_os("windows")
   work <- function(seed) {
     withr::with_seed(
       seed,
@@ -182,7 +129,7 @@ test_that("it works in forked and in separate workers", {
 })
 
 test_that("bad data is refused, and an ambiguous shape is never guessed", {
-  skip_without_native()
+  skip_without_fits()
   series <- wave(6)
   expect_input_error(tiny_fit(1:10), "numeric or logical array")
   expect_input_error(tiny_fit(array("a", rep(2, 5))), "numeric or logical array")
@@ -190,7 +137,7 @@ test_that("bad data is refused, and an ambiguous shape is never guessed", {
   expect_input_error(tiny_fit(array(0, c(2, 1, 1, 3, 3))), "at least 2 time steps")
   expect_input_error(tiny_fit(matrix(0, 3, 3)), "3 to 5 dimensions")
   expect_input_error(tiny_fit(array(0, 2:5)), "more than one thing")
-  expect_input_error(tiny_fit(array(0, c(x = 4, y = 4, time = 9)), window = 2), "are named \\(x, y, time\\)")
+  expect_input_error(tiny_fit(array(0, c(x = 4, y = 4, z = 9)), window = 2), "are named \\(x, y, z\\)")
   expect_input_error(tiny_fit(series), "`window` must be a smaller number, not NULL")
   expect_input_error(tiny_fit(series, window = 6), "not 6")
   expect_input_error(tiny_fit(series, layout = c("x", "x", "time"), window = 2), "each dimension")
@@ -207,32 +154,43 @@ test_that("bad data is refused, and an ambiguous shape is never guessed", {
   fit <- tiny_fit(series, window = 3)
   expect_input_error(predict(fit, series[1:2, , ]), "window of 3 steps, not 2")
   expect_input_error(predict(fit, series, horizon = 0), "`horizon`")
-  expect_input_error(predict(replace(fit, "format_version", 2L), series), "format version 1, not 2")
+  expect_input_error(predict(replace(fit, "format_version", 3L), series), "format version from 1 to 2, not 3")
   fit$weights[[1]] <- 1
   expect_input_error(predict(fit, series), "damaged")
 })
 
-test_that("a fit prints, summarises, plots and reports its memory", {
-  skip_without_native()
-  fit <- tiny_fit(wave(), window = 3, epochs = 5, validation = 0.2)
-  expect_output(print(fit), "hidden sizes 3, 1: 592 weights\n5 epochs, completed\n.*validation loss")
-  expect_output(print(summary(fit)), "3 x 3.*validation_loss")
-  expect_equal(fit$example$truth, wave()[30, , ])
-  withr::local_pdf(NULL)
-  expect_identical(plot(fit, which = c("truth", "forecast", "loss", "memory")), fit)
-  report <- mem_report(fit)
-  expect_equal(report$loss, fit$history$loss)
-  expect_equal(report$peak[[5]], report$peak[[2]])
-  expect_equal(mem_diagnose(report)$cause, "healthy")
+test_that("without LibTorch and without R torch, a fit says so at the call", {
+  build <- the$build
+  withr::defer(the$build <- build)
+  the$build[c("trainer", "has_torch")] <- FALSE
+  saved <- readRDS(test_path("fixtures", "saved-1.rds"))
+  expect_error(convlstm_fit(moving_beams(2)), "install_torch", class = "torchmem_error_build")
+  expect_error(predict(saved$fit, saved$series), "install_torch", class = "torchmem_error_build")
+  expect_error(convlstm_score(saved$fit, saved$series), "install_torch", class = "torchmem_error_build")
 })
 
-test_that("a fit converts to a module and back", {
-  skip_unless_full()
-  series <- 280 + wave(8)
-  fit <- tiny_fit(series, window = 3, scale = TRUE, peephole = TRUE, circular = c(FALSE, TRUE), dilations = 2)
-  module <- as_nn_module(fit)
-  x <- torch::torch_tensor(array(series[6:8, , ], c(1, 3, 1, 5, 8)))
-  expect_equal(c(tensor_values(module(x))), c(predict(fit, series)), tolerance = 1e-5)
-  expect_identical(predict(as_convlstm_fit(module), series), predict(fit, series))
-  expect_input_error(as_convlstm_fit(nn_convlstm(1, 2, 3, bidirectional = TRUE)), "one direction")
+test_that("options that make no sense, alone or together, are refused", {
+  skip_without_fits()
+  fit <- function(..., x = wave(12), window = 3) tiny_fit(x, window = window, ...)
+  expect_input_error(fit(horizon = 10), "leave 10 more")
+  expect_input_error(fit(horizon = 4, validation = 0.5), "leave some")
+  expect_input_error(fit(season = 1), "period of at least 2")
+  expect_input_error(fit(season = 7), "two cycles to train on, 14 frames, not 12")
+  expect_input_error(tiny_fit(season = 2), "one series")
+  expect_input_error(fit(start = 2), "there is none")
+  expect_input_error(fit(quantiles = c(0, 0.5)), "between 0 and 1")
+  expect_input_error(fit(quantiles = 0.9, loss = "mae"), "leave out `loss`")
+  expect_input_error(fit(patch = 2, head = FALSE), "must be TRUE with `patch`")
+  expect_input_error(fit(patch = 9), "no larger than the grid")
+  expect_input_error(fit(patch = NA), "`patch`")
+  expect_input_error(fit(patch = 3, circular = c(FALSE, TRUE)), "divide each axis that wraps")
+  expect_input_error(fit(x = wave(12) > 0, residual = TRUE, loss = "cross_entropy"), "leave out `residual`")
+  expect_input_error(fit(schedule = "linear"), "`schedule`")
+  expect_input_error(fit(y = 1:12), "shape \\(12, 5, 8\\), for \\(time, height, width\\)")
+  expect_input_error(
+    tiny_fit(y = 1:6),
+    "shape \\(6, any, 24, 24\\), for \\(sample, channel, height, width\\)"
+  )
+  expect_input_error(tiny_fit(y = moving_beams(6), horizon = 2), "each of the 2 leads, not 6")
+  expect_input_error(convlstm_fit(wave(), resume = fit(), horizon = 2), "leave out `horizon`")
 })

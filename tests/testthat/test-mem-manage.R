@@ -125,7 +125,6 @@ test_that("bad arguments change nothing", {
 test_that("the portable build collects at steps, and refuses a limit", {
   skip_if(the$build$native, "only the portable build samples")
   expect_error(mem_manage("1 GiB"), class = "torchmem_error_build")
-  expect_error(convlstm_fit(moving_beams(2)), "portable build", class = "torchmem_error_build")
   with_mem_manage(
     while (mem_step() < 1e4 && sum(mem_report(by = "step")$collections) == 0) {
       NULL

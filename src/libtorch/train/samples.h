@@ -3,19 +3,39 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
+#include <vector>
+
 namespace torchmem::train {
 
-// The network sees (value - centre) / scale.
-struct Scaling {
-  at::Tensor centre, scale;  // (channels, 1, 1), float64, on the CPU
-
-  at::Tensor apply(const at::Tensor& values) const;
-  at::Tensor invert(const at::Tensor& values) const;
+// The network sees (values - centre) / scale. All three are float64, on the CPU.
+struct Source {
+  // (sample, time, channel, height, width), with any strides, so that overlapping windows of one
+  // series need no copy.
+  at::Tensor values;
+  at::Tensor centre, scale;  // (channel, 1, 1)
 };
 
-// The chosen rows of `source`, scaled, as float32. `source` is float64 and may have any strides, so
-// overlapping windows of one series need no copy. Missing values stay NaN.
-at::Tensor gather(const at::Tensor& source, at::IntArrayRef rows, const Scaling& scaling,
-                  at::Device device);
+// What a network reads. With a window of W frames and H leads:
+struct Inputs {
+  Source x;                   // W steps
+  std::vector<Source> known;  // W + H - 1 steps; a grid of 1 x 1 stands for every cell
+};
+
+// The chosen rows, scaled, as float32. Missing values stay NaN.
+at::Tensor gather(const Source& source, at::IntArrayRef rows, at::Device device);
+std::vector<at::Tensor> gather(const std::vector<Source>& sources, at::IntArrayRef rows,
+                               at::Device device);
+
+// `values` as dense float32 on `device`, without waiting for the work that is queued there.
+at::Tensor upload(const at::Tensor& values, at::Device device);
+
+// Calls `visit(first, rows)` for each run of at most `size` rows.
+template <class Visit>
+void for_each_piece(at::IntArrayRef rows, std::size_t size, const Visit& visit) {
+  for (std::size_t first = 0; first < rows.size(); first += size) {
+    visit(static_cast<std::int64_t>(first), rows.slice(first, std::min(size, rows.size() - first)));
+  }
+}
 
 }  // namespace torchmem::train

@@ -3,13 +3,14 @@
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/binary_cross_entropy_with_logits.h>
 #include <ATen/ops/full.h>
-#include <ATen/ops/isfinite.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/AutogradState.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include <cmath>
+#include <utility>
 
 namespace torchmem::train {
 namespace {
@@ -32,38 +33,34 @@ class LocalAutograd {
   const memory::Manager::Aside aside_{memory::manager()};
 };
 
-at::Tensor summed_loss(Loss loss, const at::Tensor& output, const at::Tensor& target) {
-  const at::Tensor known = target.nan_to_num(0.0);
-  const at::Tensor each =
-      loss == Loss::kCrossEntropy
-          ? at::binary_cross_entropy_with_logits(output, known, {}, {}, at::Reduction::None)
-          : (loss == Loss::kMse ? output.sub(known).square() : output.sub(known).abs());
-  return each.masked_fill(target.isnan(), 0).sum();
+// The loss of each target. `output` has a dimension for the levels after that of the leads.
+at::Tensor losses(const Network& network, const at::Tensor& output, const at::Tensor& target) {
+  if (network.loss == Loss::kPinball) {
+    const at::Tensor error = target.unsqueeze(2).sub(output);
+    return error.mul(network.levels).add(error.neg().relu()).mean(2);
+  }
+  const at::Tensor point = output.squeeze(2);
+  if (network.loss == Loss::kCrossEntropy) {
+    return at::binary_cross_entropy_with_logits(point, target, {}, {}, at::Reduction::None);
+  }
+  return network.loss == Loss::kMse ? point.sub(target).square() : point.sub(target).abs();
 }
 
-std::vector<at::Tensor> copies(const std::vector<at::Tensor>& tensors) {
+std::vector<at::Tensor> host_copies(const std::vector<at::Tensor>& tensors) {
   std::vector<at::Tensor> result;
   result.reserve(tensors.size());
-  for (const at::Tensor& tensor : tensors)
-    result.push_back(tensor.detach().to(at::kCPU, false, true));
-  return result;
-}
-
-template <class Visit>
-void for_each_piece(at::IntArrayRef rows, std::size_t size, const Visit& visit) {
-  for (std::size_t first = 0; first < rows.size(); first += size) {
-    visit(rows.slice(first, std::min(size, rows.size() - first)));
+  for (const at::Tensor& tensor : tensors) {
+    result.push_back(tensor.detach().to(at::kCPU, /*non_blocking=*/false, /*copy=*/true));
   }
+  return result;
 }
 
 }  // namespace
 
-Trainer::Trainer(Network network, at::Tensor x, at::Tensor y, const Settings& settings,
-                 const Checkpoint& optimizer)
+Trainer::Trainer(Network network, Inputs inputs, Targets targets, const Checkpoint& optimizer)
     : network_(std::move(network)),
-      x_(std::move(x)),
-      y_(std::move(y)),
-      settings_(settings),
+      inputs_(std::move(inputs)),
+      targets_(std::move(targets)),
       current_{network_.parameters(), optimizer.mean, optimizer.variance, optimizer.step} {
   for (const at::Tensor& weight : current_.weights) {
     weight.requires_grad_(true);
@@ -71,82 +68,76 @@ Trainer::Trainer(Network network, at::Tensor x, at::Tensor y, const Settings& se
     current_.mean.push_back(at::zeros_like(weight));
     current_.variance.push_back(at::zeros_like(weight));
   }
-  for (Index row = 0; row < y_.size(0); ++row) {
-    target_counts_.push_back(y_[row].isnan().logical_not_().sum().item<double>());
-  }
   keep();
 }
 
-double Trainer::count_targets(at::IntArrayRef rows) const {
-  double count = 0;
-  for (const Index row : rows) count += target_counts_.at(row);
-  return count;
-}
-
-double Trainer::run(at::IntArrayRef rows, double count, std::vector<at::Tensor>& gradients,
-                    const Poll& poll) const {
+// Calls `visit` with the summed loss of each piece.
+template <class Visit>
+double Trainer::sum_losses(const Batch& batch, const Poll& poll, const Visit& visit) const {
   const at::Device device = network_.device();
-  double total = 0;
-  for_each_piece(rows, network_.samples_at_once(x_.sizes().slice(1)), [&](at::IntArrayRef piece) {
-    poll();
-    const at::Tensor loss =
-        summed_loss(network_.loss, network_.forward(gather(x_, piece, network_.x_scaling, device)),
-                    gather(y_, piece, network_.y_scaling, device));
-    if (c10::GradMode::is_enabled()) {
-      const auto share = torch::autograd::grad({loss.div(count)}, current_.weights);
-      if (gradients.empty()) {
-        for (const at::Tensor& gradient : share) gradients.push_back(gradient.contiguous());
-      } else {
-        for (std::size_t i = 0; i < share.size(); ++i) gradients[i].add_(share[i]);
-      }
-    }
-    total += loss.item<double>();
+  const at::Tensor teaching =
+      batch.teaching.defined() ? upload(batch.teaching, device) : at::Tensor();
+  const at::Tensor total = at::zeros({}, at::dtype(at::kDouble).device(device));
+  for_each_piece(batch.rows, batch.piece, [&](Index first, at::IntArrayRef rows) {
+    const at::Tensor y = gather(targets_.y, rows, device);
+    const at::Tensor output = network_.roll_out(
+        gather(inputs_.x, rows, device), gather(inputs_.known, rows, device), y.size(1),
+        teaching.defined() ? y.add(teaching.narrow(0, first, y.size(0))) : at::Tensor(), poll);
+    at::Tensor each = losses(network_, output, y.nan_to_num(0.0));
+    if (targets_.weights.values.defined()) each = each.mul(gather(targets_.weights, rows, device));
+    const at::Tensor loss = each.masked_fill(y.isnan(), 0).sum();
+    visit(loss);
+    total.add_(loss.detach());
   });
-  return total;
+  return total.item<double>();
 }
 
-void Trainer::update(std::vector<at::Tensor>& gradients) {
-  const c10::NoGradGuard no_grad;
-  if (settings_.clip_norm > 0) {
-    double norm = 0;
-    for (const at::Tensor& gradient : gradients) {
-      norm = std::hypot(norm, gradient.norm().item<double>());
+double Trainer::evaluate(const Batch& batch, const Poll& poll) {
+  const LocalAutograd autograd(false);
+  return sum_losses(batch, poll, [](const at::Tensor& /*loss*/) {});
+}
+
+double Trainer::differentiate(const Batch& batch, double total_weight, const Poll& poll) {
+  const LocalAutograd autograd(true);
+  gradients_.clear();
+  return sum_losses(batch, poll, [&](const at::Tensor& loss) {
+    const auto share = torch::autograd::grad({loss.div(total_weight)}, current_.weights);
+    if (gradients_.empty()) {
+      for (const at::Tensor& gradient : share) gradients_.push_back(gradient.contiguous());
+    } else {
+      for (std::size_t i = 0; i < share.size(); ++i) gradients_[i].add_(share[i]);
     }
-    for (at::Tensor& gradient : gradients) gradient.mul_(std::min(settings_.clip_norm / norm, 1.0));
+  });
+}
+
+void Trainer::update(double learning_rate, double clip_norm) {
+  const LocalAutograd autograd(false);
+  const std::vector<at::Tensor> gradients = std::exchange(gradients_, {});
+  if (clip_norm > 0) {
+    std::vector<at::Tensor> norms;
+    norms.reserve(gradients.size());
+    for (const at::Tensor& gradient : gradients) norms.push_back(gradient.norm());
+    const at::Tensor excess = at::stack(norms).norm().div(clip_norm).clamp_min(1);
+    for (const at::Tensor& gradient : gradients) gradient.div_(excess);
   }
   ++current_.step;
   const std::vector<at::Tensor> steps(gradients.size(),
-                                      at::full({}, current_.step, gradients[0].options()));
+                                      at::full({}, current_.step, gradients.at(0).options()));
   at::_fused_adam_(current_.weights, gradients, current_.mean, current_.variance, {}, steps,
-                   settings_.learning_rate, kBeta1, kBeta2, 0, kEpsilon, false, false);
+                   learning_rate, kBeta1, kBeta2, 0, kEpsilon, false, false);
 }
 
-double Trainer::train(at::IntArrayRef rows, const Poll& poll) {
-  const LocalAutograd autograd(true);
-  double total = 0;
-  for_each_piece(rows, settings_.batch_size, [&](at::IntArrayRef batch) {
-    const double count = count_targets(batch);
-    if (count == 0 || !std::isfinite(total)) return;
-    std::vector<at::Tensor> gradients;
-    total += run(batch, count, gradients, poll);
-    update(gradients);
-  });
-  const auto is_finite = [](const at::Tensor& t) { return t.isfinite().all().item<bool>(); };
-  const bool healthy = std::isfinite(total) &&
-                       std::all_of(current_.weights.begin(), current_.weights.end(), is_finite);
-  return healthy ? total / count_targets(rows) : NAN;
-}
-
-double Trainer::evaluate(at::IntArrayRef rows, const Poll& poll) {
+bool Trainer::is_finite() const {
   const LocalAutograd autograd(false);
-  const double count = count_targets(rows);
-  std::vector<at::Tensor> none;
-  return run(rows, count, none, poll) / count;
+  std::vector<at::Tensor> each;
+  each.reserve(current_.weights.size());
+  for (const at::Tensor& weight : current_.weights) each.push_back(weight.isfinite().all());
+  return at::stack(each).all().item<bool>();
 }
 
 void Trainer::keep() {
-  kept_ = {copies(current_.weights), copies(current_.mean), copies(current_.variance),
-           current_.step};
+  kept_ = {host_copies(current_.weights), host_copies(current_.mean),
+           host_copies(current_.variance), current_.step};
 }
 
 }  // namespace torchmem::train

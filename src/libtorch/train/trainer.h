@@ -1,5 +1,5 @@
 // Fits a Network with Adam. A batch goes through a few samples at a time, and their gradients are
-// added up, so working memory does not grow with the batch.
+// added up, so working memory does not grow with the batch. The host deals out the batches.
 #pragma once
 
 #include "core/memory/memory.h"
@@ -7,47 +7,56 @@
 
 namespace torchmem::train {
 
-// All that an epoch changes. Each list follows Network::parameters().
+// All that an update changes. Each list follows Network::parameters().
 struct Checkpoint {
   std::vector<at::Tensor> weights, mean, variance;
   double step = 0;
 };
 
-struct Settings {
-  Index batch_size = 1;
-  double learning_rate = 1e-3;
-  double clip_norm = 0;  // of all gradients together; zero for no clipping
+struct Targets {
+  Source y;        // a step for each lead
+  Source weights;  // of the loss, like `y`; its values are undefined for equal weights
+};
+
+struct Batch {
+  std::vector<Index> rows;
+  Index piece = 1;  // the most samples that go through together
+  // (row, lead, 1, 1, 1) on the CPU: 0 where the target is fed back, and NaN where the forecast is.
+  // Undefined for forecasts throughout.
+  at::Tensor teaching;
 };
 
 class Trainer {
  public:
-  // `x` is (samples, time, channel, grid...) and `y` is (samples, channel, grid...): see gather().
-  // They must outlive the trainer. `optimizer` has no weights, and may be empty for a fresh start.
-  Trainer(Network network, at::Tensor x, at::Tensor y, const Settings& settings,
-          const Checkpoint& optimizer);
+  // The sources must outlive the trainer. `optimizer` has no weights, and may be empty for a fresh
+  // start.
+  Trainer(Network network, Inputs inputs, Targets targets, const Checkpoint& optimizer);
 
-  // One pass over `rows`, in that order. Returns the mean loss over the targets that are not
-  // missing, or NaN if training has broken down.
-  double train(at::IntArrayRef rows, const Poll& poll);
-  double evaluate(at::IntArrayRef rows, const Poll& poll);
+  // Both return the weighted sum of the losses, over the targets that are not missing, and wait for
+  // the device only once. If they throw, the weights are as they were.
+  double evaluate(const Batch& batch, const Poll& poll);
+  // Leaves the gradient of that sum, divided by `total_weight`, for update().
+  double differentiate(const Batch& batch, double total_weight, const Poll& poll);
+
+  // `clip_norm` is of all gradients together; zero for no clipping.
+  void update(double learning_rate, double clip_norm);
+
+  bool is_finite() const;
 
   // Copies the current state to kept(), where no later epoch, whole or cut short, can touch it.
   void keep();
   const Checkpoint& kept() const { return kept_; }
 
  private:
-  double count_targets(at::IntArrayRef rows) const;
-  // The sum of the losses. With gradients on, also adds theirs, divided by `count`, to `gradients`.
-  double run(at::IntArrayRef rows, double count, std::vector<at::Tensor>& gradients,
-             const Poll& poll) const;
-  void update(std::vector<at::Tensor>& gradients);
+  template <class Visit>
+  double sum_losses(const Batch& batch, const Poll& poll, const Visit& visit) const;
 
   const memory::Manager::CacheHold cache_{memory::manager()};
   const Network network_;
-  const at::Tensor x_, y_;
-  const Settings settings_;
-  std::vector<double> target_counts_;
+  const Inputs inputs_;
+  const Targets targets_;
   Checkpoint current_, kept_;
+  std::vector<at::Tensor> gradients_;
 };
 
 }  // namespace torchmem::train

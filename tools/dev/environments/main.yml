@@ -22,6 +22,8 @@ dependencies:
   - r-knitr=1
   - r-rmarkdown=2
   - r-remotes=2
+  - r-terra=1.9
+  - r-stars=0.7
   # The torch package imports these.
   - r-bit64
   - r-callr

@@ -1,0 +1,243 @@
+# Checks a fit, whole, where it enters, and brings one of an older format up to date.
+
+check_fit <- function(fit, arg = caller_arg(fit), call = caller_env()) {
+  force(arg)
+  if (!inherits(fit, "convlstm_fit") || !is.list(fit)) {
+    abort_input("{.arg {arg}} must be a fit from {.fn convlstm_fit}, not {describe(fit)}.", call = call)
+  }
+  version <- fit[["format_version"]]
+  if (!rlang::is_scalar_integer(version) || !version %in% seq_len(fit_format)) {
+    abort_input(
+      c(
+        "{.arg {arg}} must have a format version from 1 to {fit_format}, not {describe(version)}.",
+        i = "If a later torchmem saved it, upgrade torchmem. If not, it is damaged."
+      ),
+      call = call
+    )
+  }
+  if (version == 1) {
+    fit <- tryCatch(upgrade_fit(fit), error = function(error) fit)
+  }
+  damaged <- damaged_field(fit)
+  if (!is.null(damaged)) {
+    abort_input(
+      "{.arg {arg}} is damaged: {.code ${damaged}} is missing, malformed, or at odds with the rest.",
+      call = call
+    )
+  }
+  fit
+}
+
+# Format 1 knew one-step point forecasts only. A saved module holds `data` of either format.
+upgrade_data <- function(data) {
+  if ("weighted" %in% names(data)) data else new_data(!!!data)
+}
+
+plain_model <- function(data) {
+  new_model(feedback = length(data$x_scaling$centre) == length(data$y_scaling$centre))
+}
+
+upgrade_fit <- function(fit) {
+  set_fields(
+    fit,
+    format_version = 2L,
+    model = plain_model(fit$data),
+    data = upgrade_data(fit$data),
+    exact = TRUE
+  )
+}
+
+# The first field that fails its test, or NULL. A test may rely on those before it.
+damaged_field <- function(fit) {
+  fit <- unclass(fit)
+  first_failure <- function(tests, fields, prefix) {
+    for (name in names(tests)) {
+      passes <- function() {
+        (name %in% c(names(fields), optional_fields)) && isTRUE(all(tests[[name]](fields[[name]], fit)))
+      }
+      if (!tryCatch(passes(), error = function(error) FALSE, warning = function(warning) FALSE)) {
+        return(paste0(prefix, name))
+      }
+    }
+    NULL
+  }
+  first_failure(frame_tests, fit, "") %||%
+    first_failure(model_tests, fit[["model"]], "model$") %||%
+    first_failure(data_tests, fit[["data"]], "data$") %||%
+    first_failure(state_tests, fit, "")
+}
+
+optional_fields <- c("optimizer", "example", "constant_loss")
+
+is_record <- function(x, fields) {
+  rlang::is_bare_list(x) && identical(names(x), fields)
+}
+
+is_whole <- function(x, min = 1, max = .Machine$integer.max) {
+  rlang::is_bare_numeric(x, 1) && are_counts(x, min, max)
+}
+
+is_one_of <- function(x, choices) {
+  rlang::is_string(x) && x %in% choices
+}
+
+# Doubles of that shape, none of them NA or larger than `largest`.
+is_numbers <- function(x, shape = length(x), largest = .Machine$double.xmax) {
+  rlang::is_bare_double(x) &&
+    length(x) > 0 &&
+    identical(as.double(dim(x) %||% length(x)), as.double(shape)) &&
+    !anyNA(x) &&
+    largest_magnitude(x) <= largest
+}
+
+is_scaling <- function(x, zero = FALSE) {
+  is_numbers(x$centre) && is_numbers(x$scale, length(x$centre)) && all(x$scale > 0 | (zero & x$scale == 0))
+}
+
+has_shapes <- function(arrays, shapes, largest) {
+  is_record(arrays, names(shapes)) && all(unlist(Map(is_numbers, arrays, shapes, largest)))
+}
+
+is_table <- function(x, columns) {
+  is.data.frame(x) && all(columns %in% names(x)) && all(vapply(x, is.numeric, TRUE), lengths(x) == nrow(x))
+}
+
+or_null <- function(test) {
+  function(x, fit) is.null(x) || all(test(x, fit))
+}
+
+is_flag_field <- function(x, fit) rlang::is_bool(x)
+
+fit_grid <- function(fit) unname(fit$data$sizes[c("height", "width")]) %||% dim(fit$data$never_seen)[2:3]
+
+frame_tests <- list(
+  architecture = function(x, fit) {
+    identical(x, do.call(new_architecture, x, quote = TRUE)) && !x$bidirectional
+  },
+  loss = function(x, fit) is_one_of(x, c("mse", "mae", "cross_entropy", "pinball")),
+  model = function(x, fit) rlang::is_bare_list(x),
+  data = function(x, fit) rlang::is_bare_list(x)
+)
+
+model_tests <- list(
+  horizon = function(x, fit) is_whole(x, max = most_leads),
+  quantiles = function(x, fit) {
+    if (fit$loss != "pinball") is.null(x) else is_numbers(x) && all(diff(c(0, x, 1)) > 0) && 0.5 %in% x
+  },
+  patch = function(x, fit) is_whole(x),
+  feedback = is_flag_field,
+  residual = function(x, fit) rlang::is_bool(x) && (!x || (fit$model$feedback && fit$loss != "cross_entropy"))
+)
+
+data_tests <- list(
+  x_scaling = function(x, fit) is_record(x, c("centre", "scale")) && is_scaling(x),
+  y_scaling = function(x, fit) {
+    is_record(x, c("centre", "scale")) &&
+      is_scaling(x, zero = TRUE) &&
+      (!fit$model$feedback || fit_outputs(fit) == fit_inputs(fit))
+  },
+  x_channels = or_null(function(x, fit) rlang::is_bare_character(x, fit_inputs(fit))),
+  y_channels = or_null(function(x, fit) rlang::is_bare_character(x, fit_outputs(fit))),
+  layout = or_null(function(x, fit) rlang::is_bare_character(x) && is_layout(x)),
+  steps = function(x, fit) if (is.null(fit$data$layout)) is.null(x) else is_whole(x),
+  window = function(x, fit) {
+    has_window <- !is.null(fit$data$layout) && !"sample" %in% fit$data$layout
+    if (has_window) is_whole(x) && x == fit$data$steps else is.null(x)
+  },
+  sizes = or_null(function(x, fit) {
+    is_numbers(x) && identical(names(x), all_dimensions) && are_counts(x, 1, Inf) && x[[3]] == fit_inputs(fit)
+  }),
+  guessed = function(x, fit) rlang::is_bool(x) && (!x || !is.null(fit$data$sizes)),
+  weighted = is_flag_field,
+  never_seen = or_null(function(x, fit) {
+    is.logical(x) && !anyNA(x) && identical(as.double(dim(x)), as.double(c(fit_outputs(fit), fit_grid(fit))))
+  }),
+  static = or_null(function(x, fit) is_numbers(x, c(nrow(x), fit_grid(fit)), largest_float)),
+  future = or_null(function(x, fit) {
+    is_input <- function(input) {
+      is_record(input, c("centre", "scale", "uniform")) && is_scaling(input) && rlang::is_bool(input$uniform)
+    }
+    rlang::is_bare_list(x) && length(x) > 0 && rlang::is_named(x) && all(vapply(x, is_input, TRUE))
+  }),
+  season = or_null(function(x, fit) {
+    is_climatology <- function(values, channels) {
+      if (fit$loss == "cross_entropy") {
+        is.null(values)
+      } else {
+        is_numbers(values, c(channels, fit_grid(fit), floor(x$period)))
+      }
+    }
+    is_record(x, c("period", "x", "y")) &&
+      is_numbers(x$period, 1) &&
+      x$period >= 2 &&
+      is_climatology(x$x, fit_inputs(fit)) &&
+      is_climatology(x$y, fit_outputs(fit)) &&
+      !is.null(fit$data$origin)
+  }),
+  origin = or_null(function(x, fit) {
+    is_record(x, c("start", "end", "fingerprint", "time", "clock")) &&
+      is_whole(x$start, min = -.Machine$integer.max) &&
+      is_whole(x$end, min = x$start) &&
+      is_numbers(x$fingerprint) &&
+      if (is.null(x$clock)) is.null(x$time) else is_clock(x$clock, x$time)
+  }),
+  grid = or_null(function(x, fit) {
+    is_record(x, c("x", "y", "lonlat")) &&
+      is_numbers(x$y, fit_grid(fit)[[1]]) &&
+      is_numbers(x$x, fit_grid(fit)[[2]]) &&
+      rlang::is_bool(x$lonlat)
+  })
+)
+
+is_clock <- function(clock, time) {
+  is_record(clock, c("unit", "step")) &&
+    is_one_of(clock$unit, clock_units) &&
+    is_numbers(clock$step, 1) &&
+    clock$step > 0 &&
+    length(time) == 1 &&
+    is.numeric(unclass(time)) &&
+    is.finite(time) &&
+    is_dated(time) == (clock$unit != "number")
+}
+
+state_tests <- list(
+  weights = function(x, fit) {
+    is_plain <- head_outputs(fit) == fit_outputs(fit) && fit$loss != "cross_entropy"
+    has_shapes(x, fit_shapes(fit, has_head(fit)), largest_float * 1.001) &&
+      fit$architecture$input_dim == stack_channels(fit$model, fit$data) &&
+      (has_head(fit) || (is_plain && fit_outputs(fit) == utils::tail(fit$architecture$hidden_dims, 1)))
+  },
+  optimizer = or_null(function(x, fit) {
+    shapes <- fit_shapes(fit, has_head(fit))
+    has_moments <- is_record(x, c("mean", "variance", "step")) &&
+      has_shapes(x$mean, shapes, Inf) &&
+      has_shapes(x$variance, shapes, Inf)
+    if (has_moments) {
+      all(vapply(x$variance, min, 0) >= 0) && is_whole(x$step, 0, 2^53)
+    } else {
+      identical(x, list())
+    }
+  }),
+  history = function(x, fit) {
+    is_table(x, c("epoch", "loss")) &&
+      identical(names(x), c("epoch", "loss", "validation_loss")[seq_along(x)]) &&
+      all(x$epoch == seq_len(nrow(x)), is.finite(x$loss))
+  },
+  memory = function(x, fit) {
+    is_table(x, epoch_columns) &&
+      identical(as.double(x$epoch), as.double(fit$history$epoch)) &&
+      !anyNA(x$seconds)
+  },
+  exact = is_flag_field,
+  kept_epoch = function(x, fit) is_whole(x, 0, nrow(fit$history)),
+  stopped = function(x, fit) is_one_of(x, names(stop_reasons)),
+  device = function(x, fit) rlang::is_string(x) && grepl("^(cpu|cuda|mps)(:[0-9]+)?$", x),
+  example = or_null(function(x, fit) {
+    is_record(x, c("truth", "forecast")) &&
+      all(vapply(x, function(map) is.double(map) && is.matrix(map), TRUE)) &&
+      identical(dim(x$truth), dim(x$forecast))
+  }),
+  constant_loss = or_null(function(x, fit) {
+    is_numbers(x, largest = Inf) && identical(names(x), c("loss", "validation_loss")[seq_along(x)])
+  })
+)

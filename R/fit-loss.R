@@ -1,0 +1,141 @@
+# The weights of the loss, and the loss that a constant forecast would have.
+
+# A view of the weights that is shaped like that of `targets`, or NULL for equal weights.
+read_loss_weights <- function(weights, x, targets, call = caller_env()) {
+  view <- targets$view
+  if (is.null(weights) || identical(weights, 1)) {
+    return(NULL)
+  }
+  if (is.function(weights)) {
+    values <- weights(view$data)
+    if (!(is.numeric(values) || is.logical(values)) || length(values) != length(view$data)) {
+      abort_input(
+        "{.arg weights} must return a number for each of the {length(view$data)} values, not {describe(values)}.",
+        call = call
+      )
+    }
+    view$data <- as.double(values)
+  } else if (identical(weights, "area")) {
+    if (!isTRUE(x$grid$lonlat)) {
+      abort_input(
+        '{.code weights = "area"} needs a raster in longitude and latitude as {.arg x}.',
+        call = call
+      )
+    }
+    view <- repeat_view(new_view(cospi(x$grid$y / 180), "height"), view$sizes[-4])
+  } else {
+    view <- weights_view(weights, x, targets, call)
+  }
+  if (anyNA(view$data)) {
+    view$data[is.na(view$data)] <- 0
+  }
+  if (min(view$data) < 0 || max(view$data) == 0 || max(view$data) == Inf) {
+    abort_input(
+      "{.arg weights} must be finite, not negative and not all 0, but range from {min(view$data)} to {max(view$data)}.",
+      call = call
+    )
+  }
+  # Only their ratios matter, and float32 must hold their sum.
+  view$data <- view$data / max(view$data)
+  view
+}
+
+# A grid of weights, or one for each target.
+weights_view <- function(weights, x, targets, call) {
+  sizes <- targets$view$sizes
+  if (!is_raster(weights) && length(dim(weights)) > 2) {
+    return(read_beside(weights, x, list(targets$layout), sizes, "weights", call)$view)
+  }
+  field <- read_fields(weights, x, "weights", call)
+  if (nrow(field) != 1) {
+    abort_input("{.arg weights} must have one layer, not {nrow(field)}.", call = call)
+  }
+  repeat_view(new_view(field, all_dimensions[3:5]), sizes[1:3])
+}
+
+# Folds `combine(result, y, weights)` over the scaled targets of some rows. Both are (value, channel), and
+# a missing target is 0, with no weight.
+fold_targets <- function(samples, rows, combine, result = NULL) {
+  views <- c(list(samples$y), if (!is.null(samples$weights)) list(samples$weights))
+  fold_rows(views, rows, result = result, function(result, values) {
+    by_channel <- function(values) matrix(aperm(values, c(1, 2, 4, 5, 3)), ncol = dim(values)[[3]])
+    y <- by_channel(scale_values(values[[1]], samples$y))
+    missing <- is.na(y)
+    y[missing] <- 0
+    combine(result, y, (!missing) * if (length(values) > 1) by_channel(values[[2]]) else 1)
+  })
+}
+
+# The total weight of each row's targets.
+row_weights <- function(samples) {
+  sizes <- samples$y$sizes
+  if (is.null(samples$weights) && !anyNA(samples$y$data)) {
+    return(rep(prod(sizes[-1]), sizes[["sample"]]))
+  }
+  unlist(fold_targets(samples, seq_len(sizes[["sample"]]) - 1, result = list(), function(totals, y, weights) {
+    c(totals, list(rowSums(matrix(weights, ncol = prod(sizes[-1])))))
+  }))
+}
+
+# The loss of each target under one level of the output. It serves arrays and tensors alike.
+point_losses <- function(loss, output, target, level) {
+  if (loss == "cross_entropy") {
+    return((abs(output) + output) / 2 - output * target + log1p(exp(-abs(output))))
+  }
+  error <- target - output
+  switch(loss, mse = error * error, mae = abs(error), pinball = (abs(error) + (2 * level - 1) * error) / 2)
+}
+
+# The output with the least loss over the training targets, (level, channel). Quantiles come from a
+# sample of them.
+best_constant <- function(fit, samples, rows) {
+  if (fit$loss %in% c("mse", "cross_entropy")) {
+    sums <- fold_targets(samples, rows, result = 0, function(sums, y, weights) {
+      sums + rbind(colSums(y * weights), colSums(weights))
+    })
+    means <- ifelse(sums[2, ] > 0, sums[1, ] / sums[2, ], 0)
+    return(rbind(if (fit$loss == "mse") means else stats::qlogis(pmin(pmax(means, 1e-6), 1 - 1e-6))))
+  }
+  share <- values_at_once / (length(rows) * prod(samples$y$sizes[-1]))
+  drawn <- fold_targets(samples, rows, result = list(), function(drawn, y, weights) {
+    chosen <- spread_over(nrow(y), ceiling(share * nrow(y)))
+    list(
+      y = rbind(drawn$y, y[chosen, , drop = FALSE]),
+      weights = rbind(drawn$weights, weights[chosen, , drop = FALSE])
+    )
+  })
+  levels <- fit_levels(fit)
+  quantiles <- lapply(seq_len(ncol(drawn$y)), function(channel) {
+    order <- order(drawn$y[, channel])
+    below <- cumsum(drawn$weights[order, channel])
+    drawn$y[order, channel][findInterval(levels * below[[length(below)]], below, left.open = TRUE) + 1]
+  })
+  matrix(unlist(quantiles), length(levels))
+}
+
+constant_loss <- function(fit, samples, rows, constant) {
+  levels <- fit_levels(fit)
+  sums <- fold_targets(samples, rows, result = 0, function(sums, y, weights) {
+    by_level <- vapply(seq_along(levels), FUN.VALUE = 0, function(i) {
+      sum(weights * point_losses(fit$loss, rep(constant[i, ], each = nrow(y)), y, levels[[i]]))
+    })
+    sums + c(mean(by_level), sum(weights))
+  })
+  sums[[1]] / sums[[2]]
+}
+
+# A sentence if the fit's loss is within 1% of a constant forecast's, or above it, and else NULL.
+constant_verdict <- function(fit) {
+  constant <- fit$constant_loss
+  own <- kept_losses(fit)[names(constant)]
+  worse <- which(own > 0.99 * constant & constant > 0)
+  if (length(worse) > 0) {
+    sprintf(
+      "The fit is no better than %s: its %s is %.3g, against %.3g.",
+      if (is.null(fit$data$season$y)) "a constant" else "climatology",
+      sub("_", " ", names(constant)[[worse[[1]]]]),
+      own[[worse[[1]]]],
+      constant[[worse[[1]]]]
+    )
+  }
+}

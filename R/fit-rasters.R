@@ -1,0 +1,217 @@
+# terra's and stars' rasters, in and out. Their frames have a function `restore(values, times, levels,
+# channels)`, which makes a raster of the same kind from (width, height, time, level, channel).
+
+is_raster <- function(x) {
+  inherits(x, c("SpatRaster", "SpatRasterDataset", "stars"))
+}
+
+raster_layout <- c("width", "height", "time", "channel")
+
+read_raster <- function(x, arg, call) {
+  package <- if (inherits(x, "stars")) "stars" else "terra"
+  if (!requireNamespace(package, quietly = TRUE)) {
+    abort_build("Reading {.arg {arg}} needs the {package} package, which is not installed.", call = call)
+  }
+  frames <- rlang::try_fetch(
+    if (package == "stars") read_stars(x, arg, call) else read_terra(x, arg, call),
+    error = function(error) {
+      if (inherits(error, "torchmem_error")) {
+        return(rlang::zap())
+      }
+      abort_input("{package} could not read {.arg {arg}}.", parent = error, call = call)
+    }
+  )
+  check_array(frames$view$data, arg, call)
+  frames
+}
+
+refuse_categories <- function(arg, call) {
+  abort_input("{.arg {arg}} must hold numbers, not categories or text.", call = call)
+}
+
+read_terra <- function(x, arg, call) {
+  is_dataset <- inherits(x, "SpatRasterDataset")
+  parts <- if (is_dataset) lapply(seq_along(names(x)), function(i) x[[i]]) else list(x)
+  first <- parts[[1]]
+  for (part in parts) {
+    if (!terra::hasValues(part)) {
+      abort_input("{.arg {arg}} must have values, but is an empty raster.", call = call)
+    }
+    if (any(terra::is.factor(part))) {
+      refuse_categories(arg, call)
+    }
+    if (terra::nlyr(part) != terra::nlyr(first) || !identical(terra::time(part), terra::time(first))) {
+      abort_input("The variables of {.arg {arg}} must all have the same times.", call = call)
+    }
+  }
+  values <- as.double(unlist(lapply(parts, terra::values, mat = FALSE)))
+  dim(values) <- c(terra::ncol(first), terra::nrow(first), terra::nlyr(first), length(parts))
+  channels <- if (is_dataset) names(x) else terra::varnames(x)[[1]]
+  units <- stats::setNames(vapply(parts, function(part) terra::units(part)[[1]], ""), channels)
+  new_frames(
+    values,
+    raster_layout,
+    channels = if (all(nzchar(channels))) channels,
+    grid = list(
+      x = terra::xFromCol(first, seq_len(terra::ncol(first))),
+      y = terra::yFromRow(first, seq_len(terra::nrow(first))),
+      lonlat = isTRUE(terra::is.lonlat(first, warn = FALSE))
+    ),
+    times = terra_times(first),
+    restore = terra_restorer(
+      terra::rast(first, nlyrs = 1),
+      terra::timeInfo(first)$step[[1]],
+      units,
+      is_dataset
+    )
+  )
+}
+
+# terra gives months of a year as fractions of it. Months without a year say nothing of the order.
+terra_times <- function(x) {
+  times <- terra::time(x)
+  step <- terra::timeInfo(x)$step[[1]]
+  if (all(is.na(times)) || identical(step, "months")) {
+    return(NULL)
+  }
+  months <- if (identical(step, "yearmonths")) round(12 * times)
+  if (is.null(months)) times else as.Date(ISOdate(months %/% 12, months %% 12 + 1, 1))
+}
+
+terra_restorer <- function(template, time_step, units, is_dataset) {
+  force(list(template, time_step, units, is_dataset))
+  function(values, times, levels, channels) {
+    sizes <- dim(values)
+    labels <- if (is_dated(times)) format(times) else paste0("lead_", seq_len(sizes[[3]]))
+    if (length(levels) > 1) {
+      labels <- paste0(rep(paste0("q", levels), each = sizes[[3]]), "_", labels)
+    }
+    parts <- lapply(seq_len(sizes[[5]]), function(channel) {
+      part <- terra::rast(
+        template,
+        nlyrs = length(labels),
+        names = labels,
+        vals = c(take_along(values, 5, channel))
+      )
+      if (!is.null(times)) {
+        terra::time(part, tstep = if (time_step %in% c("years", "yearmonths")) time_step else "") <- rep(
+          times,
+          sizes[[4]]
+        )
+      }
+      if (!is.null(channels)) {
+        terra::varnames(part) <- channels[[channel]]
+      }
+      if (length(units) == sizes[[5]] && (is.null(channels) || identical(channels, names(units)))) {
+        terra::units(part) <- units[[channel]]
+      }
+      part
+    })
+    if (length(parts) == 1 && !is_dataset) parts[[1]] else terra::sds(stats::setNames(parts, channels))
+  }
+}
+
+# The names of the dimensions that are the width, the height, the time and the channels. The last two
+# may be NA.
+stars_roles <- function(x, arg, call) {
+  dimensions <- stars::st_dimensions(x)
+  grid <- attr(dimensions, "raster")$dimensions
+  rest <- setdiff(names(dimensions), grid)
+  is_time <- vapply(rest, function(name) is_dated(stars::st_get_dimension_values(x, name)), TRUE)
+  is_time <- is_time | standard_names(rest) == "time"
+  if (anyNA(grid) || length(rest) + (length(x) > 1) > 2 || (length(rest) == 2 && sum(is_time) != 1)) {
+    abort_input(
+      c(
+        "{.arg {arg}} must be a grid over time, with its variables as attributes or along one more dimension.",
+        x = "It has {length(x)} attribute{?s}, and the dimensions {shape_text(names(dimensions))}."
+      ),
+      call = call
+    )
+  }
+  stats::setNames(c(grid, rest[order(!is_time)])[1:4], raster_layout)
+}
+
+read_stars <- function(x, arg, call) {
+  x <- stars::st_as_stars(x) # a proxy holds no values
+  roles <- stars_roles(x, arg, call)
+  along <- function(role, ...) {
+    if (!is.na(roles[[role]])) stars::st_get_dimension_values(x, roles[[role]], ...)
+  }
+  if (!all(vapply(x, function(part) is.numeric(part) || is.logical(part), TRUE))) {
+    refuse_categories(arg, call)
+  }
+  order <- match(stats::na.omit(roles), names(dim(x)))
+  values <- unlist(lapply(x, function(part) aperm(array(as.double(part), dim(x)), order)), use.names = FALSE)
+  sizes <- unname(c(dim(x)[order], 1)[1:3])
+  dim(values) <- c(sizes, length(values) / prod(sizes))
+
+  centres <- lapply(c(x = "width", y = "height"), function(role) along(role, center = TRUE))
+  rows <- seq_len(sizes[[2]])
+  if (is.matrix(centres$y)) {
+    # A curvilinear grid is known by its first row and column.
+    centres <- list(x = centres$x[, 1], y = centres$y[1, ])
+  }
+  centres <- lapply(centres, as.double)
+  if (centres$y[[1]] < centres$y[[sizes[[2]]]]) {
+    rows <- rev(rows)
+    values <- values[, rows, , , drop = FALSE]
+  }
+  times <- along("time", center = FALSE)
+  has_times <- is_dated(times) || (is.numeric(times) && standard_names(roles[["time"]]) == "time")
+  new_frames(
+    values,
+    raster_layout,
+    channels = if (dim(values)[[4]] == length(x)) names(x) else as.character(along("channel")),
+    grid = list(x = centres$x, y = centres$y[rows], lonlat = isTRUE(sf::st_is_longlat(x))),
+    times = if (is_dated(times)) {
+      times
+    } else if (has_times) {
+      as.double(times)
+    },
+    restore = stars_restorer(stars::st_dimensions(x), roles, rows, lapply(x, attr, "units"))
+  )
+}
+
+stars_restorer <- function(dimensions, roles, rows, units) {
+  force(list(dimensions, roles, rows, units))
+  function(values, times, levels, channels) {
+    values <- values[, rows, , , , drop = FALSE]
+    sizes <- dim(values)
+    axis <- function(at) stars::st_dimensions(at = at, .raster = c(NA, NA), point = TRUE)[[1]]
+    time <- if (is.na(roles[["time"]])) "lead" else roles[["time"]]
+    dimensions[[time]] <- axis(times %||% seq_len(sizes[[3]]))
+    if (length(levels) > 1) {
+      dimensions[["quantile"]] <- axis(levels)
+    }
+    own <- c(roles[1:2], time, "quantile", roles[["channel"]])
+    if (is.na(roles[["channel"]])) {
+      parts <- lapply(seq_len(sizes[[5]]), function(channel) take_along(values, 5, channel))
+      names(parts) <- channels %||% paste0("channel_", seq_along(parts))
+    } else {
+      parts <- stats::setNames(list(values), names(units))
+      if (sizes[[5]] != dim(dimensions)[[roles[["channel"]]]]) {
+        dimensions[[roles[["channel"]]]] <- axis(channels %||% seq_len(sizes[[5]]))
+      }
+    }
+    present <- own %in% names(dimensions)
+    parts <- Map(
+      function(part, unit) {
+        part <- aperm(array(part, dim(part)[present]), match(names(dimensions), own[present]))
+        if (is.null(unit)) part else structure(part, units = unit, class = "units")
+      },
+      parts,
+      units[names(parts)]
+    )
+    stars::st_as_stars(parts, dimensions = dimensions)
+  }
+}
+
+# From (sample, time, level, channel, height, width) to an object like the one that `frames` came from.
+restore_frames <- function(values, frames, levels, channels) {
+  if (is.null(frames$restore)) {
+    return(restore_array(values, frames, levels, channels))
+  }
+  times <- later_times(frames$times, frames$clock, dim(values)[[2]])
+  dim(values) <- dim(values)[-1]
+  frames$restore(aperm(values, c(5, 4, 1, 2, 3)), times, levels, channels)
+}

@@ -1,0 +1,150 @@
+# From convlstm_fit()'s arguments to a fit and the samples to train it on.
+
+# The user's data, read and checked, and how they are cut into samples.
+read_task <- function(
+  x,
+  y,
+  layout,
+  window,
+  horizon,
+  future,
+  weights,
+  validation,
+  resume,
+  call = caller_env()
+) {
+  window <- window %||% resume$data$window
+  window <- if (!is.null(window)) as.double(check_count(window, call = call))
+  horizon <- resume$model$horizon %||% horizon
+  horizon <- if (!is.null(horizon)) as.double(check_count(horizon, max = most_leads, call = call))
+  guessed <- is.null(layout %||% resume$data$layout) &&
+    !is_raster(x) &&
+    !is_layout(standard_names(own_names(x)))
+  x <- read_frames(x, layout, !is.null(window), resume$data, call)
+  y <- if (!is.null(y)) read_targets(y, x, call)
+  span <- training_span(x, y, window, horizon, call)
+  task <- list(
+    x = x,
+    y = y,
+    span = span,
+    rows = split_rows(span, validation, call),
+    future = read_future(future, x, span_steps(span), "the times of the inputs and of the targets", call),
+    weights = read_loss_weights(weights, x, y %||% x, call),
+    guessed = guessed
+  )
+  warn_of_fill_values(x$view, "x")
+  if (!is.null(y)) {
+    warn_of_fill_values(y$view, "y")
+  }
+  task
+}
+
+task_outputs <- function(task) {
+  (task$y %||% task$x)$view$sizes[["channel"]]
+}
+
+task_model <- function(task, options, call) {
+  alike <- task_outputs(task) == task$x$view$sizes[["channel"]]
+  if (options$residual && !alike) {
+    abort_input(
+      "{.arg residual} adds a change to the last frame, so {.arg y} must have the channels of {.arg x}.",
+      call = call
+    )
+  }
+  # Nothing says that a second series is of the same kind as the first.
+  second_series <- !is.null(task$y) && task$span$is_series && task$span$horizon > 1 && !options$residual
+  new_model(alike && !second_series, task$span$horizon, options$quantiles, options$patch, options$residual)
+}
+
+check_outputs <- function(outputs, task, call) {
+  if (task_outputs(task) != outputs) {
+    abort_input(
+      c(
+        "The model puts out {outputs} channel{?s}, but the target has {task_outputs(task)}.",
+        i = "End {.arg hidden_dims} with {task_outputs(task)}, or use {.code head = TRUE}."
+      ),
+      call = call
+    )
+  }
+}
+
+# list(fit, samples, task) for a new fit. `new_stack_of(inputs, outputs, call)` makes its architecture.
+start_fit <- function(task, options, start, static, new_stack_of, forget_bias, call = caller_env()) {
+  model <- task_model(task, options, call)
+  task$start <- if (is.null(start)) 1 else as.double(check_start(start, options$season, call))
+  trained_frames <- length(task$rows$train) + task$span$window + task$span$horizon - 1
+  own_targets <- if (!options$residual) task$y
+  data <- new_data(
+    season = describe_season(
+      options$season,
+      task$x,
+      own_targets,
+      trained_frames,
+      task$start,
+      options$loss,
+      call
+    ),
+    static = read_static(static, task$x, call),
+    future = describe_future(task$future, task$span, task$rows$train)
+  )
+  views <- training_views(data, task)
+  targets <- measure_all_targets(views$y, task$rows, call)
+  data <- set_fields(
+    data,
+    !!!describe_scaling(views, task$rows, targets, options),
+    !!!describe_task(task, targets, NULL)
+  )
+
+  architecture <- new_stack_of(stack_channels(model, data), task_outputs(task), call)
+  check_patch_suits(model$patch, architecture$circular, grid_sizes(task$x$view), call)
+  if (!options$head) {
+    check_outputs(utils::tail(architecture$hidden_dims, 1), task, call)
+  }
+  range <- c(min(targets$least), max(targets$greatest))
+  check_reachable(range, data$y_scaling, options$head, options$loss, call)
+  if (!options$scale) {
+    warn_of_saturation(max(largest_magnitude(views$x$data), abs(range)))
+  }
+  if (!is.null(layout_hint(data))) {
+    cli::cli_inform(c(i = "{layout_hint(data)}"), class = "torchmem_message_layout")
+  }
+
+  fit <- new_fit(architecture, NULL, options$loss, model, data)
+  fit$weights <- initial_weights(
+    fit_shapes(fit, options$head),
+    check_forget_bias(forget_bias, architecture$bias, call)
+  )
+  setup <- finish_setup(fit, views, task, call)
+  setup$fit <- start_head(setup$fit, setup$constant)
+  setup
+}
+
+# The same for a fit that goes on.
+resume_fit <- function(fit, task, start, call = caller_env()) {
+  check_frames_suit(fit, task$x, call)
+  check_outputs(fit_outputs(fit), task, call)
+  check_channel_order(task$y$channels, fit$data$y_channels, "y", call)
+  task$future <- match_future(task$future, fit$data$future, call)
+  task$start <- locate_series(fit, task$x, start, call)
+  views <- training_views(fit$data, task)
+  targets <- measure_all_targets(views$y, task$rows, call)
+  fit$data <- set_fields(fit$data, !!!describe_task(task, targets, fit$data))
+
+  # A channel that was constant may not be so in these data.
+  scaling <- fit$data$y_scaling
+  woken <- scaling$scale == 0 & (targets$least != scaling$centre | targets$greatest != scaling$centre)
+  if (any(woken)) {
+    measured <- if (fit$model$residual) fit$data$x_scaling else measure_scaling(views$y, task$rows$train)
+    fit$data$y_scaling <- Map(function(old, new) ifelse(woken, new, old), scaling, measured)
+  }
+  check_reachable(c(min(targets$least), max(targets$greatest)), scaling, has_head(fit), fit$loss, call)
+  finish_setup(fit, views, task, call)
+}
+
+finish_setup <- function(fit, views, task, call) {
+  samples <- training_samples(fit, views, task, call)
+  constant <- best_constant(fit, samples, task$rows$train)
+  parts <- Filter(length, list(loss = task$rows$train, validation_loss = task$rows$validation))
+  fit$constant_loss <- vapply(parts, function(rows) constant_loss(fit, samples, rows, constant), 0)
+  list(fit = fit, samples = samples, task = task, constant = constant)
+}

@@ -1,0 +1,67 @@
+skip_without_fits <- function() {
+  testthat::skip_if_not(
+    the$build$trainer || the$build$has_torch,
+    "there is neither LibTorch nor R torch's runtime"
+  )
+}
+
+skip_without_trainer <- function() {
+  testthat::skip_if_not(the$build$trainer, "the portable build has no C++ trainer")
+}
+
+# Runs `code` as the portable build would, through R torch.
+through_torch <- function(code) {
+  testthat::with_mocked_bindings(code, has_native_trainer = function(device) FALSE, .package = "torchmem")
+}
+
+# A fit whose weights are still the initial ones.
+unmoved_fit <- function(..., hidden_dims = 3) {
+  tiny_fit(..., hidden_dims = hidden_dims, epochs = 1, learning_rate = 1e-12)
+}
+
+# A series of two channels, (time, channel, height, width), with a cycle of 4, land and a gap. And what goes
+# with it, three steps further into the future.
+rich_data <- function() {
+  withr::local_seed(1)
+  x <- array(stats::rnorm(16 * 2 * 5 * 7), c(16, 2, 5, 7), list(NULL, c("heat", "salt"), NULL, NULL))
+  x <- x + cospi(1:16 / 2) + rep(c(280, 35), each = 16)
+  x[,, 2, 3] <- NA # nolint: commas_linter.
+  x[7, 1, 4, 4] <- NA
+  list(
+    x = x,
+    static = matrix(stats::runif(35, 0, 900), 5),
+    weights = matrix(stats::runif(35), 5),
+    index = stats::rnorm(19),
+    wind = array(stats::rnorm(19 * 35), c(19, 1, 5, 7))
+  )
+}
+
+rich_future <- function(data, times) {
+  list(index = data$index[times], wind = data$wind[times, , , , drop = FALSE])
+}
+
+# A fit that uses every option.
+rich_fit <- function(data = rich_data(), ..., epochs = 2) {
+  withr::local_seed(2)
+  tiny_fit(
+    data$x,
+    window = 2,
+    horizon = 3,
+    season = 4,
+    static = data$static,
+    future = rich_future(data, 1:16),
+    quantiles = c(0.1, 0.9),
+    weights = data$weights,
+    residual = TRUE,
+    patch = 2,
+    hidden_dims = c(4, 3),
+    batch_size = 4,
+    learning_rate = 0.01,
+    schedule = "cosine",
+    teacher_epochs = 3,
+    clip = 0.05,
+    validation = 0.2,
+    epochs = epochs,
+    ...
+  )
+}
