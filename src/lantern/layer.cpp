@@ -1,10 +1,12 @@
 #include "lantern/layer.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "core/convlstm/cpu/select.h"
 #include "core/convlstm/sequence.h"
 #include "core/convlstm/sizes.h"
+#include "core/huge_pages.h"
 #include "core/memory/system.h"
 
 namespace torchmem::lantern {
@@ -26,7 +28,12 @@ class TensorHost : public convlstm::Host {
  public:
   explicit TensorHost(Tensor like) : like_(std::move(like)) {}
 
-  Tensor empty(const Sizes& sizes) const { return like_.new_empty(sizes); }
+  Tensor empty(const Sizes& sizes) const {
+    Tensor tensor = like_.new_empty(sizes);
+    advise_if_mapped(tensor.data(), std::accumulate(sizes.begin(), sizes.end(),
+                                                    Index{sizeof(float)}, std::multiplies<>()));
+    return tensor;
+  }
 
   convlstm::Block allocate(convlstm::Type type, Index count) override {
     const auto tensor = std::make_shared<Tensor>(

@@ -1,0 +1,15 @@
+// Faulting in small pages can take longer than filling them. Only Linux takes this advice.
+#pragma once
+
+#include <cstdint>
+
+namespace torchmem {
+
+// For memory that was mapped for this block alone.
+void advise_huge_pages(void* data, std::int64_t bytes);
+
+// For a block from any allocator. It does nothing unless malloc always maps blocks of that size, as
+// in malloc's heap the advice would outlive the block.
+void advise_if_mapped(void* data, std::int64_t bytes);
+
+}  // namespace torchmem
