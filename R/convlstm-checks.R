@@ -23,10 +23,17 @@ check_states <- function(state, n_layers, call) {
   if (!is.list(state) || is_flat || length(state) != n_layers) {
     numbers <- seq_len(min(n_layers, 2))
     pairs <- c(sprintf("list(h%d, c%d)", numbers, numbers), if (n_layers > 2) "...")
-    came <- if (is_flat) "a list of bare tensors" else paste(describe(state), "of length", length(state))
+    layers <- if (n_layers == 1) "the one layer" else paste("each of the", n_layers, "layers")
+    came <- if (is_flat) {
+      "a list of bare tensors"
+    } else if (is.list(state)) {
+      paste("a list of length", length(state))
+    } else {
+      describe(state)
+    }
     abort_input(
       c(
-        "{.arg state} must have one {.code list(h, c)} for each of the {n_layers} layer{?s}, not {came}.",
+        "{.arg state} must have one {.code list(h, c)} for {layers}, not {came}.",
         i = paste0(
           "Pass {.code list(",
           toString(pairs),
@@ -81,6 +88,9 @@ check_own_conv <- function(conv, call) {
       ),
       call = call
     )
+  }
+  if (is.null(module_field(conv, "weight"))) {
+    abort_input("A cell's {.field conv} must have a {.field weight}, but has none.", call = call)
   }
   conv
 }

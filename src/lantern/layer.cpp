@@ -5,7 +5,6 @@
 
 #include "core/convlstm/cpu/select.h"
 #include "core/convlstm/sequence.h"
-#include "core/convlstm/sizes.h"
 #include "core/huge_pages.h"
 #include "core/memory/system.h"
 
@@ -64,13 +63,6 @@ convlstm::OutputViews views_of(const Outputs& outputs) {
 
 }  // namespace
 
-LayerShape layer_shape(const Inputs& inputs, const Settings& settings) {
-  LayerShape shape = convlstm::layer_shape(inputs[kWeight].sizes(), settings.dilation,
-                                           settings.circular, inputs[kX].sizes());
-  shape.lengths = settings.lengths;
-  return shape;
-}
-
 Inputs conform(const Inputs& inputs) {
   Inputs dense;
   for (int i = 0; i < kInputs; ++i) dense[i] = inputs[i].with_dense_frames(kLeading[i]);
@@ -79,23 +71,22 @@ Inputs conform(const Inputs& inputs) {
 
 Plan plan_layer(const Inputs& inputs, const Settings& settings, bool x_is_output,
                 bool needs_gradients) {
-  const LayerShape shape = layer_shape(inputs, settings);
+  const LayerShape& shape = settings.shape;
   const auto backend = convlstm::cpu::select_backend(
       shape, settings.options, {settings.threads},
       x_is_output ? convlstm::View{} : inputs[kX].view(kSeries), inputs[kH].view(kState));
   if (!needs_gradients) return inference_plan(shape, backend);
   const Memory memory = settings.options.memory;
   const Index room = memory == Memory::kAuto
-                         ? TensorHost(inputs[kX]).headroom(headroom_to_store(shape, *backend))
+                         ? TensorHost(inputs[kWeight]).headroom(headroom_to_store(shape, *backend))
                          : 0;
   return training_plan(shape, backend, memory, room);
 }
 
-Plan replan_layer(const Inputs& inputs, const Settings& planned) {
-  const LayerShape shape = layer_shape(inputs, planned);
-  return training_plan(shape,
-                       convlstm::cpu::select_backend(shape, planned.options, {planned.threads}),
-                       planned.options.memory, 0);
+Plan replan_layer(const Settings& planned) {
+  const auto backend =
+      convlstm::cpu::select_backend(planned.shape, planned.options, {planned.threads});
+  return training_plan(planned.shape, backend, planned.options.memory, 0);
 }
 
 Settings as_planned(Settings settings, const Plan& plan) {
@@ -106,7 +97,7 @@ Settings as_planned(Settings settings, const Plan& plan) {
 }
 
 ForwardResult run_forward(const Plan& plan, const Inputs& inputs) {
-  TensorHost host(inputs[kX]);
+  TensorHost host(inputs[kWeight]);
   const LayerShape& shape = plan.shape;
   const Sizes state = shape.with_grid({shape.batch, shape.hidden});
   ForwardResult result{{host.empty(shape.with_grid({shape.batch, shape.steps, shape.hidden})),
@@ -119,7 +110,7 @@ ForwardResult run_forward(const Plan& plan, const Inputs& inputs) {
 
 Inputs run_backward(const Plan& plan, const Inputs& inputs, const Tensor& y, const Tensor& kept,
                     const Outputs& upstream) {
-  TensorHost host(inputs[kX]);
+  TensorHost host(inputs[kWeight]);
   // The core gives the parameters' gradients together.
   const bool learns = inputs[kWeight].requires_grad() || inputs[kBias].requires_grad() ||
                       inputs[kPeephole].requires_grad();

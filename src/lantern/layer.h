@@ -17,9 +17,7 @@ using Outputs = convlstm::LayerResult<Tensor>;
 
 // What a layer is, besides its tensors.
 struct Settings {
-  Sizes dilation;              // for each axis; empty for ones
-  std::vector<bool> circular;  // for each axis; empty for zero padding
-  Sizes lengths;               // of each sample, longest first; or empty
+  convlstm::LayerShape shape;
   convlstm::Options options;
   int threads = 1;
 };
@@ -27,15 +25,13 @@ struct Settings {
 // Copies those inputs that the kernels cannot read as they are. The functions below need this.
 Inputs conform(const Inputs& inputs);
 
-convlstm::LayerShape layer_shape(const Inputs& inputs, const Settings& settings);
-
 // An `x` that is another layer's output needs no search for values too large for Winograd.
 convlstm::Plan plan_layer(const Inputs& inputs, const Settings& settings, bool x_is_output,
                           bool needs_gradients);
 
 // `settings` with no choice left open, from which replan_layer() makes `plan` again.
 Settings as_planned(Settings settings, const convlstm::Plan& plan);
-convlstm::Plan replan_layer(const Inputs& inputs, const Settings& planned);
+convlstm::Plan replan_layer(const Settings& planned);
 
 struct ForwardResult {
   Outputs outputs;

@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "core/convlstm/cpu/select.h"
-#include "core/convlstm/sizes.h"
 #include "lantern/library.h"
 #include "lantern/unfused.h"
 
@@ -37,18 +36,23 @@ enum Saved : std::uint8_t { kY = kInputs, kKept, kSettings };
 // R torch deletes a lambda's custom pointer as an object of its own, so ours is null. All that
 // backward needs is in saved tensors instead, and autograd decides how long they live.
 Tensor as_tensor(const Settings& settings, const Tensor& like) {
+  const convlstm::LayerShape& shape = settings.shape;
   const auto& builds = kernels::supported_kernels();
   const auto* build = &convlstm::cpu::find_kernels(settings.options.isa);
-  Sizes numbers{settings.threads, static_cast<Index>(settings.options.memory),
+  Sizes numbers{settings.threads,
+                static_cast<Index>(settings.options.memory),
                 static_cast<Index>(settings.options.convolution),
-                std::find(builds.begin(), builds.end(), build) - builds.begin()};
-  const auto write = [&](const auto& list) {
-    numbers.push_back(static_cast<Index>(list.size()));
-    numbers.insert(numbers.end(), list.begin(), list.end());
-  };
-  write(settings.dilation);
-  write(settings.circular);
-  write(settings.lengths);
+                std::find(builds.begin(), builds.end(), build) - builds.begin(),
+                shape.batch,
+                shape.steps,
+                shape.inputs,
+                shape.hidden,
+                static_cast<Index>(shape.axes.size())};
+  for (const convlstm::Axis& axis : shape.axes) {
+    numbers.insert(numbers.end(), {axis.size, axis.kernel, axis.dilation, axis.circular ? 1 : 0});
+  }
+  numbers.insert(numbers.end(), shape.lengths.begin(), shape.lengths.end());
+
   const std::size_t bytes = numbers.size() * sizeof(Index);
   Tensor tensor = like.new_empty({static_cast<Index>(bytes / sizeof(float))});
   std::memcpy(tensor.data(), numbers.data(), bytes);
@@ -57,19 +61,17 @@ Tensor as_tensor(const Settings& settings, const Tensor& like) {
 
 Settings as_settings(const Tensor& tensor) {
   const auto* next = reinterpret_cast<const Index*>(tensor.data());
+  const auto* end = reinterpret_cast<const Index*>(tensor.data() + tensor.size(0));
+  const auto read = [&] { return *next++; };
   Settings settings;
-  settings.threads = static_cast<int>(*next++);
-  settings.options.memory = static_cast<convlstm::Memory>(*next++);
-  settings.options.convolution = static_cast<convlstm::Convolution>(*next++);
-  settings.options.isa = kernels::supported_kernels().at(*next++)->isa;
-  const auto read = [&](auto& list) {
-    const Index count = *next++;
-    list.assign(next, next + count);
-    next += count;
-  };
-  read(settings.dilation);
-  read(settings.circular);
-  read(settings.lengths);
+  settings.threads = static_cast<int>(read());
+  settings.options.memory = static_cast<convlstm::Memory>(read());
+  settings.options.convolution = static_cast<convlstm::Convolution>(read());
+  settings.options.isa = kernels::supported_kernels().at(read())->isa;
+  settings.shape = {read(), read(), read(), read(), {}};
+  settings.shape.axes.resize(read());
+  for (convlstm::Axis& axis : settings.shape.axes) axis = {read(), read(), read(), read() != 0};
+  settings.shape.lengths.assign(next, end);
   return settings;
 }
 
@@ -98,7 +100,7 @@ Inputs differentiable_gradients(const Settings& settings, Inputs inputs, const T
   for (Tensor& input : inputs) {
     if (input.requires_grad()) leaves.push_back(input = input.alias());
   }
-  const Outputs outputs = run_unfused(layer_shape(inputs, settings), inputs);
+  const Outputs outputs = run_unfused(settings.shape, inputs);
   const Tensors found = as_tensors(adopt_variables(
       c::grad(as_variables(flatten(outputs, upstream.size() > 2)).get(), as_variables(leaves).get(),
               as_variables(upstream).get(), true, true, true)));
@@ -126,14 +128,11 @@ Tensors backward(void* context, const Tensors& upstream) {
   Inputs inputs;
   std::copy_n(saved.begin(), kInputs, inputs.begin());
   const Settings settings = as_settings(saved[kSettings]);
-  // $set_data() changes a tensor without a trace. The core checks the sizes of the other views.
-  convlstm::check_layer_sizes(0, inputs[kWeight].sizes(), inputs[kX].dim() - 1, settings.dilation,
-                              settings.circular);
   if (c::grad_mode()) {
     return where_defined(inputs, differentiable_gradients(settings, inputs, upstream));
   }
-  return where_defined(inputs, run_backward(replan_layer(inputs, settings), inputs, saved[kY],
-                                            saved[kKept], unflatten(upstream)));
+  return where_defined(inputs, run_backward(replan_layer(settings), inputs, saved[kY], saved[kKept],
+                                            unflatten(upstream)));
 }
 
 template <Tensors (*Body)(void*, const Tensors&)>
@@ -166,7 +165,7 @@ Outputs apply_layer(const Inputs& given, const Settings& settings, Place place) 
   if (!records) return unflatten(all.outputs);
 
   all.saved.insert(all.saved.end(), {result.outputs.y, result.kept,
-                                     as_tensor(as_planned(settings, plan), inputs[kX])});
+                                     as_tensor(as_planned(settings, plan), inputs[kWeight])});
   const VariableList edges = as_variables(where_defined(inputs, inputs));
   finished = &all;
   // Lantern takes over both lambdas.

@@ -34,8 +34,11 @@ struct Operations {
     };
     const State state{share(states[layer].h), share(states[layer].c)};
     const bool uses_y = layer + 1 < stack.layers.size() || stack.returns != Returns::kNone;
-    return apply_layer(layer_inputs(x, state, own.directions[direction]),
-                       {own.dilation, stack.circular, lengths, stack.options, stack.threads},
+    const Parameters& parameters = own.directions[direction];
+    auto shape =
+        convlstm::layer_shape(parameters.weight.sizes(), own.dilation, stack.circular, x.sizes());
+    shape.lengths = lengths;
+    return apply_layer(layer_inputs(x, state, parameters), {shape, stack.options, stack.threads},
                        {layer > 0, uses_y});
   }
 

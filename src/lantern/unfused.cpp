@@ -61,7 +61,8 @@ Outputs run_unfused(const LayerShape& shape, const Inputs& inputs) {
     const auto with_ended = [&](const Tensor& first, const Tensor& all) {
       return cat({first, all.narrow(0, active, shape.batch - active)}, 0);
     };
-    const Tensor both = convolve_in_grid(shape, cat({running(frames[t]), running(h)}, 1), inputs);
+    const Tensor both =
+        convolve_in_grid(shape, cat({running(frames.at(t)), running(h)}, 1), inputs);
     const Tensors z = unbind(both.reshape(shape.with_grid({active, kernels::kGates, -1})), 1);
     const auto next = kernels::gate_forward<TensorMath>({z[0], z[1], z[2], z[3]}, running(c),
                                                         peepholes ? &*peepholes : nullptr);

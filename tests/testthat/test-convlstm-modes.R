@@ -98,6 +98,17 @@ test_that("backward refuses a tensor that was changed in place since forward", {
   }
 })
 
+test_that("backward refuses an input whose data were swapped for those of another shape", {
+  skip_without_torch()
+  model <- nn_convlstm(1, 2, 3)
+  for (create_graph in c(FALSE, TRUE)) {
+    x <- torch::torch_randn(2, 3, 1, 4, 4)
+    loss <- model(x, lengths = c(3, 2))[[1]][[1]]$sum()
+    x$set_data(torch::torch_ones(1, 2, 1, 4, 4))
+    expect_error(torch::autograd_grad(loss, model$parameters, create_graph = create_graph), "must|exceeds")
+  }
+})
+
 test_that("backward uses the algorithm of its forward, whatever has been set since", {
   skip_without_torch()
   model <- nn_convlstm(8, 16, 3)
