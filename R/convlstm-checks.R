@@ -19,32 +19,36 @@ check_states <- function(state, n_layers, call) {
   if (is.null(state)) {
     return(list())
   }
-  is_flat <- is.list(state) && any(vapply(state, is_tensor, TRUE))
-  if (!is.list(state) || is_flat || length(state) != n_layers) {
-    numbers <- seq_len(min(n_layers, 2))
-    pairs <- c(sprintf("list(h%d, c%d)", numbers, numbers), if (n_layers > 2) "...")
-    layers <- if (n_layers == 1) "the one layer" else paste("each of the", n_layers, "layers")
-    came <- if (is_flat) {
-      "a list of bare tensors"
-    } else if (is.list(state)) {
-      paste("a list of length", length(state))
-    } else {
-      describe(state)
-    }
+  if (!is.list(state) || length(state) != n_layers || any(vapply(state, is_tensor, TRUE))) {
     abort_input(
       c(
-        "{.arg state} must have one {.code list(h, c)} for {layers}, not {came}.",
-        i = paste0(
-          "Pass {.code list(",
-          toString(pairs),
-          ")}, as in the second element of an earlier result."
+        paste(
+          "{.arg state} must have one {.code list(h, c)} for",
+          "{if (n_layers == 1) 'the one layer' else paste('each of the', n_layers, 'layers')},",
+          "not {describe_states(state)}."
         ),
+        i = "Pass {.code {states_example(n_layers)}}, as in the second element of an earlier result.",
         i = if (n_layers > 1) "{.code NULL} in a layer's place stands for zeros."
       ),
       call = call
     )
   }
   lapply(state, check_state, arg = "Each layer's state", call = call)
+}
+
+describe_states <- function(state) {
+  if (!is.list(state)) {
+    describe(state)
+  } else if (any(vapply(state, is_tensor, TRUE))) {
+    "a list of bare tensors"
+  } else {
+    paste("a list of length", length(state))
+  }
+}
+
+states_example <- function(n_layers) {
+  pairs <- sprintf("list(h%1$d, c%1$d)", seq_len(min(n_layers, 2)))
+  paste0("list(", toString(c(pairs, if (n_layers > 2) "...")), ")")
 }
 
 as_lengths <- function(lengths, call) {

@@ -32,16 +32,19 @@ needs_gradients <- function(tensors) {
   any(vapply(tensors, function(tensor) tensor$requires_grad, TRUE)) && is_grad_enabled()
 }
 
-warn_no_recomputation <- function() {
-  why <- if (is_tracing()) {
+why_plain <- function() {
+  if (is_tracing()) {
     "a trace can hold no others"
   } else {
     the$build$unbound %||% "the portable build fuses only float32 on the CPU, with its own convolutions"
   }
+}
+
+warn_no_recomputation <- function() {
   cli::cli_warn(
     c(
       '{.code memory = "recompute"} has no effect on plain torch operations, which keep every step.',
-      i = "This call runs on them because {why}."
+      i = "This call runs on them because {why_plain()}."
     ),
     class = "torchmem_warning_build",
     .frequency = "once",
