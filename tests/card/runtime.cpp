@@ -1,0 +1,304 @@
+// As much of the CUDA runtime as LibTorch's allocator, R torch and nvcc's launch code call. Work is
+// done when it is asked for, so streams and events have nothing to wait for.
+#include <cuda_runtime_api.h>
+#include <cxxabi.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "card.h"
+
+namespace {
+
+using Lock = std::lock_guard<std::recursive_mutex>;
+
+std::int64_t setting(const char* name, std::int64_t otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr && *text != '\0' ? std::atoll(text) : otherwise;
+}
+
+struct Card {
+  std::int64_t used = 0;
+  std::int64_t occupied = 0;
+  bool has_context = false;
+};
+
+// It is mapped at twice its size: first the addresses that are handed out, then the bytes.
+struct Segment {
+  std::size_t size;
+  int device;
+};
+
+struct Machine {
+  const std::int64_t card_size = setting("TORCHMEM_CARD_MIB", 3072) << 20;
+  std::vector<Card> cards = std::vector<Card>(setting("TORCHMEM_CARDS", 1));
+  std::recursive_mutex mutex;
+  std::map<const char*, Segment> segments;
+  card::Counts counts;
+  std::map<const void*, std::string> kernel_names;
+  std::map<std::string, card::Kernel> kernels;
+};
+
+Machine& machine() {
+  static auto* const instance = new Machine;
+  return *instance;
+}
+
+thread_local int current = 0;
+thread_local cudaError_t last_error = cudaSuccess;
+thread_local dim3 pushed_grid, pushed_block;
+
+cudaError_t fail(cudaError_t error) { return last_error = error; }
+
+bool exists(int device) { return device >= 0 && device < static_cast<int>(machine().cards.size()); }
+
+// Opens the current card's context, as most calls do, and returns what is then free.
+std::int64_t open_context() {
+  const Lock lock(machine().mutex);
+  Card& own = machine().cards[current];
+  if (!std::exchange(own.has_context, true)) own.used += card::kContextBytes;
+  return std::max<std::int64_t>(machine().card_size - own.used - own.occupied, 0);
+}
+
+cudaError_t synchronise() {
+  const Lock lock(machine().mutex);
+  open_context();
+  ++machine().counts.synchronisations;
+  return cudaSuccess;
+}
+
+// The bytes behind an address on any card, or null.
+char* find_bytes(const void* address, int* device = nullptr) {
+  const Lock lock(machine().mutex);
+  const auto* at = static_cast<const char*>(address);
+  auto found = machine().segments.upper_bound(at);
+  if (found == machine().segments.begin()) return nullptr;
+  const auto& [start, segment] = *--found;
+  if (at >= start + segment.size) return nullptr;
+  if (device != nullptr) *device = segment.device;
+  return const_cast<char*>(at) + segment.size;
+}
+
+void copy(void* to, const void* from, std::size_t size) {
+  char* const to_card = find_bytes(to);
+  const char* const from_card = find_bytes(from);
+  std::memmove(to_card != nullptr ? to_card : to, from_card != nullptr ? from_card : from, size);
+}
+
+}  // namespace
+
+namespace card {
+
+Counts counts() {
+  const Lock lock(machine().mutex);
+  return machine().counts;
+}
+
+bool has_context(int device) {
+  const Lock lock(machine().mutex);
+  return machine().cards.at(device).has_context;
+}
+
+void occupy(int device, std::int64_t bytes) {
+  const Lock lock(machine().mutex);
+  machine().cards.at(device).occupied = bytes;
+}
+
+void* behind(const void* address) {
+  if (address == nullptr) return nullptr;
+  int device = -1;
+  char* const bytes = find_bytes(address, &device);
+  if (device != current) throw std::runtime_error("an illegal memory access was encountered");
+  return bytes;
+}
+
+void count_launch() {
+  const Lock lock(machine().mutex);
+  open_context();
+  ++machine().counts.launches;
+}
+
+void add_kernel(const std::string& name, Kernel kernel) {
+  const Lock lock(machine().mutex);
+  machine().kernels[name] = std::move(kernel);
+}
+
+}  // namespace card
+
+extern "C" {
+
+// For R's .C(): the four counts, and then whether each of the first two cards has a context.
+void card_counts(double* out) {
+  const card::Counts now = card::counts();
+  const std::int64_t all[] = {now.launches,         now.synchronisations,
+                              now.mallocs,          now.frees,
+                              card::has_context(0), exists(1) && card::has_context(1)};
+  std::copy(std::begin(all), std::end(all), out);
+}
+
+void card_occupy(const double* bytes) { card::occupy(0, static_cast<std::int64_t>(*bytes)); }
+
+// Devices.
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = static_cast<int>(machine().cards.size());
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  if (!exists(device)) return fail(cudaErrorInvalidDevice);
+  current = device;
+  open_context();
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  if (!exists(device)) return fail(cudaErrorInvalidDevice);
+  *properties = {};
+  std::strcpy(properties->name, "Simulated card");
+  properties->totalGlobalMem = machine().card_size;
+  const auto capability = static_cast<int>(setting("TORCHMEM_CARD_SM", 52));
+  properties->major = capability / 10;
+  properties->minor = capability % 10;
+  return cudaSuccess;
+}
+
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
+cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+
+const char* cudaGetErrorString(cudaError_t error) {
+  if (error == cudaErrorMemoryAllocation) return "out of memory";
+  if (error == cudaErrorInvalidDevice) return "invalid device ordinal";
+  if (error == cudaErrorIllegalAddress) return "an illegal memory access was encountered";
+  return "the simulated card cannot do this";
+}
+
+// Memory.
+
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  *free = open_context();
+  *total = machine().card_size;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** data, std::size_t size) {
+  const Lock lock(machine().mutex);
+  if (size > static_cast<std::size_t>(open_context())) return fail(cudaErrorMemoryAllocation);
+  auto* start = static_cast<char*>(
+      mmap(nullptr, 2 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  if (start == MAP_FAILED || mprotect(start + size, size, PROT_READ | PROT_WRITE) != 0)
+    std::abort();
+  madvise(start + size, size, MADV_HUGEPAGE);
+  machine().segments[start] = {size, current};
+  machine().cards[current].used += static_cast<std::int64_t>(size);
+  ++machine().counts.mallocs;
+  *data = start;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFree(void* data) {
+  const Lock lock(machine().mutex);
+  const auto found = machine().segments.extract(static_cast<char*>(data));
+  if (found.empty()) return fail(cudaErrorInvalidValue);
+  munmap(data, 2 * found.mapped().size);
+  machine().cards[found.mapped().device].used -= static_cast<std::int64_t>(found.mapped().size);
+  ++machine().counts.frees;
+  ++machine().counts.synchronisations;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpy(void* to, const void* from, std::size_t size, cudaMemcpyKind /*kind*/) {
+  copy(to, from, size);
+  return synchronise();
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t size, cudaMemcpyKind /*kind*/,
+                            cudaStream_t /*stream*/) {
+  copy(to, from, size);
+  return cudaSuccess;
+}
+
+// Streams and events.
+
+cudaError_t cudaDeviceSynchronize() { return synchronise(); }
+cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return synchronise(); }
+cudaError_t cudaEventSynchronize(cudaEvent_t /*event*/) { return synchronise(); }
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  *least = 0;
+  *greatest = -1;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
+  *status = cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = reinterpret_cast<cudaEvent_t>(&machine());
+  return cudaSuccess;
+}
+
+// Launches, as nvcc's host code makes them.
+
+void** __cudaRegisterFatBinary(void* /*binary*/) {
+  static void* handle = nullptr;
+  return &handle;
+}
+
+void __cudaRegisterFunction(void** /*binary*/, const char* stub, char* /*function*/,
+                            const char* name, ...) {
+  char* const readable = abi::__cxa_demangle(name, nullptr, nullptr, nullptr);
+  const Lock lock(machine().mutex);
+  machine().kernel_names[stub] = readable != nullptr ? readable : name;
+  std::free(readable);
+}
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, std::size_t /*shared*/,
+                                     void* /*stream*/) {
+  pushed_grid = grid;
+  pushed_block = block;
+  return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, std::size_t* shared, void* stream) {
+  *grid = pushed_grid;
+  *block = pushed_block;
+  *shared = 0;
+  *static_cast<cudaStream_t*>(stream) = nullptr;
+  return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments,
+                             std::size_t /*shared*/, cudaStream_t /*stream*/) try {
+  if (grid.x == 0 || block.x == 0 || block.x > 1024) return fail(cudaErrorInvalidConfiguration);
+  card::count_launch();
+  for (const auto& [name, kernel] : machine().kernels) {
+    if (machine().kernel_names.at(stub).find(name) == std::string::npos) continue;
+    kernel(arguments, std::int64_t{grid.x} * block.x);
+    return cudaSuccess;
+  }
+  return fail(cudaErrorInvalidDeviceFunction);
+} catch (const std::runtime_error&) {
+  return fail(cudaErrorIllegalAddress);
+}
+
+}  // extern "C"
