@@ -41,16 +41,16 @@ native_lantern_cell <- function(stack, x, state) {
     .Call('_torchmem_native_lantern_cell', PACKAGE = 'torchmem', stack, x, state)
 }
 
-native_start_counting <- function() {
-    invisible(.Call('_torchmem_native_start_counting', PACKAGE = 'torchmem'))
+native_connect <- function(minor_hook, full_hook) {
+    invisible(.Call('_torchmem_native_connect', PACKAGE = 'torchmem', minor_hook, full_hook))
 }
 
-native_manage <- function(minor_hook, full_hook) {
-    invisible(.Call('_torchmem_native_manage', PACKAGE = 'torchmem', minor_hook, full_hook))
+native_disconnect <- function() {
+    invisible(.Call('_torchmem_native_disconnect', PACKAGE = 'torchmem'))
 }
 
-native_unmanage <- function() {
-    invisible(.Call('_torchmem_native_unmanage', PACKAGE = 'torchmem'))
+native_set_managing <- function(on) {
+    invisible(.Call('_torchmem_native_set_managing', PACKAGE = 'torchmem', on))
 }
 
 native_set_limit <- function(device, limit) {
@@ -87,6 +87,26 @@ native_release <- function(device) {
 
 native_mark_step <- function() {
     .Call('_torchmem_native_mark_step', PACKAGE = 'torchmem')
+}
+
+native_begin_pieces <- function() {
+    invisible(.Call('_torchmem_native_begin_pieces', PACKAGE = 'torchmem'))
+}
+
+native_end_pieces <- function(completed) {
+    invisible(.Call('_torchmem_native_end_pieces', PACKAGE = 'torchmem', completed))
+}
+
+native_sample_requests <- function() {
+    invisible(.Call('_torchmem_native_sample_requests', PACKAGE = 'torchmem'))
+}
+
+native_begin_pass <- function() {
+    invisible(.Call('_torchmem_native_begin_pass', PACKAGE = 'torchmem'))
+}
+
+native_end_pass <- function(ends_step) {
+    invisible(.Call('_torchmem_native_end_pass', PACKAGE = 'torchmem', ends_step))
 }
 
 native_close_epoch <- function(device) {

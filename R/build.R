@@ -79,9 +79,6 @@ load_build <- function(libname, pkgname) {
   obstacle <- load_native_code(package, recorded, runtime, wants_portable)
   linked <- is.null(obstacle)
   unbound <- bind_lantern(runtime)
-  if (linked) {
-    native_start_counting()
-  }
   list(
     kind = if (linked) recorded$Kind else "portable",
     reason = obstacle %||% recorded$Reason,

@@ -2,7 +2,8 @@
 #'
 #' A callback that runs [mem_manage()] for the length of a fit, an evaluation or a
 #' prediction, and closes an epoch of [mem_report()] after each of the fit's.
-#' Afterwards managing is as it was before, and the log is kept.
+#' Afterwards managing is as it was before. `mem_report(fitted)` gives the fit's
+#' report, which is saved with it.
 #'
 #' @inheritParams mem_manage
 #' @returns A `luz_callback`.
@@ -12,7 +13,7 @@
 #' model <- luz::set_hparams(model, in_features = 4, out_features = 1)
 #' data <- list(torch::torch_randn(64, 4), torch::torch_randn(64, 1))
 #' fitted <- luz::fit(model, data, epochs = 2, callbacks = list(luz_callback_memory()))
-#' mem_report()
+#' mem_report(fitted)
 luz_callback_memory <- function(limit = NULL, device = NULL) {
   need_torch("`luz_callback_memory()`")
   if (!rlang::is_installed("luz")) {
@@ -26,13 +27,12 @@ luz_callback_memory <- function(limit = NULL, device = NULL) {
       self$limit <- limit
       self$device <- device
     },
-    on_fit_begin = function() manage_luz_call(self, reset = TRUE),
+    on_fit_begin = function() manage_luz_call(self, reset = NULL),
     on_valid_begin = function() manage_luz_call(self, reset = FALSE),
     on_predict_begin = function() manage_luz_call(self, reset = FALSE),
     on_train_batch_end = function() mem_step(),
-    on_valid_batch_end = function() note_forward(),
-    on_predict_batch_end = function() note_forward(),
     on_epoch_end = function() mem_epoch(),
+    on_fit_end = function() log_luz_reports(self),
     parent_env = topenv()
   )(limit, device)
 }
@@ -46,4 +46,22 @@ manage_luz_call <- function(callback, reset) {
   local_mem_manage(callback$limit, callback$device, reset = reset, .env = frame)
   callback$active <- TRUE
   withr::defer(callback$active <- FALSE, envir = frame)
+}
+
+log_luz_reports <- function(callback) {
+  context <- luz_context(callback)
+  for (by in c("epoch", "step")) {
+    context$log("torchmem", by, mem_report(by = by, device = callback$device), append = FALSE)
+  }
+}
+
+luz_report <- function(fitted, by, call = caller_env()) {
+  fitted$records$torchmem[[by]] %||%
+    abort_input(
+      c(
+        "{.arg x} is a luz fit that has no report.",
+        i = "Fit it with {.fn luz_callback_memory} among its callbacks."
+      ),
+      call = call
+    )
 }

@@ -23,13 +23,14 @@
 mem_epoch <- function(...) {
   values <- check_tags(list(...), epoch_columns)
   epoch <- the$log$epoch <- the$log$epoch + 1
-  for (device in known_devices()) {
-    peak <- device$engine$close_epoch(device$name)
+  rows <- lapply(known_devices(), function(device) {
+    peak <- native_close_epoch(device$name)
     now <- epoch_mark(device)
     since <- the$log$marks[[device$name]] %||% zero_mark(now)
-    the$log$epochs[[device$name]][[as.character(epoch)]] <- c(epoch_row(epoch, peak, since, now), values)
     the$log$marks[[device$name]] <- now
-  }
+    epoch_row(epoch, peak, since, now)
+  })
+  assign(log_key(epoch), list(rows = rows, values = values, managed = the$managing), the$log$epochs)
   invisible(epoch)
 }
 
@@ -37,29 +38,41 @@ mem_epoch <- function(...) {
 #' @export
 mem_step <- function(...) {
   tags <- check_tags(list(...), step_columns)
-  steps <- vapply(the$engines, function(engine) engine$mark_step(), 0)
+  step <- native_mark_step()
   if (length(tags) > 0) {
-    for (engine in the$engines) {
-      store_tags(engine, steps[[engine$name]], tags)
-    }
+    store_tags(step, tags)
   }
-  invisible(steps[[1]])
+  invisible(step)
 }
 
-reset_log <- function() {
-  for (engine in the$engines) {
-    engine$clear_log()
-  }
-  # While the package loads, asking for the devices would start CUDA's driver.
-  devices <- if (!is.null(the$log)) known_devices()
+# Until `frame` exits, all backward passes make one step. Call the result once that has succeeded.
+local_one_step <- function(frame = caller_env()) {
+  completed <- FALSE
+  native_begin_pieces()
+  withr::defer(native_end_pieces(completed), envir = frame)
+  function() completed <<- TRUE
+}
+
+# `devices` is empty while the package loads, as asking for them would start CUDA's driver.
+reset_log <- function(devices = known_devices()) {
+  native_clear_log()
+  # Epochs and tags are kept in environments, where adding one takes constant time.
   the$log <- rlang::env(
     id = paste(Sys.getpid(), format(Sys.time(), "%s.%OS6")),
     started = seconds_now(),
     epoch = 0,
-    epochs = list(),
-    marks = stats::setNames(lapply(devices, epoch_mark), vapply(devices, `[[`, "", "name")),
-    tags = lapply(the$engines, function(engine) new.env(parent = emptyenv()))
+    marks = lapply(devices, epoch_mark),
+    epochs = new.env(parent = emptyenv()),
+    tags = new.env(parent = emptyenv())
   )
+}
+
+log_key <- function(number) {
+  sprintf("%.0f", number)
+}
+
+seconds_now <- function() {
+  proc.time()[["elapsed"]]
 }
 
 cumulative_counters <- c(
@@ -72,7 +85,7 @@ cumulative_counters <- c(
 )
 
 epoch_mark <- function(device) {
-  c(device$engine$stats(device$name), resident = resident_bytes(), seconds = seconds_now())
+  c(native_stats(device$name), seconds = seconds_now())
 }
 
 zero_mark <- function(mark) {
@@ -136,12 +149,11 @@ check_tags <- function(values, reserved, call = caller_env()) {
 }
 
 # The step log merges old steps, and their tags go with them.
-store_tags <- function(engine, step, tags) {
-  store <- the$log$tags[[engine$name]]
-  key <- sprintf("%.0f", step)
-  store[[key]] <- tags
+store_tags <- function(step, tags) {
+  store <- the$log$tags
+  store[[log_key(step)]] <- tags
   if (step %% 8192 == 0) {
-    logged <- unlist(lapply(engine$devices(), function(device) engine$steps(device)$step))
-    rm(list = setdiff(names(store), sprintf("%.0f", logged)), envir = store)
+    logged <- unlist(lapply(native_devices(), function(device) native_steps(device)$step))
+    rm(list = setdiff(names(store), log_key(logged)), envir = store)
   }
 }

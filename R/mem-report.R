@@ -1,10 +1,12 @@
 #' The memory of a loop, by epoch or by step
 #'
 #' The log starts when torchmem is loaded, and again at each [mem_manage()].
-#' Steps are found from `backward()`; epochs need [mem_epoch()]. `plot()` draws
+#' Steps are found from `backward()`, which the portable build hears of only while
+#' it manages. Epochs need [mem_epoch()]. `plot()` draws
 #' live tensors, garbage, the cache, the peak and the limit over time.
 #'
-#' @param x `NULL` for the running log, or a fit from [convlstm_fit()].
+#' @param x `NULL` for the running log, a fit from [convlstm_fit()], or one from
+#'   luz that had [luz_callback_memory()].
 #' @param by Whether a row is an `"epoch"` or a `"step"`.
 #' @param ... Must be empty.
 #' @inheritParams mem_manage
@@ -31,18 +33,31 @@ mem_report <- function(x = NULL, by = c("epoch", "step"), ..., device = NULL, re
   check_no_dots(...)
   by <- check_choice(by, c("epoch", "step"))
   check_flag(reset)
+  if (inherits(x, "luz_module_fitted")) {
+    return(luz_report(x, by))
+  }
   if (!is.null(x)) {
     return(fit_report(x, by))
   }
   device <- find_device(device)
-  epochs <- rows_to_columns(the$log$epochs[[device$name]], epoch_columns)
+  closed <- Filter(
+    function(epoch) !is.null(epoch$rows[[device$name]]),
+    mget(log_key(seq_len(the$log$epoch)), the$log$epochs, ifnotfound = list(NULL))
+  )
+  epochs <- rows_to_columns(
+    lapply(closed, function(epoch) c(epoch$rows[[device$name]], epoch$values)),
+    epoch_columns
+  )
+  managed <- as.double(vapply(closed, `[[`, TRUE, "managed"))
   steps <- logged_steps(device, epochs)
   stats <- device_stats(device)
   about <- list(
     device = device$name,
-    managed = stats$managed || any(steps$collections > 0) || any(epochs$collections > 0),
+    managed = utils::tail(c(stats$managed, managed, steps$managed), 1) == 1,
     sampled = stats$sampled,
+    exact = device$exact,
     steps = steps,
+    epochs = cbind(epochs[epoch_columns], managed = managed),
     log = the$log$id,
     step_count = stats$steps,
     capacity = as.double(stats$reserved + stats$free),
@@ -55,11 +70,19 @@ mem_report <- function(x = NULL, by = c("epoch", "step"), ..., device = NULL, re
 }
 
 fit_report <- function(fit, by, call = caller_env()) {
-  check_fit(fit, "x", call)
+  fit <- check_fit(fit, "x", call)
   if (by == "step") {
     abort_input('A fit records its memory by epoch, so {.arg by} must be "epoch", not "step".', call = call)
   }
-  about <- list(device = fit$device, managed = TRUE, sampled = FALSE, capacity = NA, total = NA)
+  exact <- fit$exact %||% TRUE
+  about <- list(
+    device = fit$device,
+    managed = TRUE,
+    sampled = !exact,
+    exact = exact,
+    capacity = NA,
+    total = NA
+  )
   new_report(cbind(fit$memory, fit$history[-1]), by, about)
 }
 
@@ -77,8 +100,8 @@ step_columns <- c(
   "refused",
   "seconds"
 )
-# What the engines log besides.
-step_internals <- c("kept", "split", "backward", "exact")
+# What the recorder logs besides.
+step_internals <- c("kept", "split", "backward", "exact", "managed", "resident", "recovered")
 
 size_columns <- c(
   "allocated",
@@ -103,12 +126,10 @@ rows_to_columns <- function(rows, first = character()) {
 }
 
 logged_steps <- function(device, epochs) {
-  steps <- as.list(device$engine$steps(device$name))
-  steps[setdiff(c(step_columns, step_internals), names(steps))] <- list(rep(NA_real_, length(steps$step)))
-  steps <- list2DF(steps)
+  steps <- list2DF(native_steps(device$name))
   steps$epoch <- findInterval(steps$step, cumsum(epochs$steps), left.open = TRUE) + 1
   steps$live <- ifelse(steps$collections > 0, steps$kept, NA_real_)
-  tags <- mget(sprintf("%.0f", steps$step), the$log$tags[[device$engine$name]], ifnotfound = list(NULL))
+  tags <- mget(log_key(steps$step), the$log$tags, ifnotfound = list(NULL))
   attr(steps, "tags") <- rows_to_columns(tags)
   steps
 }
@@ -142,6 +163,8 @@ print.torchmem_report <- function(x, ..., n = 12) {
     writeLines(
       if (about$by == "epoch") {
         'No epochs yet. Call mem_epoch() at the end of each, or try mem_report(by = "step").'
+      } else if (about$sampled && !about$managed) {
+        "No steps yet. Here they end at mem_step(), or at backward() once mem_manage() is on."
       } else {
         "No steps yet. They end at backward(), or at mem_step()."
       }

@@ -17,10 +17,11 @@ on_collection <- function(sentinel) {
   if (the$managing) {
     # A finalizer runs on top of the frames of whatever started the collection.
     caller <- sys.nframe() - 1
-    by_user <- caller > 0 && identical(sys.function(caller), base::gc)
+    # R torch calls gc() too, from C++, and so without its name.
+    by_user <- caller > 0 && identical(sys.function(caller), base::gc) && !is.function(sys.call(caller)[[1]])
     arm_sentinel()
     native_host_collected(by_user)
-    if (by_user && the$build$has_cuda && !"torchmem" %in% getTaskCallbackNames()) {
+    if (by_user && length(native_devices()) > 1 && !"torchmem" %in% getTaskCallbackNames()) {
       addTaskCallback(finish_release, name = "torchmem")
     }
   }

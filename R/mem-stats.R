@@ -16,15 +16,16 @@
 #' * `limit`: from [mem_manage()], or `Inf`.
 #' * `free`, `total`: the device's memory. On the CPU they allow for a container's
 #'   limit. On CUDA, `total - free - reserved` is CUDA's own context and other
-#'   processes.
+#'   processes. A card's `free` is `NA` until you have used that card.
 #' * `resident`: the whole process, in main memory.
 #' * `garbage_freed`, `cache_released`, `collections`, `collection_time`: what
 #'   torchmem has done so far.
 #' * `retries`, `failures`: requests that needed an emptied CUDA cache, and
 #'   requests that failed.
-#' * `device`, `managed`, and `sampled`, which is `TRUE` in the portable build.
-#'   There the peak is only the most that was seen, and the CPU's `allocated` is
-#'   the resident size.
+#' * `device`, `managed`, and `sampled`, which is `TRUE` in the portable build and
+#'   on `"mps"`. There the peak is only the most that was seen. In the portable
+#'   build the CPU's `allocated` is the resident size, which on a Mac includes the
+#'   GPU's tensors, and a CUDA card's `free` and `total` are unknown.
 #'
 #' `mem_reset_peak()` returns the old peak, and `mem_release()` the drop in
 #' `reserved`, both invisibly.
@@ -38,9 +39,8 @@ mem_stats <- function(device = NULL) {
 }
 
 device_stats <- function(device) {
-  raw <- as.list(device$engine$stats(device$name))
+  raw <- as.list(native_stats(device$name))
   raw$cached <- raw$reserved - raw$allocated
-  raw$resident <- resident_bytes()
   sizes <- c(
     "allocated",
     "cached",
@@ -59,7 +59,7 @@ device_stats <- function(device) {
       list(device = device$name),
       lapply(raw[sizes], new_bytes),
       raw[c("steps", "collections", "collection_time", "retries", "failures")],
-      list(managed = the$managing, sampled = device$engine$name == "sampled")
+      list(managed = the$managing, sampled = !device$exact)
     ),
     class = "torchmem_stats"
   )
@@ -69,22 +69,23 @@ device_stats <- function(device) {
 #' @export
 mem_reset_peak <- function(device = NULL) {
   device <- find_device(device)
-  invisible(new_bytes(device$engine$reset_peak(device$name)))
+  invisible(new_bytes(native_reset_peak(device$name)))
 }
 
 #' @rdname mem_stats
 #' @export
 mem_release <- function(device = NULL) {
   device <- find_device(device)
-  reserved <- function() device$engine$stats(device$name)[["reserved"]]
+  reserved <- function() native_stats(device$name)[["reserved"]]
   before <- reserved()
-  device$engine$collect(full = TRUE)
-  device$engine$release(device$name)
+  native_collect(full = TRUE)
+  native_release(device$name)
+  flush_torch_cache()
   invisible(new_bytes(max(before - reserved(), 0)))
 }
 
 memory_heading <- function(what, device, managed, sampled) {
-  notes <- c(if (managed) "managed" else "not managed", if (sampled) "peaks are sampled")
+  notes <- c(if (managed) "managed" else "not managed", if (sampled) "peaks are sampled" else "exact")
   paste0(what, " on ", device, " (", paste(notes, collapse = "; "), ")")
 }
 

@@ -114,7 +114,7 @@ new_objective <- function(model, loss, call = caller_env()) {
 # not in the random streams, and not in the log. Returns the device that it is on.
 local_trials <- function(model, frame = caller_env()) {
   device <- find_device(first_parameter(model, frame)$device, frame)
-  if (device$engine$name != "native") {
+  if (!device$exact) {
     abort_build(
       c(
         "Measuring a step needs torchmem's own allocator, which this build lacks on {device$name}.",
@@ -141,7 +141,7 @@ local_trials <- function(model, frame = caller_env()) {
 }
 
 allocated_on <- function(device) {
-  device$engine$stats(device$name)[["allocated"]]
+  native_stats(device$name)[["allocated"]]
 }
 
 # Bytes over the level before it: the step's peak, what it leaves as garbage, and, if asked, the

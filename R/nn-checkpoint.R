@@ -65,11 +65,11 @@ run_bare <- function(module, arguments, autocast) {
 }
 
 allocated_bytes <- function() {
-  sum(vapply(known_devices(), function(device) device$engine$stats(device$name)[["allocated"]], 0))
+  sum(vapply(known_devices(), function(device) native_stats(device$name)[["allocated"]], 0))
 }
 
 collect_minor <- function() {
-  the$engines[[1]]$collect(full = FALSE)
+  native_collect(full = FALSE)
 }
 
 checkpoint_forward <- function(.self, ...) {

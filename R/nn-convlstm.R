@@ -169,6 +169,5 @@ convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ...) {
   stack <- module_stack(self, call)
   states <- check_states(state, length(stack$layers), call)
   lengths <- as_lengths(lengths, call)
-  note_forward()
   run_stack(stack, x, states, lengths, call)
 }

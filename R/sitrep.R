@@ -1,48 +1,78 @@
 #' Describe this installation
 #'
 #' Prints the build, the versions, the instruction set, the threads and the state
-#' of CUDA, and what to do about each gap. Paste it into a bug report.
+#' of CUDA, and what to do about each gap. Paste it into a bug report. With a GPU,
+#' add what [torchmem_check()] prints.
 #'
 #' | Build | When | What works |
 #' |---|---|---|
 #' | full | R torch has its LibTorch | everything |
 #' | standalone | it does not, and `LIBTORCH_HOME` names one | [convlstm_fit()], the memory counters and reports |
-#' | portable | there is no LibTorch to link, as on Windows | modules in plain torch; sampled memory figures |
+#' | portable | there is no LibTorch to link, as on Windows | all but limits and trial steps; figures are sampled |
 #'
 #' A full build whose torch or LibTorch has since changed runs as a portable one.
 #'
 #' @returns A list that prints well. `$build` is the build's name, `$torch` says
-#'   whether R torch's runtime is installed, `$native` whether torchmem's own code
-#'   is loaded, and `$advice` what to do.
+#'   whether R torch's runtime is installed, `$native` whether [convlstm_fit()]
+#'   works, and `$advice` what to do.
 #' @export
 #' @examples
 #' torchmem_sitrep()
 torchmem_sitrep <- function() {
   build <- the$build
   recorded <- build$recorded
-  libtorch <- torch_runtime_home() %||% if (build$native) recorded$Home
+  libtorch <- torch_runtime_home() %||% if (build$trainer) recorded$Home
   report <- list(
     build = build$kind,
     reason = build$reason,
     torch = build$has_torch,
-    native = build$native,
+    native = build$trainer || build$has_torch,
     versions = c(
       torchmem = format(utils::packageVersion("torchmem")),
       torch = format(utils::packageVersion("torch")),
       LibTorch = if (!is.null(libtorch)) libtorch_version(libtorch),
       R = paste0(getRversion(), " (", R.version$platform, ")")
     ),
-    instruction_sets = if (build$native) native_instruction_sets(),
-    threads = if (build$native) {
-      native_threads(0L)
-    } else if (build$has_torch) {
+    instruction_sets = native_instruction_sets(),
+    threads = if (build$has_torch) {
       torch::torch_get_num_threads()
+    } else if (build$trainer) {
+      native_threads(0L)
     },
-    openmp = build$native && native_has_openmp(),
-    cuda = if (build$native) recorded$Cuda else "runs on plain torch operations, if torch has it",
-    gpus = length(cuda_devices())
+    openmp = FALSE,
+    cuda = if (build$cpu_allocator) recorded$Cuda else "runs on plain torch operations, if torch has it",
+    gpus = length(cuda_devices()),
+    capabilities = card_capabilities()
   )
   structure(c(report, list(advice = sitrep_advice(report, build))), class = "torchmem_sitrep")
+}
+
+# The compute capability of each NVIDIA card, such as 5.2, whether or not torch can use it.
+card_capabilities <- function() {
+  ask <- function(code) tryCatch(code, error = function(error) NULL, warning = function(warning) NULL)
+  from_torch <- ask(vapply(
+    seq_along(cuda_devices()) - 1,
+    function(card) sum(torch::cuda_get_device_capability(card) / c(1, 10)),
+    0
+  ))
+  if (length(from_torch) > 0 || !nzchar(Sys.which("nvidia-smi"))) {
+    return(from_torch)
+  }
+  query <- c("--query-gpu=compute_cap", "--format=csv,noheader")
+  ask(as.numeric(system2("nvidia-smi", query, stdout = TRUE, stderr = FALSE, timeout = 10)))
+}
+
+old_card_advice <- function(capabilities) {
+  c(
+    if (any(capabilities >= 5 & capabilities < 7)) {
+      paste(
+        "A Maxwell or Pascal card needs the LibTorch for CUDA 12.6, as that for 12.8 starts at compute capability 7.0.",
+        'If yours is not, run Sys.setenv(CUDA = "12.6") and torch::install_torch(reinstall = TRUE),',
+        "and reinstall torchmem."
+      )
+    },
+    if (any(capabilities < 5)) "No LibTorch that R torch installs runs on a card older than Maxwell."
+  )
 }
 
 sitrep_advice <- function(report, build) {
@@ -50,12 +80,19 @@ sitrep_advice <- function(report, build) {
     character(),
     if (!report$torch) "For the modules, run torch::install_torch(), reinstall torchmem and restart R.",
     if (build$reinstall) reinstall_hint,
-    if (report$native && !report$openmp) {
-      "The CPU kernels use one thread. Set SHLIB_OPENMP_CXXFLAGS in ~/.R/Makevars and reinstall."
+    if (build$has_torch && !build$native_stack && !build$lantern) {
+      paste0(
+        "nn_convlstm() runs on plain operations, and mem_manage() is refused, because ",
+        build$unbound,
+        "."
+      )
     },
-    if (report$native && report$gpus > 0 && !build$has_cuda) {
-      "For the CUDA kernels and limits, install the CUDA toolkit that torch was built for, set CUDA_HOME and reinstall."
-    }
+    if (build$cpu_allocator && report$gpus > 0 && !build$cuda_allocator) {
+      "For exact counts and limits on the GPU, install R torch's cuda12.8 package or a CUDA toolkit, and reinstall."
+    } else if (build$cuda_allocator && !build$cuda_kernels) {
+      "For the fused CUDA gates, install the CUDA toolkit that torch was built for, set CUDA_HOME and reinstall."
+    },
+    old_card_advice(report$capabilities)
   )
 }
 
@@ -65,10 +102,11 @@ print.torchmem_sitrep <- function(x, ...) {
     Build = paste0(x$build, ", because ", x$reason),
     x$versions,
     `torch runtime` = if (x$torch) "installed" else "missing",
-    `Instruction sets` = if (x$native) paste(x$instruction_sets, collapse = ", "),
+    `Instruction sets` = toString(x$instruction_sets),
     Threads = x$threads,
     CUDA = x$cuda,
-    GPUs = if (x$torch) x$gpus
+    GPUs = if (x$torch) x$gpus,
+    `Compute capability` = if (length(x$capabilities) > 0) toString(sprintf("%.1f", x$capabilities))
   )
   writeLines(paste0(format(names(rows)), "  ", rows))
   writeLines(if (length(x$advice) > 0) c("", paste("*", x$advice)) else character())

@@ -42,9 +42,13 @@ forget_inputs <- function(ctx) {
   kept$variables <- NULL
 }
 
+luz_context <- function(callback) {
+  callback$.__enclos_env__$ctx
+}
+
 # The frame of the luz function that is running `callback`, or NULL.
 luz_frame <- function(callback) {
-  context <- callback$.__enclos_env__$ctx
+  context <- luz_context(callback)
   in_luz <- function(frame) identical(parent.env(frame), asNamespace("luz")) && identical(frame$ctx, context)
   Find(in_luz, sys.frames())
 }
@@ -65,4 +69,60 @@ is_tracing <- function() {
     }
   }
   FALSE
+}
+
+# The functions through which R torch starts every backward pass.
+backward_entries <- c(
+  "cpp_torch_method__backward_self_Tensor_inputs_TensorList",
+  "cpp_autograd_backward",
+  "cpp_autograd_grad"
+)
+
+# How many backward passes are waiting for the R code that calls this.
+backward_depth <- function() {
+  routines <- paste0("_torch_", backward_entries)
+  is_entry <- function(frame) {
+    fn <- sys.function(frame)
+    identical(environment(fn), asNamespace("torch")) && any(routines %in% all.names(body(fn)))
+  }
+  sum(vapply(seq_len(sys.nframe()), is_entry, TRUE))
+}
+
+# Has each backward pass run as `around(pass, ends_step)`. Returns a function that undoes this.
+wrap_backward <- function(around) {
+  namespace <- asNamespace("torch")
+  originals <- mget(backward_entries, namespace)
+  rebind <- function(functions) {
+    rlang::env_binding_unlock(namespace, backward_entries)
+    list2env(functions, namespace)
+    rlang::env_binding_lock(namespace, backward_entries)
+  }
+  rebind(Map(originals, backward_entries, f = function(original, name) {
+    # Gradients that are returned with a graph, as for a penalty, are a part of the forward pass.
+    ends_step <- if (name == "cpp_autograd_grad") quote(!create_graph) else TRUE
+    rlang::new_function(
+      formals(original),
+      rlang::expr(around(original(!!!rlang::fn_fmls_syms(original)), !!ends_step)),
+      environment()
+    )
+  }))
+  function() rebind(originals)
+}
+
+# The shares of a card at which R torch collects, as it reads them when it starts.
+torch_cuda_thresholds <- function() {
+  list(
+    reserved = getOption("torch.cuda_allocator_reserved_rate", 0.2),
+    allocated = getOption("torch.cuda_allocator_allocated_rate", 0.8),
+    of_reserved = getOption("torch.cuda_allocator_allocated_reserved_rate", 0.8)
+  )
+}
+
+set_cuda_thresholds <- function(reserved, allocated, of_reserved) {
+  asNamespace("torch")$cpp_set_cuda_allocator_allocator_thresholds(reserved, allocated, of_reserved)
+}
+
+restore_torch_callbacks <- function() {
+  asNamespace("torch")$cpp_set_lantern_allocator(getOption("torch.threshold_call_gc", 4000L))
+  do.call(set_cuda_thresholds, torch_cuda_thresholds())
 }

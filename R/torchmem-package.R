@@ -25,9 +25,7 @@ the <- new.env(parent = emptyenv())
 .onLoad <- function(libname, pkgname) {
   the$build <- load_build(libname, pkgname)
   the$pid <- Sys.getpid()
-  the$managing <- FALSE
-  the$engines <- new_engines(the$build)
-  reset_log()
+  start_memory()
   if (the$build$has_torch) {
     define_modules(topenv())
   }
@@ -49,5 +47,5 @@ the <- new.env(parent = emptyenv())
 
 # The library stays loaded, and would otherwise go on collecting and limiting.
 .onUnload <- function(libpath) {
-  mem_unmanage()
+  stop_memory()
 }

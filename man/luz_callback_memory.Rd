@@ -10,7 +10,7 @@ luz_callback_memory(limit = NULL, device = NULL)
 \item{limit}{The most memory that tensors may reserve on \code{device}: bytes, or
 text such as \code{"2 GiB"}. \code{NULL} for no limit.}
 
-\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"} or a torch device. \code{NULL} means the
+\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"}, \code{"mps"} or a torch device. \code{NULL} means the
 current CUDA device where there is one, and else the CPU.}
 }
 \value{
@@ -19,7 +19,8 @@ A \code{luz_callback}.
 \description{
 A callback that runs \code{\link[=mem_manage]{mem_manage()}} for the length of a fit, an evaluation or a
 prediction, and closes an epoch of \code{\link[=mem_report]{mem_report()}} after each of the fit's.
-Afterwards managing is as it was before, and the log is kept.
+Afterwards managing is as it was before. \code{mem_report(fitted)} gives the fit's
+report, which is saved with it.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$torch && rlang::is_installed("luz")) withAutoprint(\{ # examplesIf}
@@ -27,6 +28,6 @@ model <- luz::setup(torch::nn_linear, loss = torch::nnf_mse_loss, optimizer = to
 model <- luz::set_hparams(model, in_features = 4, out_features = 1)
 data <- list(torch::torch_randn(64, 4), torch::torch_randn(64, 1))
 fitted <- luz::fit(model, data, epochs = 2, callbacks = list(luz_callback_memory()))
-mem_report()
+mem_report(fitted)
 \dontshow{\}) # examplesIf}
 }

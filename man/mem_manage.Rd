@@ -11,13 +11,13 @@ mem_manage(limit = NULL, device = NULL, ..., reset = TRUE)
 
 mem_unmanage()
 
-with_mem_manage(code, limit = NULL, device = NULL, ..., reset = TRUE)
+with_mem_manage(code, limit = NULL, device = NULL, ..., reset = NULL)
 
 local_mem_manage(
   limit = NULL,
   device = NULL,
   ...,
-  reset = TRUE,
+  reset = NULL,
   .env = parent.frame()
 )
 }
@@ -25,12 +25,13 @@ local_mem_manage(
 \item{limit}{The most memory that tensors may reserve on \code{device}: bytes, or
 text such as \code{"2 GiB"}. \code{NULL} for no limit.}
 
-\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"} or a torch device. \code{NULL} means the
+\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"}, \code{"mps"} or a torch device. \code{NULL} means the
 current CUDA device where there is one, and else the CPU.}
 
 \item{...}{Must be empty.}
 
-\item{reset}{Whether to start a new log for \code{\link[=mem_report]{mem_report()}}.}
+\item{reset}{Whether to start a new log for \code{\link[=mem_report]{mem_report()}}. \code{NULL} starts one
+unless memory is already managed.}
 
 \item{code}{The code to run.}
 
@@ -51,19 +52,22 @@ In a loop without one, it collects as tensors build up.
 have been idle for two steps or two seconds, and your own \code{gc()} returns all.
 \item With a \code{limit}, or when the system runs short, it empties that cache and
 collects. If a request still does not fit the limit, it fails with an error
-that can be caught, and that \code{\link[=mem_explain]{mem_explain()}} reads.
+that can be caught, and that \code{\link[=mem_diagnose]{mem_diagnose()}} and \code{\link[=mem_explain]{mem_explain()}} explain.
 }
 
 \code{mem_unmanage()} stops all this and lifts every limit, but keeps the log.
 \code{with_mem_manage()} and \code{local_mem_manage()} manage for a while, and then
-restore the state before.
+restore the state before. Where memory is already managed, they keep its limit
+and its log unless you give \code{limit} or \code{reset}.
 }
 \details{
 The limit counts the memory that tensors reserve, and not R's own objects or
 the libraries.
 
-The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) has no cache and no limit, and
-collects only in \code{\link[=mem_step]{mem_step()}}, \code{\link[=mem_epoch]{mem_epoch()}} and calls of \code{\link[=nn_convlstm]{nn_convlstm()}}.
+The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) keeps a loop flat too, but it has
+no cache of its own and refuses a \code{limit}. While it manages, it wraps R torch's
+backward functions and replaces its collecting callback. \code{mem_unmanage()} puts
+both back.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$torch) withAutoprint(\{ # examplesIf}

@@ -19,7 +19,8 @@ mem_report(
 \method{print}{torchmem_report}(x, ..., n = 12)
 }
 \arguments{
-\item{x}{\code{NULL} for the running log, or a fit from \code{\link[=convlstm_fit]{convlstm_fit()}}.}
+\item{x}{\code{NULL} for the running log, a fit from \code{\link[=convlstm_fit]{convlstm_fit()}}, or one from
+luz that had \code{\link[=luz_callback_memory]{luz_callback_memory()}}.}
 
 \item{y}{Not used.}
 
@@ -29,7 +30,7 @@ mem_report(
 
 \item{by}{Whether a row is an \code{"epoch"} or a \code{"step"}.}
 
-\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"} or a torch device. \code{NULL} means the
+\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"}, \code{"mps"} or a torch device. \code{NULL} means the
 current CUDA device where there is one, and else the CPU.}
 
 \item{reset}{Whether to start a new log afterwards.}
@@ -53,7 +54,8 @@ several \code{steps}, and shows the one with the highest peak.
 }
 \description{
 The log starts when torchmem is loaded, and again at each \code{\link[=mem_manage]{mem_manage()}}.
-Steps are found from \code{backward()}; epochs need \code{\link[=mem_epoch]{mem_epoch()}}. \code{plot()} draws
+Steps are found from \code{backward()}, which the portable build hears of only while
+it manages. Epochs need \code{\link[=mem_epoch]{mem_epoch()}}. \code{plot()} draws
 live tensors, garbage, the cache, the peak and the limit over time.
 }
 \examples{

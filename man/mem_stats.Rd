@@ -13,7 +13,7 @@ mem_reset_peak(device = NULL)
 mem_release(device = NULL)
 }
 \arguments{
-\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"} or a torch device. \code{NULL} means the
+\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"}, \code{"mps"} or a torch device. \code{NULL} means the
 current CUDA device where there is one, and else the CPU.}
 }
 \value{
@@ -27,15 +27,16 @@ segments that also hold tensors.
 \item \code{limit}: from \code{\link[=mem_manage]{mem_manage()}}, or \code{Inf}.
 \item \code{free}, \code{total}: the device's memory. On the CPU they allow for a container's
 limit. On CUDA, \code{total - free - reserved} is CUDA's own context and other
-processes.
+processes. A card's \code{free} is \code{NA} until you have used that card.
 \item \code{resident}: the whole process, in main memory.
 \item \code{garbage_freed}, \code{cache_released}, \code{collections}, \code{collection_time}: what
 torchmem has done so far.
 \item \code{retries}, \code{failures}: requests that needed an emptied CUDA cache, and
 requests that failed.
-\item \code{device}, \code{managed}, and \code{sampled}, which is \code{TRUE} in the portable build.
-There the peak is only the most that was seen, and the CPU's \code{allocated} is
-the resident size.
+\item \code{device}, \code{managed}, and \code{sampled}, which is \code{TRUE} in the portable build and
+on \code{"mps"}. There the peak is only the most that was seen. In the portable
+build the CPU's \code{allocated} is the resident size, which on a Mac includes the
+GPU's tensors, and a CUDA card's \code{free} and \code{total} are unknown.
 }
 
 \code{mem_reset_peak()} returns the old peak, and \code{mem_release()} the drop in

@@ -8,19 +8,20 @@ torchmem_sitrep()
 }
 \value{
 A list that prints well. \verb{$build} is the build's name, \verb{$torch} says
-whether R torch's runtime is installed, \verb{$native} whether torchmem's own code
-is loaded, and \verb{$advice} what to do.
+whether R torch's runtime is installed, \verb{$native} whether \code{\link[=convlstm_fit]{convlstm_fit()}}
+works, and \verb{$advice} what to do.
 }
 \description{
 Prints the build, the versions, the instruction set, the threads and the state
-of CUDA, and what to do about each gap. Paste it into a bug report.
+of CUDA, and what to do about each gap. Paste it into a bug report. With a GPU,
+add what \code{\link[=torchmem_check]{torchmem_check()}} prints.
 }
 \details{
 \tabular{lll}{
    Build \tab When \tab What works \cr
    full \tab R torch has its LibTorch \tab everything \cr
    standalone \tab it does not, and \code{LIBTORCH_HOME} names one \tab \code{\link[=convlstm_fit]{convlstm_fit()}}, the memory counters and reports \cr
-   portable \tab there is no LibTorch to link, as on Windows \tab modules in plain torch; sampled memory figures \cr
+   portable \tab there is no LibTorch to link, as on Windows \tab all but limits and trial steps; figures are sampled \cr
 }
 
 

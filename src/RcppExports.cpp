@@ -119,29 +119,30 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
-// native_start_counting
-void native_start_counting();
-RcppExport SEXP _torchmem_native_start_counting() {
-BEGIN_RCPP
-    native_start_counting();
-    return R_NilValue;
-END_RCPP
-}
-// native_manage
-void native_manage(SEXP minor_hook, SEXP full_hook);
-RcppExport SEXP _torchmem_native_manage(SEXP minor_hookSEXP, SEXP full_hookSEXP) {
+// native_connect
+void native_connect(SEXP minor_hook, SEXP full_hook);
+RcppExport SEXP _torchmem_native_connect(SEXP minor_hookSEXP, SEXP full_hookSEXP) {
 BEGIN_RCPP
     Rcpp::traits::input_parameter< SEXP >::type minor_hook(minor_hookSEXP);
     Rcpp::traits::input_parameter< SEXP >::type full_hook(full_hookSEXP);
-    native_manage(minor_hook, full_hook);
+    native_connect(minor_hook, full_hook);
     return R_NilValue;
 END_RCPP
 }
-// native_unmanage
-void native_unmanage();
-RcppExport SEXP _torchmem_native_unmanage() {
+// native_disconnect
+void native_disconnect();
+RcppExport SEXP _torchmem_native_disconnect() {
 BEGIN_RCPP
-    native_unmanage();
+    native_disconnect();
+    return R_NilValue;
+END_RCPP
+}
+// native_set_managing
+void native_set_managing(bool on);
+RcppExport SEXP _torchmem_native_set_managing(SEXP onSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< bool >::type on(onSEXP);
+    native_set_managing(on);
     return R_NilValue;
 END_RCPP
 }
@@ -174,7 +175,7 @@ BEGIN_RCPP
 END_RCPP
 }
 // native_device
-std::string native_device(const std::string& device);
+Rcpp::List native_device(const std::string& device);
 RcppExport SEXP _torchmem_native_device(SEXP deviceSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
@@ -228,6 +229,48 @@ BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     rcpp_result_gen = Rcpp::wrap(native_mark_step());
     return rcpp_result_gen;
+END_RCPP
+}
+// native_begin_pieces
+void native_begin_pieces();
+RcppExport SEXP _torchmem_native_begin_pieces() {
+BEGIN_RCPP
+    native_begin_pieces();
+    return R_NilValue;
+END_RCPP
+}
+// native_end_pieces
+void native_end_pieces(bool completed);
+RcppExport SEXP _torchmem_native_end_pieces(SEXP completedSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< bool >::type completed(completedSEXP);
+    native_end_pieces(completed);
+    return R_NilValue;
+END_RCPP
+}
+// native_sample_requests
+void native_sample_requests();
+RcppExport SEXP _torchmem_native_sample_requests() {
+BEGIN_RCPP
+    native_sample_requests();
+    return R_NilValue;
+END_RCPP
+}
+// native_begin_pass
+void native_begin_pass();
+RcppExport SEXP _torchmem_native_begin_pass() {
+BEGIN_RCPP
+    native_begin_pass();
+    return R_NilValue;
+END_RCPP
+}
+// native_end_pass
+void native_end_pass(bool ends_step);
+RcppExport SEXP _torchmem_native_end_pass(SEXP ends_stepSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< bool >::type ends_step(ends_stepSEXP);
+    native_end_pass(ends_step);
+    return R_NilValue;
 END_RCPP
 }
 // native_close_epoch
@@ -409,9 +452,9 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_can_fuse", (DL_FUNC) &_torchmem_native_can_fuse, 1},
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
     {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},
-    {"_torchmem_native_start_counting", (DL_FUNC) &_torchmem_native_start_counting, 0},
-    {"_torchmem_native_manage", (DL_FUNC) &_torchmem_native_manage, 2},
-    {"_torchmem_native_unmanage", (DL_FUNC) &_torchmem_native_unmanage, 0},
+    {"_torchmem_native_connect", (DL_FUNC) &_torchmem_native_connect, 2},
+    {"_torchmem_native_disconnect", (DL_FUNC) &_torchmem_native_disconnect, 0},
+    {"_torchmem_native_set_managing", (DL_FUNC) &_torchmem_native_set_managing, 1},
     {"_torchmem_native_set_limit", (DL_FUNC) &_torchmem_native_set_limit, 2},
     {"_torchmem_native_host_collected", (DL_FUNC) &_torchmem_native_host_collected, 1},
     {"_torchmem_native_collect", (DL_FUNC) &_torchmem_native_collect, 1},
@@ -421,6 +464,11 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_reset_peak", (DL_FUNC) &_torchmem_native_reset_peak, 1},
     {"_torchmem_native_release", (DL_FUNC) &_torchmem_native_release, 1},
     {"_torchmem_native_mark_step", (DL_FUNC) &_torchmem_native_mark_step, 0},
+    {"_torchmem_native_begin_pieces", (DL_FUNC) &_torchmem_native_begin_pieces, 0},
+    {"_torchmem_native_end_pieces", (DL_FUNC) &_torchmem_native_end_pieces, 1},
+    {"_torchmem_native_sample_requests", (DL_FUNC) &_torchmem_native_sample_requests, 0},
+    {"_torchmem_native_begin_pass", (DL_FUNC) &_torchmem_native_begin_pass, 0},
+    {"_torchmem_native_end_pass", (DL_FUNC) &_torchmem_native_end_pass, 1},
     {"_torchmem_native_close_epoch", (DL_FUNC) &_torchmem_native_close_epoch, 1},
     {"_torchmem_native_steps", (DL_FUNC) &_torchmem_native_steps, 1},
     {"_torchmem_native_clear_log", (DL_FUNC) &_torchmem_native_clear_log, 0},

@@ -1,8 +1,8 @@
-#include <torch/csrc/autograd/function_hook.h>
-#include <torch/csrc/autograd/variable.h>
-
 #include "convert.h"
-#include "core/memory/memory.h"
+#include "core/error.h"
+#include "core/memory/process.h"
+#include "core/memory/system.h"
+#include "torch_handles.h"
 
 using namespace torchmem;
 using namespace torchmem::r;
@@ -15,6 +15,19 @@ namespace {
 double wrap_bytes(memory::Bytes size) {
   if (size == memory::kNoLimit) return R_PosInf;
   return size == memory::kUnknown ? NA_REAL : static_cast<double>(size);
+}
+
+// From a name that device_name() in R has checked. The empty one stands for the current card where
+// there is one, and else for the CPU.
+memory::Pool& as_pool(const std::string& device) {
+  const std::size_t colon = device.find(':');
+  memory::Pool* pool = nullptr;
+  if (device.empty() || device.rfind("cuda", 0) == 0) {
+    pool = memory::find_card(colon == std::string::npos ? -1 : std::stoi(device.substr(colon + 1)));
+  }
+  if (pool == nullptr) pool = manager().find(device.empty() ? "cpu" : device);
+  if (pool != nullptr) return *pool;
+  throw InputError("`device` must be one that this machine and this build have, not ", device, ".");
 }
 
 // Calls collect_garbage() in R. No R error or interrupt can leave it.
@@ -30,43 +43,32 @@ void collect_in_r(Collection kind) {
   R_ToplevelExec(call, &full);
 }
 
-// R torch runs a tensor's R hooks on the main thread, whichever thread of backward calls them.
-void call_hooks(const at::Tensor& tensor) noexcept {
-  try {
-    for (const auto& hook : torch::autograd::impl::hooks(tensor)) (*hook)({tensor.detach()});
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the allocation then fails with its own error
-  }
-}
-
 }  // namespace
-
-// [[Rcpp::export(rng = false)]]
-void native_start_counting() { manager(); }
 
 // The hooks are tensors whose R hooks run a minor and a full collection, or NULL without R torch.
 // [[Rcpp::export(rng = false)]]
-void native_manage(SEXP minor_hook, SEXP full_hook) {
-  memory::Collector collector{collect_in_r, {}};
-  if (!Rf_isNull(minor_hook)) {
-    collector.from_backward = [minor = as_tensor(minor_hook),
-                               full = as_tensor(full_hook)](Collection kind) {
-      call_hooks(kind == Collection::kFull ? full : minor);
-    };
-  }
-  manager().manage(collector);
+void native_connect(SEXP minor_hook, SEXP full_hook) {
+  guarded([&] {
+    manager().connect({collect_in_r, Rf_isNull(minor_hook) ? memory::Collect{}
+                                                           : memory::collect_through_hooks(
+                                                                 tensor_address(minor_hook),
+                                                                 tensor_address(full_hook))});
+  });
 }
 
 // [[Rcpp::export(rng = false)]]
-void native_unmanage() {
-  guarded([] { manager().unmanage(); });
+void native_disconnect() { manager().connect({}); }
+
+// [[Rcpp::export(rng = false)]]
+void native_set_managing(bool on) {
+  guarded([&] { manager().set_managing(on); });
 }
 
 // [[Rcpp::export(rng = false)]]
 void native_set_limit(const std::string& device, double limit) {
   const bool none = limit >= static_cast<double>(memory::kNoLimit);
   guarded([&] {
-    manager().set_limit(memory::find_device(device),
-                        none ? memory::kNoLimit : static_cast<memory::Bytes>(limit));
+    as_pool(device).set_limit(none ? memory::kNoLimit : static_cast<memory::Bytes>(limit));
   });
 }
 
@@ -77,31 +79,32 @@ void native_host_collected(bool by_user) {
 
 // [[Rcpp::export(rng = false)]]
 void native_collect(bool full) {
-  guarded(
-      [&] { manager().collect_with(collect_in_r, full ? Collection::kFull : Collection::kMinor); });
+  guarded([&] { manager().collect(full ? Collection::kFull : Collection::kMinor); });
 }
 
 // [[Rcpp::export(rng = false)]]
-std::string native_device(const std::string& device) {
-  return guarded([&] { return memory::find_device(device).str(); });
+Rcpp::List native_device(const std::string& device) {
+  const memory::PoolTraits traits = guarded([&] { return as_pool(device).traits; });
+  return Rcpp::List::create(Named("name") = traits.name, Named("exact") = traits.exact);
 }
 
 // [[Rcpp::export(rng = false)]]
 std::vector<std::string> native_devices() {
   std::vector<std::string> names;
-  for (const c10::Device device : manager().devices()) names.push_back(device.str());
+  for (const memory::Pool* pool : manager().pools()) names.push_back(pool->traits.name);
   return names;
 }
 
 // [[Rcpp::export(rng = false)]]
 Rcpp::NumericVector native_stats(const std::string& device) {
-  const memory::Stats s = guarded([&] { return manager().stats(memory::find_device(device)); });
+  const memory::Stats s = guarded([&] { return manager().stats(as_pool(device)); });
   return Rcpp::NumericVector::create(
       Named("allocated") = wrap_bytes(s.allocated), Named("reserved") = wrap_bytes(s.reserved),
       Named("peak") = wrap_bytes(s.peak), Named("limit") = wrap_bytes(s.limit),
       Named("split") = wrap_bytes(s.split), Named("free") = wrap_bytes(s.free),
       Named("total") = wrap_bytes(s.total), Named("garbage_freed") = wrap_bytes(s.garbage_freed),
       Named("cache_released") = wrap_bytes(s.released),
+      Named("resident") = wrap_bytes(memory::resident_bytes()),
       Named("retries") = static_cast<double>(s.retries),
       Named("failures") = static_cast<double>(s.failures),
       Named("steps") = static_cast<double>(s.steps),
@@ -111,12 +114,12 @@ Rcpp::NumericVector native_stats(const std::string& device) {
 
 // [[Rcpp::export(rng = false)]]
 double native_reset_peak(const std::string& device) {
-  return guarded([&] { return wrap_bytes(manager().reset_peak(memory::find_device(device))); });
+  return guarded([&] { return wrap_bytes(manager().reset_peak(as_pool(device))); });
 }
 
 // [[Rcpp::export(rng = false)]]
 void native_release(const std::string& device) {
-  guarded([&] { manager().release(memory::find_device(device)); });
+  guarded([&] { as_pool(device).release(); });
 }
 
 // [[Rcpp::export(rng = false)]]
@@ -125,15 +128,37 @@ double native_mark_step() {
 }
 
 // [[Rcpp::export(rng = false)]]
+void native_begin_pieces() {
+  guarded([] { manager().begin_pieces(); });
+}
+
+// [[Rcpp::export(rng = false)]]
+void native_end_pieces(bool completed) {
+  guarded([&] { manager().end_pieces(completed); });
+}
+
+// These three are for a build that has no autograd engine, and no allocator, of its own.
+// [[Rcpp::export(rng = false)]]
+void native_sample_requests() { guarded(memory::sample_requests); }
+
+// [[Rcpp::export(rng = false)]]
+void native_begin_pass() { manager().tracker().begin_pass(); }
+
+// [[Rcpp::export(rng = false)]]
+void native_end_pass(bool ends_step) {
+  manager().tracker().end_pass(ends_step);
+  guarded([] { manager().close_finished_step(); });
+}
+
+// [[Rcpp::export(rng = false)]]
 double native_close_epoch(const std::string& device) {
-  return guarded([&] { return wrap_bytes(manager().close_epoch(memory::find_device(device))); });
+  return guarded([&] { return wrap_bytes(manager().close_epoch(as_pool(device))); });
 }
 
 // [[Rcpp::export(rng = false)]]
 Rcpp::List native_steps(const std::string& device) {
   using Record = memory::StepRecord;
-  const std::vector<Record> records =
-      guarded([&] { return manager().steps(memory::find_device(device)); });
+  const std::vector<Record> records = guarded([&] { return manager().steps(as_pool(device)); });
   const auto column = [&](auto Record::* member) {
     Rcpp::NumericVector values(records.size());
     std::transform(records.begin(), records.end(), values.begin(), [&](const Record& record) {
@@ -145,15 +170,17 @@ Rcpp::List native_steps(const std::string& device) {
     });
     return values;
   };
+  // Stored reports call the level that a collection left "kept".
   return Rcpp::List::create(
       Named("step") = column(&Record::step), Named("steps") = column(&Record::steps),
       Named("peak") = column(&Record::peak), Named("allocated") = column(&Record::allocated),
-      Named("kept") = column(&Record::kept), Named("cached") = column(&Record::cached),
+      Named("kept") = column(&Record::left), Named("cached") = column(&Record::cached),
       Named("split") = column(&Record::split), Named("limit") = column(&Record::limit),
       Named("garbage_freed") = column(&Record::garbage_freed),
-      Named("refused") = column(&Record::refused), Named("backward") = column(&Record::backward),
+      Named("refused") = column(&Record::refused), Named("recovered") = column(&Record::recovered),
+      Named("resident") = column(&Record::resident), Named("backward") = column(&Record::backward),
       Named("collections") = column(&Record::collections), Named("exact") = column(&Record::exact),
-      Named("seconds") = column(&Record::seconds));
+      Named("managed") = column(&Record::managed), Named("seconds") = column(&Record::seconds));
 }
 
 // [[Rcpp::export(rng = false)]]
@@ -171,15 +198,12 @@ void native_set_aside(bool on) {
 }
 
 // [[Rcpp::export(rng = false)]]
-double native_least_garbage(bool on_cpu) {
-  return wrap_bytes(memory::least_garbage(on_cpu ? c10::kCPU : c10::kCUDA));
-}
+double native_least_garbage(bool on_cpu) { return wrap_bytes(memory::least_garbage(on_cpu)); }
 
 // [[Rcpp::export(rng = false)]]
 SEXP native_watch(const std::string& device) {
   using Watch = memory::Manager::PeakWatch;
-  return guarded(
-      [&] { return Rcpp::XPtr<Watch>(new Watch(manager(), memory::find_device(device))); });
+  return guarded([&] { return Rcpp::XPtr<Watch>(new Watch(manager(), as_pool(device))); });
 }
 
 // [[Rcpp::export(rng = false)]]

@@ -11,8 +11,8 @@
 #include <iostream>
 #include <sstream>
 
-#include "core/memory/memory.h"
 #include "libtorch/convlstm/stack.h"
+#include "libtorch/memory/memory.h"
 
 namespace {
 
@@ -88,8 +88,8 @@ double median_seconds(const std::function<void()>& run, double duration) {
 int main(int argc, char** argv) try {
   std::vector<std::string> options{"cpu", "auto", "auto"};
   std::copy_n(argv + 1, std::min(argc - 1, 3), options.begin());
-  memory::manager().manage({});
-  const at::Device device = memory::find_device(options[0]);
+  memory::manager().set_managing(true);
+  const at::Device device(options[0]);
   std::cout << "ready" << std::endl;
 
   std::vector<std::string> current;
@@ -102,7 +102,7 @@ int main(int argc, char** argv) try {
     text >> duration;
     if (words != current) workload.emplace(current = words, device, options[1], options[2]);
     std::cout << median_seconds([&] { workload->step(); }, duration);
-    if (!device.is_cpu()) std::cout << ' ' << memory::manager().stats(device).peak;
+    if (!device.is_cpu()) std::cout << ' ' << memory::manager().stats(memory::pool_of(device)).peak;
     std::cout << std::endl;
   }
   return 0;

@@ -1,4 +1,5 @@
-// Checks the core on a real device, with no test framework: torchmem_check DEVICE [CASES]
+// Checks the core on a real device, with no test framework: torchmem_check DEVICE [CASES [PART]]
+// A part is a dtype, "memory" or "training".
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
@@ -7,7 +8,7 @@
 
 #include <iostream>
 
-#include "core/memory/memory.h"
+#include "libtorch/memory/memory.h"
 #include "libtorch/train/trainer.h"
 #include "reference.h"
 
@@ -24,48 +25,49 @@ void expect(bool holds, const std::string& what) {
   if (!holds) std::cout << "FAILED: " << what << '\n';
 }
 
-void check_values(at::Device device, int cases) {
-  const std::pair<at::ScalarType, double> tolerances[] = {
-      {at::kFloat, 1e-4}, {at::kDouble, 1e-10}, {at::kHalf, 2e-2}, {at::kBFloat16, 2e-1}};
+// Returns the largest error.
+double check_values(at::Device device, int cases, at::ScalarType dtype, double tolerance) {
+  double worst = 0;
   std::mt19937 random(1);
   for (int i = 0; i < cases; ++i) {
     reference::Case c =
         i % 2 == 0 ? reference::random_plain_case(random) : reference::random_case(random);
     if (i % 3 == 0) c.hidden[0] = 8;  // for the vector loads
-    for (const auto& [dtype, tolerance] : tolerances) {
-      // Some CPUs' 16-bit convolutions are very slow, or add up in 16 bits.
-      if (device.is_cpu() && tolerance > 1e-3) continue;
-      for (const auto mode : {convlstm::Memory::kStore, convlstm::Memory::kRecompute}) {
-        const double error = reference::core_error(c, at::device(device).dtype(dtype), {mode});
-        expect(error < tolerance, c10::str(dtype, " error ", error, ": ", c.describe()));
-      }
+    for (const auto mode : {convlstm::Memory::kStore, convlstm::Memory::kRecompute}) {
+      const double error = reference::core_error(c, at::device(device).dtype(dtype), {mode});
+      expect(error < tolerance, c10::str(dtype, " error ", error, ": ", c.describe()));
+      worst = std::max(worst, error);
     }
   }
+  return worst;
 }
 
 void check_memory(at::Device device) {
   memory::Manager& manager = memory::manager();
   std::vector<at::Tensor> garbage;
-  manager.manage({[&](memory::Collection) { garbage.clear(); }, {}});
-  manager.release(device);
-  const memory::Stats start = manager.stats(device);
+  memory::Pool& pool = memory::pool_of(device);
+  manager.connect({[&](memory::Collection) { garbage.clear(); }, {}});
+  manager.set_managing(true);
+  pool.release();
+  const memory::Stats start = manager.stats(pool);
   const memory::Bytes limit = start.reserved + 100 * kMiB;
-  manager.set_limit(device, limit);
+  pool.set_limit(limit);
   const auto allocate = [&](memory::Bytes size) {
     return at::empty({size}, at::device(device).dtype(at::kByte));
   };
 
   for (int i = 0; i < 20; ++i) garbage.push_back(allocate(32 * kMiB));
-  expect(manager.stats(device).reserved <= limit, "garbage is collected at the limit");
+  expect(manager.stats(pool).reserved <= limit, "garbage is collected at the limit");
   try {
     allocate(200 * kMiB);
   } catch (const c10::OutOfMemoryError& error) {
     std::cout << "As expected: " << error.what_without_backtrace() << '\n';
   }
-  expect(manager.stats(device).failures == start.failures + 1, "a request past the limit fails");
-  manager.release(device);
-  expect(manager.stats(device).reserved <= start.reserved, "the cache is released");
-  manager.unmanage();
+  expect(manager.stats(pool).failures == start.failures + 1, "a request past the limit fails");
+  pool.release();
+  expect(manager.stats(pool).reserved <= start.reserved, "the cache is released");
+  manager.set_managing(false);
+  manager.connect({});
 }
 
 void check_training(at::Device device) {
@@ -84,13 +86,21 @@ void check_training(at::Device device) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const at::Device device = memory::find_device(argc > 1 ? argv[1] : "");
+  const at::Device device(memory::pool_of(at::Device(argc > 1 ? argv[1] : "cuda")).traits.name);
   at::globalContext().setAllowTF32CuDNN(false);  // TF32 has ten bits of precision
-  check_values(device, argc > 2 ? std::stoi(argv[2]) : 30);
-  check_memory(device);
-  check_training(device);
-  std::cout << device << ": " << passed << " checks hold, " << failed << " do not\n";
-  return failed == 0 ? 0 : 1;
+  const auto is_wanted = [&](const std::string& part) { return argc < 4 || part == argv[3]; };
+  const std::tuple<const char*, at::ScalarType, double> tolerances[] = {
+      {"float32", at::kFloat, 1e-4}, {"float64", at::kDouble, 1e-10}, {"float16", at::kHalf, 2e-2}, {"bfloat16", at::kBFloat16, 2e-1}};
+  std::string errors;
+  for (const auto& [name, dtype, tolerance] : tolerances) {
+    if (!is_wanted(name)) continue;
+    const double worst = check_values(device, argc > 2 ? std::stoi(argv[2]) : 30, dtype, tolerance);
+    errors += c10::str("; ", name, " is off by ", worst, " of ", tolerance, " allowed");
+  }
+  if (is_wanted("memory")) check_memory(device);
+  if (is_wanted("training")) check_training(device);
+  std::cout << passed << " checks hold, " << failed << " do not" << errors << '\n';
+  return failed == 0 && passed > 0 ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -5,8 +5,8 @@
 #include <ATen/ops/zeros.h>
 
 #include "core/error.h"
-#include "core/memory/memory.h"
 #include "libtorch/convlstm/generic/threaded_gates.h"
+#include "libtorch/memory/memory.h"
 #include "libtorch/train/trainer.h"
 #include "support.h"
 
@@ -28,7 +28,7 @@ struct HostLauncher {
 
 const generic::GateKernels kGpuBodies = generic::ThreadedGates<HostLauncher>::table();
 
-memory::Bytes allocated() { return memory::manager().stats(at::kCPU).allocated; }
+memory::Bytes allocated() { return memory::manager().stats(memory::pool_of(at::kCPU)).allocated; }
 
 }  // namespace
 
@@ -155,9 +155,9 @@ TEST_CASE("each memory mode keeps what it says, and backward frees it") {
   CHECK(kept(Memory::kStore) == 500 * state);
   CHECK(kept(Memory::kRecompute) == 9 * state);
   CHECK(kept(Memory::kAuto) == 500 * state);
-  memory::manager().set_limit(at::kCPU, allocated() + 1500 * state);
+  memory::pool_of(at::kCPU).set_limit(allocated() + 1500 * state);
   CHECK(kept(Memory::kAuto) == 9 * state);
-  memory::manager().unmanage();
+  memory::manager().set_managing(false);
   const c10::NoGradGuard no_grad;
   CHECK(kept(Memory::kStore) == 0);
 }
@@ -173,7 +173,7 @@ TEST_CASE("inference for the final state alone takes memory that is constant in 
     CHECK(relative_error({run_core(p)[3]}, {whole[3]}) < 1e-5);
     p.stack.returns = Returns::kNone;
     const memory::Bytes before = allocated();
-    memory::Manager::PeakWatch watch(memory::manager(), at::kCPU);
+    memory::Manager::PeakWatch watch(memory::manager(), memory::pool_of(at::kCPU));
     const std::vector<at::Tensor> out = run_core(p);
     const memory::Bytes used = watch.take() - before;
     CHECK(relative_error({out[1], out[5]}, {whole[1], whole[5]}) < 1e-5);
@@ -228,7 +228,7 @@ TEST_CASE("the trainer's working memory does not grow with the batch") {
     const at::Tensor x = at::rand({1, 5, 1, 24, 24}, at::kDouble).expand({batch, -1, -1, -1, -1});
     train::Trainer trainer({p.stack, {}, {}, none, none}, x, x.select(1, 0), {batch}, {});
     const memory::Bytes before = allocated();
-    memory::Manager::PeakWatch watch(memory::manager(), at::kCPU);
+    memory::Manager::PeakWatch watch(memory::manager(), memory::pool_of(at::kCPU));
     CHECK(std::isfinite(trainer.train(std::vector<Index>(batch, 0), [] {})));
     return watch.take() - before;
   };

@@ -2,37 +2,40 @@
 #include <ATen/ops/ones.h>
 #include <c10/core/CPUAllocator.h>
 
-#include <filesystem>
-#include <fstream>
-#include <numeric>
+#include <future>
 
-#include "core/memory/block_cache.h"
-#include "core/memory/memory.h"
-#include "core/memory/system.h"
+#include "libtorch/memory/block_cache.h"
+#include "libtorch/memory/memory.h"
 #include "support.h"
 
 using namespace torchmem::memory;
 
 namespace {
 
+Pool& cpu() { return pool_of(c10::kCPU); }
+
 at::Tensor mib(Bytes count) { return at::empty({count * kMiB}, at::kByte); }
 
 // A generational collector: what survives a minor collection needs a full one.
 struct Host {
   Host() {
-    manager().manage({[this](Collection kind) {
-                        collections += kind == Collection::kFull ? 'F' : 'm';
-                        young.clear();
-                        if (kind == Collection::kFull) old.clear();
-                      },
-                      {}});
+    const Collect collect = [this](Collection kind) {
+      collections += kind == Collection::kFull ? 'F' : 'm';
+      young.clear();
+      if (kind == Collection::kFull) old.clear();
+    };
+    manager().connect({collect, collect});
+    manager().set_managing(true);
     manager().clear_log();
   }
-  ~Host() { manager().unmanage(); }
+  ~Host() {
+    manager().set_managing(false);
+    manager().connect({});
+  }
 
-  static Stats stats() { return manager().stats(c10::kCPU); }
+  static Stats stats() { return manager().stats(cpu()); }
   static Bytes cached() { return stats().reserved - stats().allocated; }
-  static std::vector<StepRecord> steps() { return manager().steps(c10::kCPU); }
+  static std::vector<StepRecord> steps() { return manager().steps(cpu()); }
 
   void train(Bytes garbage) {
     young.push_back(mib(garbage));
@@ -72,60 +75,9 @@ TEST_CASE("the cache evicts by steps or by seconds, and a used piece does not re
   CHECK(cache.evict_idle({0, 21}).at(0).size == 64 * kKiB);
 }
 
-TEST_CASE("the step log stays bounded, and keeps a spike and the number of steps") {
-  StepLog log(64);
-  for (std::int64_t step = 1; step <= 10000; ++step)
-    log.append({step, 1, step == 170 ? 999 : step % 7});
-  const auto& records = log.records();
-  CHECK(records.size() <= 64);
-  CHECK(records[0].step == 170);
-  CHECK(records[0].peak == 999);
-  CHECK(records.back().step == 10000);
-  CHECK(std::accumulate(records.begin(), records.end(), std::int64_t{0},
-                        [](std::int64_t sum, const StepRecord& r) { return sum + r.steps; }) ==
-        10000);
-}
-
-TEST_CASE("full collections keep to a time budget unless survivors are many") {
-  Policy policy(32 * kMiB, 0);
-  policy.collected(Collection::kFull, 0, 0, 100, 100.1);
-  policy.settle(0);
-  CHECK_FALSE(policy.wants_full(8 * kMiB, 200));
-  CHECK_FALSE(policy.wants_full(20 * kMiB, 101));
-  CHECK(policy.wants_full(20 * kMiB, 103));
-  CHECK_FALSE(policy.wants_full(100 * kMiB, 101));
-  policy.end_step(100 * kMiB, 100 * kMiB, false);
-  CHECK(policy.wants_full(100 * kMiB, 101));
-}
-
-TEST_CASE("a container's limit binds, through any ancestor group") {
-  namespace fs = std::filesystem;
-  const fs::path root = fs::temp_directory_path() / c10::str("torchmem-", std::random_device{}());
-  const auto write = [&](const std::string& path, const std::string& text) {
-    fs::create_directories((root / path).parent_path());
-    std::ofstream(root / path) << text;
-  };
-  write("proc/meminfo", "MemTotal: 8000 kB\nMemFree: 1 kB\nMemAvailable: 6000 kB\n");
-  CHECK(system_memory(root).available == 6000 * kKiB);
-
-  write("proc/self/cgroup", "0::/job/task\n");
-  write("sys/fs/cgroup/job/task/memory.max", "max\n");
-  write("sys/fs/cgroup/job/memory.max", "5000\n");
-  write("sys/fs/cgroup/job/memory.current", "3000\n");
-  write("sys/fs/cgroup/job/memory.stat", "anon 2500\ninactive_file 500\n");
-  CHECK(system_memory(root).total == 5000);
-  CHECK(system_memory(root).available == 2500);
-
-  write("proc/self/cgroup", "4:memory:/hidden\n");
-  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
-  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n");
-  CHECK(system_memory(root).available == 3000);
-  fs::remove_all(root);
-}
-
 TEST_CASE("unmanaged, the allocator counts exactly and keeps nothing") {
-  const Bytes before = manager().stats(c10::kCPU).allocated;
-  manager().reset_peak(c10::kCPU);
+  const Bytes before = manager().stats(cpu()).allocated;
+  manager().reset_peak(cpu());
   const at::Tensor kept = at::empty({1001}, at::kByte);
   mib(3);
   CHECK(Host::stats().allocated == before + 1001);
@@ -143,10 +95,10 @@ TEST_CASE_METHOD(Host, "each backward ends a step, whose garbage is collected") 
   CHECK(collections == "mmmmm");
 }
 
-TEST_CASE_METHOD(Host, "a little garbage costs no collection") {
+TEST_CASE_METHOD(Host, "a little garbage is collected ever more rarely") {
   for (int i = 0; i < 20; ++i) train(1);
   CHECK(steps().size() == 20);
-  CHECK(collections.empty());
+  CHECK(collections == "mmmm");
 }
 
 TEST_CASE_METHOD(Host, "promoted garbage is collected too") {
@@ -158,7 +110,7 @@ TEST_CASE_METHOD(Host, "promoted garbage is collected too") {
 }
 
 TEST_CASE_METHOD(Host, "a loop without backward stays flat") {
-  manager().reset_peak(c10::kCPU);
+  manager().reset_peak(cpu());
   for (int i = 0; i < 200; ++i) young.push_back(mib(10));
   CHECK(stats().peak - base <= 140 * kMiB);
 }
@@ -223,13 +175,16 @@ TEST_CASE_METHOD(Host, "shapes that never recur do not grow the cache") {
 }
 
 TEST_CASE_METHOD(Host, "at the limit it drops the cache, collects, and only then fails") {
-  manager().set_limit(c10::kCPU, base + 31 * kMiB);
+  cpu().set_limit(base + 31 * kMiB);
   young.push_back(mib(10));
   old.push_back(mib(10));
   mib(10);
   const at::Tensor kept = mib(30);
   CHECK(collections == "mF");
-  CHECK_THROWS_AS(mib(2), c10::OutOfMemoryError);
+  CHECK_THROWS_WITH(
+      mib(2),
+      Catch::Matchers::Matches(R"(torchmem: CPU out of memory. Tried to allocate 2.00 MiB \(.*MiB )"
+                               R"(already allocated; .*MiB allowed\).\nRun mem_diagnose.*)"));
   CHECK(steps().back().refused == 2 * kMiB);
   CHECK(stats().allocated == base + 30 * kMiB);
 }
@@ -249,4 +204,41 @@ TEST_CASE_METHOD(Host, "work set aside leaves no mark on the log") {
   manager().mark_step();
   REQUIRE(steps().size() == 1);
   CHECK(steps()[0].peak - base < kMiB);
+}
+
+TEST_CASE_METHOD(Host, "a refusal that its caller expects is logged as recovered") {
+  cpu().set_limit(base + 10 * kMiB);
+  try {
+    mib(20);
+  } catch (const c10::OutOfMemoryError&) {
+    train(5);
+  }
+  REQUIRE(steps().size() == 1);
+  CHECK(steps()[0].refused == 0);
+  CHECK(steps()[0].recovered == 20 * kMiB);
+}
+
+TEST_CASE_METHOD(Host, "a pass that allocates nothing ends a step, and a penalty's does not") {
+  const at::Tensor slope = torch::autograd::grad({weight.exp().sum()}, {weight}, {}, true, true)[0];
+  CHECK(steps().empty());
+  slope.sum().backward();
+  CHECK(steps().size() == 1);
+  torch::autograd::grad({weight.alias()}, {weight}, {weight});
+  CHECK(steps().size() == 2);
+}
+
+TEST_CASE_METHOD(Host, "a backward thread collects when a request fails, managed or not") {
+  for (const bool managed : {true, false}) {
+    manager().set_managing(managed);
+    const at::Tensor large = at::ones({kMiB}).requires_grad_();
+    const at::Tensor loss = large.exp().sum();
+    young.push_back(mib(10));
+    cpu().set_limit(stats().allocated + kMiB);
+    collections.clear();
+    // As R torch runs it: on a worker, while the main thread waits.
+    std::async(std::launch::async, [&] { loss.backward(); }).get();
+    CHECK(collections == "m");
+    CHECK(large.grad().defined());
+    cpu().set_limit(kNoLimit);
+  }
 }

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "core/memory/memory.h"
+#include "libtorch/memory/memory.h"
 
 #undef CHECK
 #include <catch2/catch_test_macros.hpp>
@@ -10,6 +10,8 @@
 using namespace torchmem::memory;
 
 namespace {
+
+Pool& cpu() { return pool_of(c10::kCPU); }
 
 // Returns the number of requests that were refused.
 int churn(int seed) {
@@ -40,30 +42,31 @@ int churn_on_threads(const Meanwhile& meanwhile) {
 }  // namespace
 
 TEST_CASE("counts stay exact while threads allocate and the manager is switched") {
-  const Bytes before = manager().stats(c10::kCPU).allocated;
+  manager().connect({[](Collection) {}, {}});
+  const Bytes before = manager().stats(cpu()).allocated;
   const int refused = churn_on_threads([](int i) {
-    if (i % 7 == 0) manager().manage({[](Collection) {}, {}});
-    if (i % 11 == 0) manager().unmanage();
+    if (i % 7 == 0) manager().set_managing(true);
+    if (i % 11 == 0) manager().set_managing(false);
     manager().mark_step();
     manager().host_collected(i % 2 == 0);
-    Manager::PeakWatch(manager(), c10::kCPU).take();
+    Manager::PeakWatch(manager(), cpu()).take();
   });
-  manager().unmanage();
+  manager().set_managing(false);
   CHECK(refused == 0);
-  CHECK(manager().stats(c10::kCPU).allocated == before);
-  CHECK(manager().stats(c10::kCPU).reserved == before);
+  CHECK(manager().stats(cpu()).allocated == before);
+  CHECK(manager().stats(cpu()).reserved == before);
 }
 
 TEST_CASE("threads cannot pass the limit together") {
-  manager().manage({[](Collection) {}, {}});
-  const Bytes limit = manager().stats(c10::kCPU).allocated + kMiB;
-  manager().set_limit(c10::kCPU, limit);
-  manager().reset_peak(c10::kCPU);
+  manager().set_managing(true);
+  const Bytes limit = manager().stats(cpu()).allocated + kMiB;
+  cpu().set_limit(limit);
+  manager().reset_peak(cpu());
   Bytes most_reserved = 0;
   const int refused = churn_on_threads(
-      [&](int) { most_reserved = std::max(most_reserved, manager().stats(c10::kCPU).reserved); });
+      [&](int) { most_reserved = std::max(most_reserved, manager().stats(cpu()).reserved); });
   CHECK(refused > 0);
   CHECK(most_reserved <= limit);
-  CHECK(manager().stats(c10::kCPU).peak <= limit);
-  manager().unmanage();
+  CHECK(manager().stats(cpu()).peak <= limit);
+  manager().set_managing(false);
 }

@@ -1,6 +1,8 @@
 find_package(Catch2 3 REQUIRED)
 
-add_executable(torchmem_cuda_tests test_allocator.cpp stand_in_runtime.cpp)
-# Exported, the stand-in's functions take the place of the real runtime's.
-set_target_properties(torchmem_cuda_tests PROPERTIES ENABLE_EXPORTS ON)
-target_link_libraries(torchmem_cuda_tests PRIVATE torchmem_memory Catch2::Catch2WithMain)
+# These run on the simulated card alone, whose runtime is then the one in LIBTORCH_HOME.
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.cpp)
+add_executable(torchmem_cuda_tests ${test_sources} ../cpp/reference.cpp)
+target_compile_options(torchmem_cuda_tests PRIVATE -O0)
+target_link_libraries(torchmem_cuda_tests PRIVATE
+  "${LIBTORCH_HOME}/lib/libcudart.so.12" torchmem_program Catch2::Catch2WithMain)

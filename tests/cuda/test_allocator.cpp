@@ -1,22 +1,12 @@
-// LibTorch's real caching allocator, on the stand-in runtime.
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAFunctions.h>
+// The manager, on LibTorch's real caching allocator.
+#include <c10/cuda/CUDAGuard.h>
 
 #include <future>
 
 #include "core/error.h"
-#include "core/memory/memory.h"
+#include "host.h"
 
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-
-using namespace torchmem::memory;
 namespace caching = c10::cuda::CUDACachingAllocator;
-
-// libtorch_cuda calls this as it loads, and no header declares it.
-namespace c10::cuda::_internal {
-void setHasPrimaryContext(bool (*function)(DeviceIndex));
-}
 
 namespace c10 {
 // Registered as R torch registers its own, before the manager exists.
@@ -29,37 +19,14 @@ REGISTER_FREE_MEMORY_CALLBACK("garbage_collector_callback", RivalCallback)
 
 namespace {
 
-const c10::Device kGpu(c10::kCUDA, 0);
-
 c10::DataPtr allocate(Bytes mib) { return caching::get()->allocate(mib * kMiB); }
 
-// A host whose dead tensors are freed only when it collects.
-struct Host {
-  Host() {
-    c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
-    // Before CUDA has started, the first time.
-    manage();
-    manager().unmanage();
-    caching::init(1);
-    manager().release(find_device("cuda"));
-    manager().reset_peak(kGpu);
-    manager().clear_log();
-  }
-  ~Host() { manager().unmanage(); }
-
-  void manage() {
-    manager().manage({[this](Collection) { garbage.clear(); }, {}});
-  }
-
+struct Host : CardHost {
   // Leaves 300 MiB of garbage.
   void step() {
     for (int i = 0; i < 10; ++i) garbage.push_back(allocate(30));
     manager().mark_step();
   }
-
-  static Stats stats() { return manager().stats(kGpu); }
-
-  std::vector<c10::DataPtr> garbage;
 };
 
 }  // namespace
@@ -75,8 +42,8 @@ TEST_CASE_METHOD(Host, "stats account for the whole card") {
 }
 
 TEST_CASE_METHOD(Host, "the default device is the GPU, and a missing one is refused") {
-  CHECK(find_device("") == kGpu);
-  CHECK_THROWS_AS(find_device("cuda:1"), torchmem::InputError);
+  CHECK(find_card(-1) == &gpu());
+  CHECK_THROWS_AS(pool_of(c10::Device("cuda:2")), torchmem::InputError);
   CHECK(caching::name() == "native");
 }
 
@@ -86,9 +53,9 @@ TEST_CASE_METHOD(Host, "peaks are exact, and reset to what is live") {
   manager().mark_step();
   allocate(40);
   manager().mark_step();
-  CHECK(manager().steps(kGpu)[0].peak == 500 * kMiB);
-  CHECK(manager().steps(kGpu)[1].peak == 140 * kMiB);
-  CHECK(manager().reset_peak(kGpu) == 500 * kMiB);
+  CHECK(manager().steps(gpu())[0].peak == 500 * kMiB);
+  CHECK(manager().steps(gpu())[1].peak == 140 * kMiB);
+  CHECK(manager().reset_peak(gpu()) == 500 * kMiB);
   CHECK(stats().peak == 100 * kMiB);
 }
 
@@ -125,7 +92,7 @@ TEST_CASE_METHOD(Host, "automatic collections keep a working set, and release an
 TEST_CASE_METHOD(Host, "a small tensor pins a split segment") {
   allocate(2000);
   const c10::DataPtr pin = allocate(2);
-  manager().release(kGpu);
+  gpu().release();
   CHECK(stats().reserved == 2000 * kMiB);
   CHECK(stats().split == 1998 * kMiB);
 }
@@ -134,25 +101,27 @@ TEST_CASE_METHOD(Host, "a request that cannot fit fails, is logged, and does no 
   manage();
   const c10::DataPtr kept = allocate(2000);
   const Stats before = stats();
-  CHECK_THROWS_AS(allocate(1000), c10::OutOfMemoryError);
+  CHECK_THROWS_WITH(allocate(1000),
+                    StartsWith("CUDA out of memory. Tried to allocate 1000.00 MiB"));
   CHECK(stats().failures == before.failures + 1);
   CHECK(stats().retries > before.retries);
-  CHECK(manager().steps(kGpu).back().refused == 1000 * kMiB);
-  CHECK(manager().steps(kGpu).back().exact);
+  CHECK(manager().steps(gpu()).back().refused == 1000 * kMiB);
+  CHECK(manager().steps(gpu()).back().exact);
   CHECK(allocate(500).get() != nullptr);
 }
 
 TEST_CASE_METHOD(Host,
                  "a limit under a fifth of the card holds, and garbage alone never meets it") {
   manage();
-  manager().set_limit(kGpu, 200 * kMiB);
+  gpu().set_limit(200 * kMiB);
   for (int i = 0; i < 50; ++i) {
     garbage.push_back(allocate(30));
     REQUIRE(stats().reserved <= 200 * kMiB);
   }
   CHECK(allocate(200).get() != nullptr);
-  CHECK_THROWS_AS(allocate(202), c10::OutOfMemoryError);
-  manager().unmanage();
+  CHECK_THROWS_WITH(allocate(202), StartsWith("torchmem: CUDA out of memory.") &&
+                                       ContainsSubstring("200.00 MiB allowed"));
+  manager().set_managing(false);
   CHECK(allocate(2000).get() != nullptr);
 }
 
@@ -168,10 +137,12 @@ TEST_CASE_METHOD(Host, "a second thread allocates and frees while the first coll
   CHECK(stats().allocated == 64 * kMiB);
 }
 
-TEST_CASE_METHOD(Host, "R torch's callback runs only while we do not manage") {
+TEST_CASE_METHOD(Host,
+                 "R torch's callback runs only while we do not manage, and on the main thread") {
   const int before = c10::rival_calls;
   const c10::DataPtr first = allocate(30);
   CHECK(c10::rival_calls == before + 1);
+  const c10::DataPtr elsewhere = std::async(std::launch::async, allocate, 30).get();
   manage();
   const c10::DataPtr second = allocate(30);
   CHECK(c10::rival_calls == before + 1);
@@ -186,9 +157,52 @@ TEST_CASE_METHOD(Host,
 
   garbage.clear();
   manage();
-  manager().release(kGpu);
+  gpu().release();
   manager().clear_log();
   loop();
-  for (const StepRecord& record : manager().steps(kGpu)) CHECK(record.peak == 300 * kMiB);
+  for (const StepRecord& record : manager().steps(gpu())) CHECK(record.peak == 300 * kMiB);
   CHECK(stats().reserved == 300 * kMiB);
+}
+
+TEST_CASE_METHOD(Host, "an idle card never empties a busy one's cache") {
+  manage();
+  {
+    const c10::cuda::CUDAGuard guard(1);
+    allocate(100);
+  }
+  step();
+  const card::Counts warm = card::counts();
+  for (int i = 0; i < 10; ++i) {
+    step();
+    manager().host_collected(false);
+    manager().stats(*find_card(1));
+  }
+  CHECK(card::counts().frees == warm.frees);
+
+  // A user's collection empties both, and then the idle one must stop draining.
+  manager().host_collected(true);
+  CHECK(manager().stats(*find_card(1)).reserved == 0);
+  step();
+  const card::Counts again = card::counts();
+  for (int i = 0; i < 10; ++i) {
+    step();
+    find_card(1)->release();
+  }
+  CHECK(card::counts().frees == again.frees);
+  CHECK(card::counts().mallocs == again.mallocs);
+}
+
+// It needs a process in which nothing has used card 1.
+TEST_CASE_METHOD(Host, "no context is opened on a card that nobody has used", "[.fresh]") {
+  manage();
+  Pool& other = *find_card(1);
+  other.set_limit(100 * kMiB);
+  step();
+  manager().host_collected(true);
+  CHECK(manager().stats(other).total == 3072 * kMiB);
+  CHECK(manager().stats(other).free == kUnknown);
+  CHECK_FALSE(card::has_context(1));
+
+  const c10::cuda::CUDAGuard guard(1);
+  CHECK_THROWS_WITH(allocate(200), ContainsSubstring("GPU 1;"));
 }

@@ -3,7 +3,11 @@ skip_without_torch <- function() {
 }
 
 skip_without_native <- function() {
-  testthat::skip_if_not(the$build$native, "the portable build has no native code")
+  testthat::skip_if_not(the$build$trainer, "the portable build is not linked to LibTorch")
+}
+
+skip_without_allocator <- function() {
+  testthat::skip_if_not(the$build$cpu_allocator, "the portable build has no allocator of its own")
 }
 
 skip_unless_full <- function() {

@@ -1,6 +1,6 @@
 test_that("a training loop runs flat", {
   skip_unless_full()
-  for (device in intersect(test_devices, c("cpu", if (the$build$has_cuda) "cuda"))) {
+  for (device in intersect(test_devices, c("cpu", if (the$build$cuda_allocator) "cuda"))) {
     model <- models$mlp(hidden = 4000)$to(device = device)
     optimizer <- torch::optim_adam(model$parameters)
     x <- torch::torch_randn(if (device == "cpu") 1200 else 5000, 100, device = device)
@@ -99,14 +99,14 @@ test_that("after a failure the model is intact, memory returns, and training goe
 })
 
 test_that("a fit obeys the limit too", {
-  skip_without_native()
+  skip_without_allocator()
   local_mem_manage(limit = live_bytes() + mib, device = "cpu")
   expect_error(tiny_fit(hidden_dims = c(64, 1)), "out of memory", class = "torchmem_error_memory")
   expect_equal(tiny_fit(wave(), window = 2)$stopped, "completed")
 })
 
 test_that("with_mem_manage() restores what was there, after an error too", {
-  skip_without_native()
+  skip_without_allocator()
   expect_error(with_mem_manage(stop("inside"), limit = "1 GiB", device = "cpu"), "inside")
   expect_false(mem_stats("cpu")$managed)
   local_mem_manage(limit = "2 GiB", device = "cpu")
@@ -122,16 +122,45 @@ test_that("bad arguments change nothing", {
   expect_false(mem_stats("cpu")$managed)
 })
 
-test_that("the portable build collects at steps, and refuses a limit", {
-  skip_if(the$build$native, "only the portable build samples")
-  expect_error(mem_manage("1 GiB"), class = "torchmem_error_build")
-  with_mem_manage(
-    while (mem_step() < 1e4 && sum(mem_report(by = "step")$collections) == 0) {
-      NULL
-    }
-  )
-  expect_gt(sum(mem_report(by = "step")$collections), 0)
-  expect_output(print(mem_report(by = "step")), "peaks are sampled")
+test_that("an inner with_mem_manage() keeps the outer limit and log, unless it gives its own", {
+  skip_without_allocator()
+  local_mem_manage("100 MB", "cpu")
+  mem_epoch()
+  expect_true(with_mem_manage(mem_stats("cpu")$limit, device = "cpu") == "100 MB")
+  with_mem_manage(mem_epoch())
+  expect_equal(mem_report()$epoch, 1:2)
+  with_mem_manage(NULL, reset = TRUE)
+  expect_equal(nrow(mem_report()), 0)
+  expect_true(mem_stats("cpu")$limit == "100 MB")
+})
+
+test_that("a refusal is two lines, in MiB, that point to mem_diagnose()", {
+  skip_unless_full()
+  local_mem_manage(live_bytes() + 10 * mib, "cpu")
+  lines <- strsplit(conditionMessage(rlang::catch_cnd(new_mib(20))), "\n")[[1]]
+  expect_length(lines, 2)
+  expect_match(lines[[1]], "Tried to allocate 20.00 MiB")
+  expect_match(lines[[2]], "mem_diagnose()", fixed = TRUE)
+})
+
+test_that("R torch's own CPU cache is flushed where it has one", {
+  skip_without_torch()
+  flushes <- 0
+  local_mocked_bindings(torch_function = function(name) {
+    if (name == "cpu_cache_flush") function() flushes <<- flushes + 1
+  })
+  with_mem_manage(NULL)
+  mem_release()
+  expect_equal(flushes, 2)
+})
+
+test_that("the portable build refuses a limit, and says that its figures are sampled", {
+  skip_if(the$build$cpu_allocator, "only the portable build samples main memory")
+  expect_error(mem_manage("1 GiB", "cpu"), "own allocator", class = "torchmem_error_build")
+  expect_false(mem_stats("cpu")$managed)
+  with_mem_manage(replicate(2, mem_step()))
+  expect_gt(sum(mem_report(by = "step", device = "cpu")$collections), 0)
+  expect_output(print(mem_report(by = "step", device = "cpu")), "on cpu \\(managed; peaks are sampled")
 })
 
 test_that("luz gets the manager and the report, and an error ends managing", {
@@ -155,11 +184,15 @@ test_that("luz gets the manager and the report, and an error ends managing", {
       verbose = FALSE
     )
   }
-  fit(function(output, target) {
+  fitted <- fit(function(output, target) {
     stopifnot(mem_stats()$managed)
     torch::nnf_mse_loss(output, target)
   })
   expect_equal(mem_report()$steps, c(2, 2, 2))
   expect_error(fit(function(...) stop("in the loss")), "in the loss")
   expect_false(mem_stats()$managed)
+  expect_equal(mem_report(fitted)$steps, c(2, 2, 2))
+  expect_equal(mem_report(fitted, by = "step")$step, 1:6)
+  fitted$records$torchmem <- NULL
+  expect_input_error(mem_report(fitted), "luz_callback_memory")
 })

@@ -43,16 +43,34 @@ test_that("each step has its exact peak, and a tag goes to the step that backwar
 test_that("a long run keeps a bounded log", {
   skip_on_cran()
   mem_report(reset = TRUE)
-  count <- if (the$build$native) 20000 else 5000
+  count <- 3 * 8192
   for (step in seq_len(count)) {
     mem_step(number = step)
   }
   steps <- mem_report(by = "step")
-  expect_lt(nrow(steps), min(count, 8193))
+  expect_lte(nrow(steps), 8192)
   expect_equal(sum(steps$steps), count)
   expect_equal(steps$number, steps$step)
-  expect_lte(length(the$log$tags[[1]]), 2 * 8192)
+  expect_lte(length(the$log$tags), 8192)
   expect_output(print(mem_report(by = "step", reset = TRUE)), "rows. Use print")
+})
+
+test_that("a report says whether its loop was managed, whatever collected in it", {
+  mem_report(reset = TRUE)
+  mem_release()
+  mem_step()
+  expect_output(print(mem_report(by = "step")), "not managed")
+  with_mem_manage(mem_epoch())
+  expect_output(print(mem_report()), "\\(managed")
+})
+
+test_that("closing an epoch copies none of the earlier ones", {
+  mem_report(reset = TRUE)
+  mem_epoch()
+  store <- the$log$epochs
+  mem_epoch(loss = 2)
+  expect_length(store, 2)
+  expect_equal(mem_report()$loss, c(NA, 2))
 })
 
 test_that("bad values are refused", {

@@ -23,7 +23,7 @@ test_that("mem_release() collects and returns the cache", {
 
 test_that("stats print, and a device must be one that exists", {
   expect_output(print(mem_stats("cpu")), "Memory on cpu \\(not managed.*allocated.*resident")
-  expect_equal(mem_stats("cpu")$sampled, !the$build$native)
+  expect_equal(mem_stats("cpu")$sampled, !the$build$cpu_allocator)
   expect_input_error(mem_stats("{gpu}"), "not \"\\{gpu\\}\"")
   expect_input_error(mem_stats(NA), "not NA")
   expect_input_error(mem_stats("cuda:99"), "cuda:99")

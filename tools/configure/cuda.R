@@ -1,9 +1,11 @@
-# The CUDA kernels are built when LibTorch has CUDA and a matching toolkit is found. Otherwise the
-# install goes on without them. TORCHMEM_CUDA=0 leaves them out; TORCHMEM_CUDA=1 demands them.
+# With a LibTorch for CUDA, the allocator wrapper is built wherever CUDA's headers are found, and the
+# gate kernels too where there is an nvcc. Otherwise the install goes on without them.
+# TORCHMEM_CUDA=0 leaves both out; TORCHMEM_CUDA=1 demands both.
 #
-# The toolkit is the first of: CUDA_HOME, CUDA_PATH, nvcc on the PATH, /usr/local/cuda*, /opt/cuda,
-# whose major version is LibTorch's. The architectures are TORCH_CUDA_ARCH_LIST, or those of this
-# machine's cards, or all from sm_50 to sm_90. The newest also gets PTX, for later cards.
+# The toolkit is one of CUDA_HOME, CUDA_PATH, nvcc on the PATH, /usr/local/cuda*, /opt/cuda and R
+# torch's cuda12.8 and like packages, whose major version is LibTorch's: the first with an nvcc, or
+# else the first. The architectures are TORCH_CUDA_ARCH_LIST, or those of this machine's cards, or all
+# from sm_50 to sm_90. The newest also gets PTX, for later cards.
 
 default_architectures <- c(50, 60, 70, 75, 80, 86, 90)
 
@@ -27,7 +29,20 @@ libtorch_cuda_major <- function(home) {
   first_match("([0-9]+)$", rawToChar(name))
 }
 
-toolkit_candidates <- function() {
+# `include` may be several folders.
+new_toolkit <- function(include, lib, nvcc = NA) {
+  header <- file.path(include, "cuda_runtime_api.h")
+  lines <- unlist(lapply(header[file.exists(header)], readLines, warn = FALSE))
+  version <- as.numeric(first_match("^#define CUDART_VERSION +([0-9]+)", as.character(lines)))
+  list(
+    include = include,
+    runtime = Sys.glob(file.path(lib, "libcudart.so*"))[1],
+    version = if (is.na(version)) NA else paste0(version %/% 1000, ".", version %% 1000 %/% 10),
+    nvcc = if (file.exists(as.character(nvcc))) nvcc else NA
+  )
+}
+
+folder_toolkits <- function() {
   nvcc <- Sys.which("nvcc")
   homes <- c(
     Sys.getenv(c("CUDA_HOME", "CUDA_PATH")),
@@ -36,27 +51,34 @@ toolkit_candidates <- function() {
     rev(Sys.glob("/usr/local/cuda-*")),
     "/opt/cuda"
   )
-  unique(homes[nzchar(homes) & file.exists(file.path(homes, "bin", "nvcc"))])
+  lapply(unique(homes[dir.exists(homes)]), function(home) {
+    roots <- c(home, Sys.glob(file.path(home, "targets", "*")))
+    within <- function(folders) as.vector(outer(roots, folders, file.path))
+    include <- within("include")
+    new_toolkit(
+      include[file.exists(file.path(include, "cuda_runtime_api.h"))][1],
+      within(c("lib64", "lib", paste0("lib/", R.version$arch, "-linux-gnu"))),
+      file.path(home, "bin", "nvcc")
+    )
+  })
 }
 
-describe_toolkit <- function(home) {
-  nvcc <- file.path(home, "bin", "nvcc")
-  roots <- c(home, Sys.glob(file.path(home, "targets", "*")))
-  folder_with <- function(folders, file) {
-    paths <- as.vector(outer(roots, folders, file.path))
-    paths[file.exists(file.path(paths, file))][1]
-  }
-  list(
-    nvcc = nvcc,
-    version = first_match("release ([0-9]+[.][0-9]+)", command_output(nvcc, "--version")),
-    include = folder_with("include", "cuda_runtime_api.h"),
-    lib = folder_with(c("lib64", "lib", paste0("lib/", R.version$arch, "-linux-gnu")), "libcudart.so"),
-    architectures = as.numeric(sub(
-      "sm_",
-      "",
-      grep("^sm_[0-9]+$", command_output(nvcc, "--list-gpu-code"), value = TRUE)
-    ))
-  )
+# These have no nvcc. The headers of that component are needed all the same, for crt/.
+package_toolkits <- function() {
+  packages <- sort(unique(list.files(.libPaths(), "^cuda[0-9]+[.][0-9]+$")), decreasing = TRUE)
+  lapply(packages, function(package) {
+    tryCatch(
+      new_toolkit(
+        vapply(c("runtime", "nvcc"), getExportedValue(package, "include_path"), "", USE.NAMES = FALSE),
+        getExportedValue(package, "lib_path")()
+      ),
+      error = function(error) new_toolkit(NA, NA)
+    )
+  })
+}
+
+known_architectures <- function(nvcc) {
+  as.numeric(sub("sm_", "", grep("^sm_[0-9]+$", command_output(nvcc, "--list-gpu-code"), value = TRUE)))
 }
 
 # From text such as "7.5;8.6+PTX" to c(75, 86).
@@ -116,75 +138,101 @@ working_nvcc <- function(toolkit, architectures) {
   NULL
 }
 
-without_cuda <- function(...) {
-  status <- paste0(...)
+without_kernels <- function(status, allocator = FALSE) {
   if (Sys.getenv("TORCHMEM_CUDA") == "1") {
     stop("TORCHMEM_CUDA is 1, but CUDA ", status)
   }
-  list(allocator = FALSE, kernels = FALSE, status = status)
+  list(allocator = allocator, kernels = FALSE, status = status)
 }
 
-without_kernels <- function(...) {
-  without_cuda("runs on generic operations and torch's own counters: ", ..., ". Then reinstall torchmem")
+without_toolkit <- function(...) {
+  without_kernels(paste0(
+    "runs on generic operations and torch's own counters: ",
+    ...,
+    ". Then reinstall torchmem"
+  ))
 }
 
-with_toolkit <- function(build, toolkit) {
-  architectures <- buildable_architectures(wanted_architectures(), toolkit$architectures)
+choose_kernels <- function(toolkit) {
+  generic <- function(...) {
+    without_kernels(
+      paste0("has exact counts and limits, and runs the gates as generic operations: ", ...),
+      TRUE
+    )
+  }
+  if (is.na(toolkit$nvcc)) {
+    return(generic("no nvcc was found"))
+  }
+  architectures <- buildable_architectures(wanted_architectures(), known_architectures(toolkit$nvcc))
   if (length(architectures) == 0) {
-    return(without_kernels(
-      "CUDA ",
-      toolkit$version,
-      " cannot build for these cards; set TORCH_CUDA_ARCH_LIST"
-    ))
+    return(generic("CUDA ", toolkit$version, " cannot build for these cards; set TORCH_CUDA_ARCH_LIST"))
   }
   nvcc <- working_nvcc(toolkit, architectures)
   if (is.null(nvcc)) {
-    return(without_kernels(
+    return(generic(
       "nvcc ",
       toolkit$version,
       " refuses the C++ compiler; install an older GCC or a newer toolkit"
     ))
   }
-  list(
-    allocator = TRUE,
-    kernels = TRUE,
-    status = paste0(
-      "kernels are built with nvcc ",
-      toolkit$version,
-      ", for ",
-      toString(paste0("sm_", architectures))
-    ),
-    nvcc = nvcc,
-    cppflags = c("-isystem", toolkit$include),
-    libs = c(
-      "-lc10_cuda",
-      link_flags(toolkit$lib, "cudart"),
-      # Loading it is what registers the CUDA operators. R torch has done that in the full build.
-      if (build$kind == "standalone") "-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state"
-    )
+  status <- paste0(
+    "kernels are built with nvcc ",
+    toolkit$version,
+    ", for ",
+    toString(paste0("sm_", architectures))
   )
+  list(allocator = TRUE, kernels = TRUE, status = status, nvcc = nvcc)
+}
+
+# The flags that build against `toolkit`, or NULL if the result would not load.
+toolkit_flags <- function(build, toolkit) {
+  # A LibTorch that brings a CUDA runtime of its own must share that one with us.
+  runtime <- c(Sys.glob(file.path(build$home, "lib", "libcudart*.so*")), toolkit$runtime)[[1]]
+  flags <- list(
+    cppflags = c(rbind("-isystem", toolkit$include)),
+    libs = c("-lc10_cuda", link_flags(dirname(runtime), paste0(":", basename(runtime))))
+  )
+  probe <- c(
+    "#include <c10/cuda/CUDAFunctions.h>",
+    "int probe() { return c10::cuda::device_count() + cudaGetLastError(); }"
+  )
+  if (!loads(probe, c(build$abi, build$cppflags, flags$cppflags), c(build$libs, flags$libs))) {
+    return(NULL)
+  }
+  if (build$kind == "standalone") {
+    # Loading it is what registers the CUDA operators. R torch has done that in the full build.
+    flags$libs <- c(flags$libs, "-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state")
+  }
+  flags
 }
 
 choose_cuda <- function(build) {
   if (build$kind == "portable") {
-    return(without_cuda("runs on plain torch operations, if torch has it"))
+    return(without_kernels("runs on plain torch operations, if torch has it"))
   }
   if (!has_library(build$home, "c10_cuda")) {
-    return(without_cuda("is not in this LibTorch"))
+    return(without_kernels("is not in this LibTorch"))
   }
   if (Sys.getenv("TORCHMEM_CUDA") == "0") {
-    return(without_kernels("TORCHMEM_CUDA is 0; unset it"))
+    return(without_toolkit("TORCHMEM_CUDA is 0; unset it"))
   }
   major <- libtorch_cuda_major(build$home)
   usable <- Filter(
     function(toolkit) {
-      !anyNA(toolkit[c("version", "include", "lib")]) &&
+      !anyNA(toolkit[c("version", "runtime")]) &&
         (is.na(major) || startsWith(toolkit$version, paste0(major, ".")))
     },
-    lapply(toolkit_candidates(), describe_toolkit)
+    c(folder_toolkits(), package_toolkits())
   )
-  if (length(usable) == 0) {
-    return(without_kernels("no CUDA ", major, " toolkit was found; install one and set CUDA_HOME"))
+  for (toolkit in usable[order(vapply(usable, function(toolkit) is.na(toolkit$nvcc), TRUE))]) {
+    flags <- toolkit_flags(build, toolkit)
+    if (!is.null(flags)) {
+      return(c(choose_kernels(toolkit), flags))
+    }
   }
-  with_toolkit(build, usable[[1]])
+  without_toolkit(
+    "no usable CUDA ",
+    major,
+    " headers were found; install R torch's cuda12.8 package, or a toolkit and set CUDA_HOME"
+  )
 }

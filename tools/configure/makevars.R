@@ -7,7 +7,6 @@ lantern_sources <- "^lantern/(?!library[.]|counters/)|^bind_lantern[.]"
 libtorch_sources <- paste(
   "^libtorch/|/cuda/|/no_cuda[.]",
   "^(bind_convlstm|bind_train|convert)[.]",
-  "^core/memory/([^s]|step)|^bind_memory[.]",
   sep = "|"
 )
 

@@ -1,7 +1,10 @@
 # Runs the R tests on the installed package, and writes "passed failed skipped" to the given file.
+# A second argument picks test files by name.
+args <- commandArgs(trailingOnly = TRUE)
 Sys.setenv(NOT_CRAN = "true")
 results <- as.data.frame(testthat::test_dir(
   "tests/testthat",
+  filter = if (isTRUE(nzchar(args[2], keepNA = TRUE))) args[[2]],
   package = "torchmem",
   load_package = "installed",
   reporter = "check",
@@ -17,4 +20,4 @@ cat(sprintf(
   counts[2],
   counts[3]
 ))
-writeLines(paste(counts, collapse = " "), commandArgs(trailingOnly = TRUE))
+writeLines(paste(counts, collapse = " "), args[[1]])

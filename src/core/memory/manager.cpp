@@ -1,161 +1,152 @@
 #include "core/memory/manager.h"
 
-#include <ATen/Parallel.h>
-#include <ATen/SequenceNumber.h>
-#include <c10/core/GradMode.h>
-#include <torch/csrc/autograd/graph_task.h>
+#include <algorithm>
+#include <utility>
 
-#include "core/error.h"
+#include "core/memory/system.h"
 
 namespace torchmem::memory {
 namespace {
 
-// Cached blocks go back to the system after this long without use.
+// Cached blocks go back to the system after this long without use, on either clock.
 constexpr std::int64_t kIdleSteps = 2;
 constexpr double kIdleSeconds = 2;
 
-constexpr Bytes kSystemCheckInterval = 64 * kMiB;
-constexpr Bytes kSystemReserve = 256 * kMiB;  // for the host, and for growth between checks
-constexpr Bytes kSurelyFits = 16 * kMiB;      // not worth asking the system about
+// A minor collection and two full ones: the second frees what the first one's finalizers let go of.
+constexpr int kReliefAttempts = 3;
+
+Policy new_policy(Pool& pool) {
+  const PoolTraits& traits = pool.traits;
+  return {least_garbage(traits.is_main_memory), pool.usage().allocated,
+          traits.exact || !traits.is_main_memory};
+}
 
 }  // namespace
 
-void Manager::add(Pool& pool) {
-  const Lock lock(mutex_);
-  ledgers_.emplace_back(pool);
-  pool.start_step(step_start_.step);
-  update_caching();
+Bytes headroom(Pool& pool) {
+  const Usage usage = pool.usage();
+  const Bytes free = pool.capacity().free;
+  const Bytes room = free == kUnknown ? usage.limit : std::min(usage.limit, free + usage.reserved);
+  return std::max<Bytes>(room - usage.allocated, 0);
 }
 
-std::vector<c10::Device> Manager::devices() {
+Manager::Device::Device(Pool& device_pool)
+    : pool(device_pool), recorder(device_pool), policy(new_policy(device_pool)) {}
+
+void Manager::add(Pool& pool) {
   const Lock lock(mutex_);
-  std::vector<c10::Device> found;
-  for (const Ledger& books : ledgers_) found.push_back(books.pool.device());
+  devices_.emplace_back(pool);
+  pool.start_step(step_start_.step);
+  pool.set_caching(managing_ || cache_holds_ > 0);
+}
+
+std::vector<Pool*> Manager::pools() {
+  const Lock lock(mutex_);
+  std::vector<Pool*> found;
+  for (const Device& each : devices_) found.push_back(&each.pool);
   return found;
 }
 
-Ledger& Manager::ledger(c10::Device device) {
-  for (Ledger& books : ledgers_) {
-    if (books.pool.device() == device) return books;
+Pool* Manager::find(const std::string& name) {
+  for (Pool* pool : pools()) {
+    if (pool->traits.name == name) return pool;
   }
-  throw InputError("`device` must be one whose memory torchmem can count, not ", device, ".");
+  return nullptr;
 }
 
-void Manager::update_caching() {
-  for (Ledger& books : ledgers_) books.pool.set_caching(managing_ || cache_holds_ > 0);
+Manager::Device& Manager::device(const Pool& pool) {
+  return *std::find_if(devices_.begin(), devices_.end(),
+                       [&](const Device& each) { return &each.pool == &pool; });
 }
 
-c10::DataPtr Manager::allocate(Pool& pool, Bytes size) {
-  if (asides_ == 0) follow_steps(pool, size);
-  if (managing_) make_room(pool, size);
-  for (int attempt = 0;; ++attempt) {
-    try {
-      return pool.allocate(size);
-    } catch (const c10::OutOfMemoryError&) {
-      // A second full collection frees what the first one's finalizers let go of.
-      if (attempt < 3 && collect(attempt == 0 ? Collection::kMinor : Collection::kFull)) continue;
-      const Lock lock(mutex_);
-      Ledger& books = ledger(pool.device());
-      ++books.failures;
-      books.open.refused = size;
-      books.open.set_levels(pool.usage());
-      books.open.allocated = books.open.kept;
-      books.open.exact = attempt > 1;
-      throw;
+void Manager::set_managing(bool on) {
+  managing_ = on;
+  hold_cache(0);
+  if (on) return;
+  for (Pool* pool : pools()) pool->set_limit(kNoLimit);
+}
+
+void Manager::hold_cache(int change) {
+  const Lock lock(mutex_);
+  cache_holds_ += change;
+  for (Device& each : devices_) each.pool.set_caching(managing_ || cache_holds_ > 0);
+}
+
+// Whether this is the host's own loop, between its backward passes.
+bool Manager::is_in_loop() const {
+  return on_main_thread() && asides_ == 0 && tracker_.running_passes() == 0 &&
+         !collector_.is_running();
+}
+
+void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
+  const bool in_loop = caller == Caller::kOther && is_in_loop();
+  if (in_loop) {
+    const Activity now = activity_();
+    close(tracker_.take_finished(now));
+    close(tracker_.follow(now));
+  }
+  bool overdue = false;
+  bool is_short = false;
+  {
+    const Lock lock(mutex_);
+    Device& asked = device(pool);
+    if (tracker_.running_passes() > 0) asked.recorder.note_backward(size);
+    if (!managing_) return;
+    for (Device& each : devices_) {
+      // A sampled pool has no requests of its own, so it is read along with main memory.
+      if (&each != &asked && (each.pool.traits.exact || !pool.traits.is_main_memory)) continue;
+      const bool guarded = each.pool.traits.is_main_memory;
+      if (!in_loop && !guarded) continue;
+      const Usage usage = each.pool.usage();
+      overdue = overdue || (in_loop && each.policy.is_overdue(usage.allocated));
+      is_short = is_short || (guarded && each.shortage.is_short(each.pool, usage, size));
     }
   }
-}
-
-void Manager::follow_steps(Pool& pool, Bytes size) {
-  if (backward_.observe()) {
-    const Lock lock(mutex_);
-    ledger(pool.device()).open.backward += size;
-    return;
-  }
-  if (!on_main_thread() || collecting_ || at::in_parallel_region()) return;
-  close_finished_step();
-  // An optimizer follows backward with gradients off. Its peak belongs to the same step, and its
-  // temporaries, several times the size of the weights, should not sit under the next one's.
-  // A custom autograd node turns gradients off too, but it has taken a sequence number by then.
-  const bool made_nodes = at::sequence_number::peek() != nodes_at_step_end_;
-  const bool gradients = c10::GradMode::is_enabled();
-  if (phase_ == Phase::kOptimizer && (gradients || made_nodes)) close_step(true);
-  if (phase_ == Phase::kAfterBackward && made_nodes) phase_ = Phase::kForward;
-  if (phase_ == Phase::kAfterBackward && !gradients) phase_ = Phase::kOptimizer;
-}
-
-void Manager::make_room(Pool& pool, Bytes size) {
-  bool overdue = false;
-  if (on_main_thread() && asides_ == 0 && !backward_.is_running()) {
-    const Lock lock(mutex_);
-    overdue = ledger(pool.device()).policy.is_overdue(pool.usage().allocated);
-  }
   if (overdue) collect_in_stages();
-  if (system_is_short(pool, size)) {
-    collect(Collection::kFull);
+  if (is_short) {
+    collect(Collection::kFull, caller);
     pool.release();
   }
 }
 
-bool Manager::system_is_short(Pool& pool, Bytes size) {
-  if (!pool.overcommits()) return false;
-  const Lock lock(mutex_);
-  Ledger& books = ledger(pool.device());
-  const Usage usage = pool.usage();
-  books.next_system_check =
-      std::min(books.next_system_check, usage.reserved + kSystemCheckInterval);
-  if (size < books.next_system_check - usage.reserved) return false;
-  books.next_system_check = usage.reserved + kSystemCheckInterval;
-  const Bytes free = pool.capacity().free;
-  if (free == kUnknown || size <= free + (usage.reserved - usage.allocated) - kSystemReserve) {
-    return false;
+bool Manager::relieve(Pool& pool, Bytes size, int attempt, Caller caller) {
+  // Unmanaged, R torch collects for itself on the main thread, and we stand in for it on the
+  // others.
+  if (attempt < kReliefAttempts && (managing_ || !on_main_thread()) &&
+      collect(attempt == 0 ? Collection::kMinor : Collection::kFull, caller)) {
+    return true;
   }
-  return books.policy.may_hold_garbage(usage.allocated);
+  const Lock lock(mutex_);
+  device(pool).recorder.note_refusal(size, attempt == kReliefAttempts);
+  return false;
 }
 
-// Returns false where this thread cannot collect.
-bool Manager::collect(Collection kind) {
-  if (!managing_ || at::in_parallel_region()) return false;
-  std::function<void(Collection)> collector;
-  {
+void Manager::note_recovery() {
+  const Lock lock(mutex_);
+  for (Device& each : devices_) each.recorder.note_recovery();
+}
+
+bool Manager::collect(Collection kind, Caller caller) {
+  return collector_.run(caller, [&](const Collect& host_collect) {
+    std::vector<Bytes> before;
+    for (Pool* pool : pools()) before.push_back(pool->usage().allocated);
+    const double started = steady_seconds();
+    host_collect(kind);
+    for (Pool* pool : pools()) pool->collected();
+    const double finished = steady_seconds();
+
     const Lock lock(mutex_);
-    if (on_main_thread()) {
-      collector = collector_.on_main_thread;
-    } else if (torch::autograd::get_current_graph_task_id() >= 0) {
-      collector = collector_.from_backward;
+    ++collections_;
+    collection_seconds_ += finished - started;
+    auto each = devices_.begin();
+    for (const Bytes was : before) {
+      const Bytes now = each->pool.usage().allocated;
+      each->policy.collected(kind, was, now, started, finished);
+      each->recorder.note_collection(std::max<Bytes>(was - now, 0));
+      ++each;
     }
-    for (Ledger& books : ledgers_) books.policy.interrupt();
-  }
-  if (!collector || collecting_) return false;
-  collect_with(collector, kind);
-  return true;
-}
-
-void Manager::collect_with(const std::function<void(Collection)>& collector, Collection kind) {
-  if (collecting_.exchange(true)) return;
-  std::vector<Bytes> before;
-  {
-    const Lock lock(mutex_);
-    for (Ledger& books : ledgers_) before.push_back(books.pool.usage().allocated);
-  }
-  const double started = steady_seconds();
-  collector(kind);
-  const double finished = steady_seconds();
-
-  const Lock lock(mutex_);
-  ++collections_;
-  collection_seconds_ += finished - started;
-  auto books = ledgers_.begin();
-  for (const Bytes was : before) {
-    const Bytes now = books->pool.usage().allocated;
-    books->policy.collected(kind, was, now, started, finished);
-    books->garbage_freed += std::max<Bytes>(was - now, 0);
-    books->open.garbage_freed += std::max<Bytes>(was - now, 0);
-    ++books->open.collections;
-    ++books;
-  }
-  release_idle();
-  collecting_ = false;
+    if (managing_) release_idle();
+  });
 }
 
 // A minor collection, and a full one if too much survives. Returns whether the full one ran.
@@ -164,8 +155,8 @@ bool Manager::collect_in_stages() {
   bool full = false;
   {
     const Lock lock(mutex_);
-    for (Ledger& books : ledgers_) {
-      full = full || books.policy.wants_full(books.pool.usage().allocated, steady_seconds());
+    for (Device& each : devices_) {
+      full = full || each.policy.wants_full(each.pool.usage().allocated, steady_seconds());
     }
   }
   return full && collect(Collection::kFull);
@@ -174,213 +165,145 @@ bool Manager::collect_in_stages() {
 void Manager::release_idle() {
   const Moment cutoff{step_start_.step - kIdleSteps,
                       steady_seconds() - std::max(kIdleSeconds, kIdleSteps * last_step_seconds_)};
-  for (Ledger& books : ledgers_) books.pool.release_idle(cutoff);
+  for (Device& each : devices_) each.pool.release_idle(cutoff);
 }
 
 void Manager::host_collected(bool by_user) {
-  if (collecting_) return;
+  // During a pass, R torch collects on behalf of a thread that holds a GPU allocator's lock.
+  if (collector_.is_running() || tracker_.running_passes() > 0) return;
   const Lock lock(mutex_);
   if (!by_user) return release_idle();
-  for (Ledger& books : ledgers_) books.pool.release();
+  for (Device& each : devices_) each.pool.release();
 }
 
-void Manager::close_finished_step() {
-  if (!on_main_thread() || collecting_ || at::in_parallel_region() || !backward_.take_ended())
-    return;
-  close_step(false);
-  phase_ = Phase::kAfterBackward;
-  nodes_at_step_end_ = at::sequence_number::peek();
-  extendable_ = true;
-}
-
-void Manager::close_step(bool extend) {
-  phase_ = Phase::kForward;
+void Manager::close(Boundary boundary) {
+  if (boundary == Boundary::kNone) return;
+  StepEnd end;
+  end.extends = boundary == Boundary::kUpdate;
+  end.managed = managing_;
   bool wanted = false;
   {
     const Lock lock(mutex_);
     // A failure gets a step of its own, so that it shows as one.
-    for (const Ledger& books : ledgers_) extend = extend && books.open.refused == 0;
-    for (Ledger& books : ledgers_) {
-      books.fold_peak();
-      const Bytes allocated = books.pool.usage().allocated;
-      if (books.open.refused == 0) books.open.allocated = allocated;
-      wanted = books.policy.end_step(allocated, books.open.peak, extend) || wanted;
+    for (const Device& each : devices_) end.extends = end.extends && !each.recorder.has_refusal();
+    for (Device& each : devices_) {
+      const Bytes allocated = each.pool.usage().allocated;
+      const Bytes peak = each.recorder.end_step(allocated);
+      wanted = each.policy.end_step(allocated, peak, end.extends, steady_seconds()) || wanted;
     }
   }
-  const bool exact = wanted && collect_in_stages();
+  end.exact = wanted && managing_ && collect_in_stages();
 
   const Lock lock(mutex_);
+  for (Device& each : devices_) each.policy.start_step(each.pool.usage().allocated);
+  if (boundary == Boundary::kPiece) return;
+  end.resident = resident_bytes();
   const double now = steady_seconds();
-  const double seconds = now - step_start_.seconds;
-  if (!extend) last_step_seconds_ = seconds;
-  step_start_ = {step_start_.step + (extend ? 0 : 1), now};
-  if (!extend) ++logged_steps_;
-  for (Ledger& books : ledgers_) {
-    const Usage usage = books.pool.usage();
-    books.fold_peak();
-    StepRecord record = books.open_record();
-    record.step = logged_steps_;
-    record.seconds = seconds;
-    if (record.refused == 0) record.exact = exact;
-    extend ? books.log.extend_last(record) : books.log.append(record);
-    books.open = StepRecord{};
-    books.policy.settle(usage.allocated);
-    books.pool.start_step(step_start_.step);
+  end.seconds = now - std::exchange(step_start_.seconds, now);
+  if (!end.extends) {
+    last_step_seconds_ = end.seconds;
+    ++step_start_.step;
+    ++logged_steps_;
+  }
+  end.step = logged_steps_;
+  for (Device& each : devices_) {
+    each.recorder.log_step(end);
+    each.pool.start_step(step_start_.step);
   }
 }
 
+void Manager::begin_pieces() {
+  settle_steps();
+  tracker_.hold();
+}
+
+void Manager::end_pieces(bool completed) {
+  tracker_.release();
+  if (completed) note_recovery();
+}
+
+void Manager::close_finished_step() {
+  if (is_in_loop()) close(tracker_.take_finished(activity_()));
+}
+
 std::int64_t Manager::mark_step() {
-  const bool finished = backward_.take_ended();
-  close_step(std::exchange(extendable_, false) && !finished);
+  close(tracker_.mark());
   const Lock lock(mutex_);
   return logged_steps_;
 }
 
 void Manager::settle_steps() {
   close_finished_step();
-  if (phase_ == Phase::kOptimizer) close_step(true);
-  phase_ = Phase::kForward;
-  extendable_ = false;
+  close(tracker_.settle());
 }
 
-Bytes Manager::close_epoch(c10::Device device) {
+Bytes Manager::close_epoch(Pool& pool) {
   settle_steps();
   const Lock lock(mutex_);
-  Ledger& books = ledger(device);
-  books.fold_peak();
-  return std::exchange(books.epoch_peak, 0);
+  return device(pool).recorder.close_epoch();
 }
 
-std::vector<StepRecord> Manager::steps(c10::Device device) {
+std::vector<StepRecord> Manager::steps(Pool& pool) {
   close_finished_step();
   const Lock lock(mutex_);
-  Ledger& books = ledger(device);
-  std::vector<StepRecord> records = books.log.records();
-  if (books.open.refused > 0) {
-    books.fold_peak();
-    records.push_back(books.open_record());
-    records.back().step = logged_steps_ + 1;
-    records.back().seconds = steady_seconds() - step_start_.seconds;
-  }
-  return records;
+  return device(pool).recorder.records({logged_steps_ + 1, steady_seconds() - step_start_.seconds,
+                                        false, false, managing_, resident_bytes()});
 }
 
 void Manager::clear_log() {
-  backward_.take_ended();
+  tracker_.restart();
   const Lock lock(mutex_);
-  for (Ledger& books : ledgers_) books.restart();
+  for (Device& each : devices_) {
+    each.recorder.restart();
+    each.policy = new_policy(each.pool);
+    each.shortage = {};
+  }
   logged_steps_ = 0;
-  phase_ = Phase::kForward;
-  extendable_ = false;
   step_start_.seconds = steady_seconds();
 }
 
-void Manager::manage(Collector collector) {
+Stats Manager::stats(Pool& pool) {
   const Lock lock(mutex_);
-  collector_ = std::move(collector);
-  managing_ = true;
-  update_caching();
+  Recorder& recorder = device(pool).recorder;
+  return {pool.usage(),        pool.capacity(), recorder.peak(), recorder.garbage_freed(),
+          recorder.failures(), logged_steps_,   collections_,    collection_seconds_};
 }
 
-void Manager::unmanage() {
+Bytes Manager::reset_peak(Pool& pool) {
   const Lock lock(mutex_);
-  managing_ = false;
-  collector_ = {};
-  for (Ledger& books : ledgers_) books.pool.set_limit(kNoLimit);
-  update_caching();
+  return device(pool).recorder.reset_peak();
 }
 
-Bytes Manager::set_limit(c10::Device device, Bytes limit) {
-  const Lock lock(mutex_);
-  Pool& pool = ledger(device).pool;
-  const Bytes old = pool.usage().limit;
-  pool.set_limit(limit);
-  return old;
-}
-
-Stats Manager::stats(c10::Device device) {
-  const Lock lock(mutex_);
-  Ledger& books = ledger(device);
-  books.fold_peak();
-  return {books.pool.usage(), books.pool.capacity(), books.peak,   books.garbage_freed,
-          books.failures,     logged_steps_,         collections_, collection_seconds_};
-}
-
-Bytes Manager::reset_peak(c10::Device device) {
-  const Lock lock(mutex_);
-  Ledger& books = ledger(device);
-  books.fold_peak();
-  return std::exchange(books.peak, books.pool.usage().allocated);
-}
-
-Bytes Manager::release(c10::Device device) {
-  const Lock lock(mutex_);
-  Pool& pool = ledger(device).pool;
-  const Bytes before = pool.usage().released;
-  pool.release();
-  return pool.usage().released - before;
-}
-
-bool Manager::has_headroom(c10::Device device, Bytes size) {
-  const std::vector<c10::Device> known = devices();
-  if (std::find(known.begin(), known.end(), device) == known.end()) return size <= kSystemReserve;
-  const Lock lock(mutex_);
-  Pool& pool = ledger(device).pool;
-  const Usage usage = pool.usage();
-  if (size > usage.limit - usage.allocated) return false;
-  return size <= kSurelyFits || size <= pool.capacity().free + usage.reserved - usage.allocated;
-}
-
-Manager::PeakWatch::PeakWatch(Manager& manager, c10::Device device) : manager_(manager) {
+Manager::PeakWatch::PeakWatch(Manager& manager, Pool& pool) : manager_(manager) {
   const Lock lock(manager.mutex_);
-  ledger_ = &manager.ledger(device);
-  ledger_->fold_peak();
-  peak_ = ledger_->watches.insert(ledger_->watches.end(), 0);
+  recorder_ = &manager.device(pool).recorder;
+  watch_ = recorder_->add_watch();
 }
 
 Manager::PeakWatch::~PeakWatch() {
   const Lock lock(manager_.mutex_);
-  ledger_->watches.erase(peak_);
+  recorder_->remove_watch(watch_);
 }
 
 Bytes Manager::PeakWatch::take() {
   const Lock lock(manager_.mutex_);
-  ledger_->fold_peak();
-  return std::exchange(*peak_, 0);
+  return recorder_->take(watch_);
 }
 
 Manager::Aside::Aside(Manager& manager) : manager_(manager) {
   manager.settle_steps();
   const Lock lock(manager.mutex_);
+  for (Device& each : manager.devices_) suspended_.push_back(each.recorder.suspend());
   ++manager.asides_;
-  for (Ledger& books : manager.ledgers_) {
-    books.fold_peak();
-    suspended_.push_back({books.open, books.epoch_peak});
-  }
 }
 
 Manager::Aside::~Aside() {
+  if (--manager_.asides_ == 0) manager_.tracker_.restart();
   const Lock lock(manager_.mutex_);
-  --manager_.asides_;
-  auto books = manager_.ledgers_.begin();
-  for (const Suspended& was : suspended_) {
-    books->fold_peak();
-    books->open = was.step;
-    books->epoch_peak = was.epoch_peak;
-    ++books;
-  }
-}
-
-Manager::CacheHold::CacheHold(Manager& manager) : manager_(manager) {
-  const Lock lock(manager.mutex_);
-  ++manager.cache_holds_;
-  manager.update_caching();
-}
-
-Manager::CacheHold::~CacheHold() {
-  const Lock lock(manager_.mutex_);
-  --manager_.cache_holds_;
-  manager_.update_caching();
+  // A device that was first used meanwhile had nothing to suspend.
+  suspended_.resize(manager_.devices_.size());
+  auto was = suspended_.begin();
+  for (Device& each : manager_.devices_) each.recorder.resume(*was++);
 }
 
 }  // namespace torchmem::memory

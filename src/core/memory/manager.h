@@ -1,22 +1,18 @@
-// Stands between LibTorch and each device's pool: it finds where steps end, logs them, and asks
-// the host language to collect its garbage.
+// Joins the parts of the memory layer, and holds the lock that they share. The tracker finds where
+// steps end, each device's recorder logs them, its policy says when to collect, and the collector
+// reaches the host.
 #pragma once
 
-#include <functional>
+#include <list>
 #include <mutex>
-#include <thread>
 
-#include "core/memory/backward_watch.h"
-#include "core/memory/ledger.h"
+#include "core/memory/collector.h"
+#include "core/memory/policy.h"
+#include "core/memory/recorder.h"
+#include "core/memory/shortage.h"
+#include "core/memory/steps.h"
 
 namespace torchmem::memory {
-
-// The host's garbage collector. Neither function may throw, and no lock is held while they run.
-struct Collector {
-  std::function<void(Collection)> on_main_thread;
-  // For the threads of a backward pass, while the main thread waits for it. May be empty.
-  std::function<void(Collection)> from_backward;
-};
 
 struct Stats : Usage, Capacity {
   Bytes peak = 0;
@@ -29,43 +25,58 @@ struct Stats : Usage, Capacity {
 
 // The thread that constructs it is the host's main thread.
 class Manager {
+  struct Device;
+
  public:
+  explicit Manager(std::function<Activity()> activity = [] { return Activity{}; })
+      : activity_(std::move(activity)) {}
+
   void add(Pool& pool);
-  std::vector<c10::Device> devices();
+  std::vector<Pool*> pools();
+  // Null where there is none of that name.
+  Pool* find(const std::string& name);
 
-  // What a device's allocator calls.
-  c10::DataPtr allocate(Pool& pool, Bytes size);
-
-  void manage(Collector collector);
-  void unmanage();
+  void connect(HostCollector host) { collector_.connect(std::move(host)); }
+  bool on_main_thread() const { return collector_.on_main_thread(); }
+  // Switching it off lifts every limit.
+  void set_managing(bool on);
   bool is_managing() const { return managing_; }
-  // Returns the old limit.
-  Bytes set_limit(c10::Device device, Bytes limit);
+  StepTracker& tracker() { return tracker_; }
 
-  // The host reports each of its collections, and whether its user asked for it.
+  // What an allocator calls: this before each request, or now and then if it is sampled,
+  void before_request(Pool& pool, Bytes size, Caller caller);
+  // this each time that a request has failed, to learn whether to try again,
+  bool relieve(Pool& pool, Bytes size, int attempt, Caller caller);
+  // and this if the failure was then handled, so that the step went on.
+  void note_recovery();
+
+  // The host reports each of its own collections, and whether its user asked for it.
   void host_collected(bool by_user);
-  // Collects now, managing or not, and books what it frees.
-  void collect_with(const std::function<void(Collection)>& collector, Collection kind);
+  // Collects now, managing or not, and books what that frees. False where this thread cannot.
+  bool collect(Collection kind, Caller caller = Caller::kOther);
 
+  // Between these, all backward passes make one step. If it is `completed`, it has recovered from
+  // whatever was refused.
+  void begin_pieces();
+  void end_pieces(bool completed);
+  // Closes the step whose backward pass has ended, if there is one.
+  void close_finished_step();
   // Closes a step, or extends the one that backward has just closed. Returns its number.
   std::int64_t mark_step();
   // Returns the peak since the last call. No later mark_step() extends a step of this epoch.
-  Bytes close_epoch(c10::Device device);
-  // The log, with the open step last if an allocation failed in it.
-  std::vector<StepRecord> steps(c10::Device device);
+  Bytes close_epoch(Pool& pool);
+  // The log, with the open step last if a request failed in it.
+  std::vector<StepRecord> steps(Pool& pool);
   void clear_log();
 
-  Stats stats(c10::Device device);
+  Stats stats(Pool& pool);
   // Returns the old peak.
-  Bytes reset_peak(c10::Device device);
-  // Returns the bytes released.
-  Bytes release(c10::Device device);
-  bool has_headroom(c10::Device device, Bytes size);
+  Bytes reset_peak(Pool& pool);
 
-  // A peak of its own, which mem_reset_peak() and other watches leave alone.
+  // A peak of its own, which reset_peak() and other watches leave alone.
   class PeakWatch {
    public:
-    PeakWatch(Manager& manager, c10::Device device);
+    PeakWatch(Manager& manager, Pool& pool);
     PeakWatch(const PeakWatch&) = delete;
     PeakWatch& operator=(const PeakWatch&) = delete;
     ~PeakWatch();
@@ -74,8 +85,8 @@ class Manager {
 
    private:
     Manager& manager_;
-    Ledger* ledger_;
-    std::list<Bytes>::iterator peak_;
+    Recorder* recorder_;
+    Recorder::Watch watch_;
   };
 
   // While it lives, work is no part of the host's loop: it makes no steps, leaves no mark on the
@@ -88,21 +99,17 @@ class Manager {
     ~Aside();
 
    private:
-    struct Suspended {
-      StepRecord step;
-      Bytes epoch_peak;
-    };
     Manager& manager_;
-    std::vector<Suspended> suspended_;
+    std::vector<Recorder::Suspended> suspended_;
   };
 
   // Keeps the cache on while it lives.
   class CacheHold {
    public:
-    explicit CacheHold(Manager& manager);
+    explicit CacheHold(Manager& manager) : manager_(manager) { manager.hold_cache(1); }
     CacheHold(const CacheHold&) = delete;
     CacheHold& operator=(const CacheHold&) = delete;
-    ~CacheHold();
+    ~CacheHold() { manager_.hold_cache(-1); }
 
    private:
     Manager& manager_;
@@ -111,35 +118,30 @@ class Manager {
  private:
   using Lock = std::lock_guard<std::mutex>;
 
-  enum class Phase : std::uint8_t { kForward, kAfterBackward, kOptimizer };
+  struct Device {
+    explicit Device(Pool& device_pool);
+    Pool& pool;
+    Recorder recorder;
+    Policy policy;
+    ShortageWatch shortage;
+  };
 
-  Ledger& ledger(c10::Device device);
-  void update_caching();
-  bool on_main_thread() const { return std::this_thread::get_id() == main_thread_; }
-  void follow_steps(Pool& pool, Bytes size);
-  void close_finished_step();
+  Device& device(const Pool& pool);
+  void hold_cache(int change);
+  bool is_in_loop() const;
   void settle_steps();
-  void close_step(bool extend);
-  void make_room(Pool& pool, Bytes size);
-  bool system_is_short(Pool& pool, Bytes size);
-  bool collect(Collection kind);
+  void close(Boundary boundary);
   bool collect_in_stages();
   void release_idle();
 
-  const std::thread::id main_thread_ = std::this_thread::get_id();
-  BackwardWatch backward_;
+  const std::function<Activity()> activity_;
+  StepTracker tracker_;
+  Collector collector_;
   std::atomic<bool> managing_{false};
-  std::atomic<bool> collecting_{false};
   std::atomic<int> asides_{0};
 
-  // Only the main thread touches these three.
-  Phase phase_ = Phase::kForward;
-  std::uint64_t nodes_at_step_end_ = 0;
-  bool extendable_ = false;  // by mark_step()
-
   std::mutex mutex_;  // guards what follows
-  std::list<Ledger> ledgers_;
-  Collector collector_;
+  std::list<Device> devices_;
   int cache_holds_ = 0;
   std::int64_t logged_steps_ = 0;
   Moment step_start_{0, steady_seconds()};
@@ -147,5 +149,8 @@ class Manager {
   std::int64_t collections_ = 0;
   double collection_seconds_ = 0;
 };
+
+// What a pool can still give: the least of what its limit and its device have left.
+Bytes headroom(Pool& pool);
 
 }  // namespace torchmem::memory

@@ -5,57 +5,82 @@
 namespace torchmem::memory {
 namespace {
 
-constexpr double kFullCollectionShare = 0.05;  // of the time
-constexpr Bytes kOverdueFactor = 4;            // times the least garbage
+// Shares of the time. The first is spent on loops that may have no garbage at all, so it is small.
+constexpr double kMinorByTheClock = 0.03;
+constexpr double kFullCollections = 0.05;
+
+// The memory of one unusually large step fades by this part at each later step.
+constexpr Bytes kGrowthFades = 8;
+
+// Within a step a collection promotes live activations. So it waits for this many times the least
+// garbage, and for a usual step's growth with this part again as a margin.
+constexpr Bytes kOverdueTimesLeast = 4;
+constexpr Bytes kGrowthMargin = 4;
+
+// Survivors under this part of what is known to be live are not worth a full collection. So memory
+// that really grows costs ever fewer of them.
+constexpr Bytes kNegligiblePart = 16;
+
+// Survivors of this many times the least garbage do not wait for the time budget. Inference
+// promotes its last output at every collection, so it is allowed more.
+constexpr Bytes kManyAfterStep = 2;
+constexpr Bytes kManyWithinStep = 8;
 
 }  // namespace
 
-bool Policy::end_step(Bytes allocated, Bytes peak, bool rest) {
-  // Forgets one unusually large step gradually.
-  if (!rest) step_growth_ -= step_growth_ / 8;
-  step_growth_ = std::max(step_growth_, peak - step_start_ + freed_within_step_);
-  ended_ = true;
-  return allocated - baseline_ >= least_ || holds_promoted(allocated);
+Policy::Policy(Bytes least, Bytes allocated, bool sees_garbage)
+    : least_(least),
+      sees_garbage_(sees_garbage),
+      levels_{allocated, allocated},
+      step_{allocated},
+      minor_time_(kMinorByTheClock),
+      full_time_(kFullCollections) {}
+
+bool Policy::end_step(Bytes allocated, Bytes peak, bool rest, double now) {
+  if (!rest) step_growth_ -= step_growth_ / kGrowthFades;
+  step_growth_ = std::max(step_growth_, peak - step_.start + step_.freed);
+  step_.ended = true;
+  // Steps 2, 4, 8 and so on end in a collection anyway, so that the log shows a small leak too.
+  const bool is_probe = !rest && ++steps_ > 1 && (steps_ & (steps_ - 1)) == 0;
+  return is_probe || allocated - levels_.after_any >= least_ || holds_promoted(allocated) ||
+         (!sees_garbage_ && minor_time_.allows(now));
 }
 
 bool Policy::is_overdue(Bytes allocated) {
-  baseline_ = std::min(baseline_, allocated);
-  floor_ = std::min(floor_, allocated);
-  return allocated - baseline_ >
-         std::max(kOverdueFactor * least_, least_ + step_growth_ + step_growth_ / 4);
+  levels_.after_any = std::min(levels_.after_any, allocated);
+  levels_.after_full = std::min(levels_.after_full, allocated);
+  const Bytes usual = step_growth_ + step_growth_ / kGrowthMargin;
+  return allocated - levels_.after_any > std::max(kOverdueTimesLeast * least_, least_ + usual);
 }
 
 bool Policy::wants_full(Bytes allocated, double now) const {
   if (holds_promoted(allocated)) return true;
-  // Measured against the floor, so that memory which really grows costs ever fewer collections.
+  const Bytes live = levels_.after_full;
   // Within a step, live activations look like survivors, up to a level that has proved fruitless.
-  const Bytes survivors = allocated - (ended_ ? floor_ : std::max(floor_, fruitless_));
-  if (survivors < std::max(least_ / 2, floor_ / 16)) return false;
-  // Inference promotes its last output at every collection, so it is allowed more.
-  const Bytes many = (ended_ ? 2 : 8) * least_;
-  return now >= next_full_ || survivors > std::max({many, step_growth_ / 2, floor_ / 2});
+  const Bytes survivors = allocated - (step_.ended ? live : std::max(live, levels_.fruitless));
+  if (survivors < std::max(least_ / 2, live / kNegligiblePart)) return false;
+  const Bytes many = (step_.ended ? kManyAfterStep : kManyWithinStep) * least_;
+  return full_time_.allows(now) || survivors > std::max({many, step_growth_ / 2, live / 2});
 }
 
 void Policy::collected(Collection kind, Bytes before, Bytes after, double started,
                        double finished) {
-  freed_within_step_ += std::max<Bytes>(before - after, 0);
-
-  baseline_ = after;
-  floor_ = kind == Collection::kFull ? after : std::min(floor_, after);
-  if (kind != Collection::kFull) return;
-  next_full_ = started + (finished - started) / kFullCollectionShare;
-  if (before - after < least_ / 2) fruitless_ = after;
-}
-
-void Policy::settle(Bytes allocated) {
-  step_start_ = allocated;
-  freed_within_step_ = 0;
-  interrupted_ = ended_ = false;
+  step_.freed += std::max<Bytes>(before - after, 0);
+  step_.interrupted = step_.interrupted || !step_.ended;
+  levels_.after_any = after;
+  if (kind == Collection::kMinor) {
+    levels_.after_full = std::min(levels_.after_full, after);
+    minor_time_.spend(started, finished);
+    return;
+  }
+  levels_.after_full = after;
+  full_time_.spend(started, finished);
+  if (before - after < least_ / 2) levels_.fruitless = after;
 }
 
 // A collection within a step promotes its activations, which are garbage once it has ended.
 bool Policy::holds_promoted(Bytes allocated) const {
-  return ended_ && interrupted_ && allocated - step_start_ >= least_;
+  return step_.ended && step_.interrupted && allocated - step_.start >= least_;
 }
 
 }  // namespace torchmem::memory

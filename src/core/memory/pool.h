@@ -1,37 +1,69 @@
-// One device's allocator, as the manager sees it. Every method is safe on any thread.
+// One device's memory, as the manager sees it. Every method is safe on any thread.
 #pragma once
 
-#include <c10/core/Allocator.h>
+#include <atomic>
+#include <string>
 
 #include "core/memory/types.h"
 
 namespace torchmem::memory {
 
+struct PoolTraits {
+  std::string name;  // "cpu", "cuda:0" or "mps"
+  // Every request passes through the manager. Otherwise the figures are readings taken now and
+  // then, which miss the peaks between them.
+  bool exact = true;
+  // The system overcommits, and kills the process where a GPU would refuse a request.
+  bool is_main_memory = false;
+};
+
 class Pool {
  public:
+  explicit Pool(PoolTraits pool_traits) : traits(std::move(pool_traits)) {}
   virtual ~Pool() = default;
 
-  virtual c10::Device device() const = 0;
   virtual Usage usage() = 0;
   // Asks the system, which is slow.
   virtual Capacity capacity() = 0;
   // The most allocated since the last call.
   virtual Bytes take_peak() = 0;
-
-  // Throws c10::OutOfMemoryError if the limit or the system refuses, even with an empty cache.
-  virtual c10::DataPtr allocate(Bytes size) = 0;
-
-  virtual void set_limit(Bytes limit) = 0;
-  virtual void set_caching(bool on) = 0;
-  virtual void start_step(std::int64_t step) = 0;
   // Empties the cache, and keeps it empty until the next allocation: the finalizers of the
   // collection that asked for this may not all have run yet.
   virtual void release() = 0;
   // Returns what has been idle since before `cutoff`.
-  virtual void release_idle(const Moment& cutoff) = 0;
+  virtual void release_idle(const Moment& /*cutoff*/) {}
 
-  // Whether the system overcommits, and kills the process where another would refuse.
-  virtual bool overcommits() const = 0;
+  // Only an exact pool can hold to a limit.
+  virtual void set_limit(Bytes /*limit*/) {}
+  virtual void set_caching(bool /*on*/) {}
+  virtual void start_step(std::int64_t /*step*/) {}
+  // Called after each of the manager's collections, before it reads what they freed.
+  virtual void collected() {}
+
+  const PoolTraits traits;
+};
+
+// A pool whose peak is the most that usage() has shown.
+class SampledPool : public Pool {
+ public:
+  explicit SampledPool(std::string name, bool is_main_memory = false)
+      : Pool({std::move(name), false, is_main_memory}) {}
+
+  Usage usage() final {
+    const Usage now = read();
+    for (Bytes seen = peak_; seen < now.allocated;)
+      peak_.compare_exchange_weak(seen, now.allocated);
+    return now;
+  }
+  Bytes take_peak() final {
+    const Bytes now = usage().allocated;
+    return peak_.exchange(now);
+  }
+
+ private:
+  virtual Usage read() = 0;
+
+  std::atomic<Bytes> peak_{0};
 };
 
 }  // namespace torchmem::memory

@@ -9,6 +9,8 @@ void StepRecord::merge(const StepRecord& later) {
   if (later.peak > earlier.peak || later.refused > earlier.refused) *this = later;
   peak = std::max(earlier.peak, later.peak);
   refused = std::max(earlier.refused, later.refused);
+  recovered = std::max(earlier.recovered, later.recovered);
+  managed = earlier.managed && later.managed;
   backward = std::max(earlier.backward, later.backward);
   steps = earlier.steps + later.steps;
   garbage_freed = earlier.garbage_freed + later.garbage_freed;
@@ -36,9 +38,10 @@ void StepLog::extend_last(const StepRecord& rest) {
   last.steps = first.steps;
   // The levels stay those of the step's first close, unless a full collection has bettered them.
   last.allocated = first.allocated;
-  last.kept = rest.exact ? rest.kept : first.kept;
+  last.left = rest.exact ? rest.left : first.left;
   last.exact = first.exact || rest.exact;
   last.cached = rest.cached;
+  last.resident = rest.resident;
 }
 
 }  // namespace torchmem::memory

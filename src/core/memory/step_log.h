@@ -12,19 +12,22 @@ struct StepRecord {
   std::int64_t steps = 1;  // how many the record covers
   Bytes peak = 0;
   Bytes allocated = 0;  // as the step ended, before any collection there
-  Bytes kept = 0;       // after that collection
+  Bytes left = 0;       // after that collection
   Bytes cached = 0;
   Bytes split = kUnknown;
   Bytes limit = kNoLimit;
   Bytes garbage_freed = 0;
-  Bytes refused = 0;   // the size of a request that failed
-  Bytes backward = 0;  // requested by backward: it follows the batch, whatever the garbage
+  Bytes refused = 0;          // the size of a request that failed
+  Bytes recovered = 0;        // the size of one that failed, after which the step found another way
+  Bytes resident = kUnknown;  // the whole process, as the step ended
+  Bytes backward = 0;         // requested by backward: it follows the batch, whatever the garbage
   std::int64_t collections = 0;
-  bool exact = false;  // a full collection ended the step, so `kept` holds no garbage
+  bool exact = false;  // a full collection ended the step, so `left` holds no garbage
+  bool managed = false;
   double seconds = 0;
 
   void set_levels(const Usage& usage) {
-    kept = usage.allocated;
+    left = usage.allocated;
     cached = usage.reserved - usage.allocated;
     split = usage.split;
     limit = usage.limit;

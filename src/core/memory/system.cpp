@@ -1,73 +1,91 @@
 #include "core/memory/system.h"
 
-#include <unistd.h>
+#if defined(_WIN32)
+
+#define PSAPI_VERSION 2  // so that it needs no library but kernel32
+#include <malloc.h>
+#include <windows.h>
+// After windows.h.
+#include <psapi.h>
 
 #include <algorithm>
-#include <fstream>
 
 namespace torchmem::memory {
-namespace {
 
-// The number that follows `key`, or the file's first word when there is no key.
-Bytes read_number(const std::string& path, const std::string& key = "") {
-  std::ifstream file(path);
-  for (std::string word; !key.empty() && file >> word && word != key;) {
-  }
-  Bytes value = 0;
-  return file >> value ? value : kUnknown;
+// Windows refuses a request once it cannot commit it, even if it has physical memory to spare.
+Capacity system_memory() {
+  MEMORYSTATUSEX status{};
+  status.dwLength = sizeof(status);
+  if (GlobalMemoryStatusEx(&status) == 0) return {};
+  return {static_cast<Bytes>(std::min(status.ullAvailPhys, status.ullAvailPageFile)),
+          static_cast<Bytes>(status.ullTotalPhys)};
 }
 
-void tighten(Bytes& bound, Bytes value) { bound = bound < 0 ? value : std::min(bound, value); }
-
-struct GroupFiles {
-  const char *mount, *limit, *usage, *reclaimable;
-};
-
-constexpr GroupFiles kVersion2{"/sys/fs/cgroup", "/memory.max", "/memory.current", "inactive_file"};
-constexpr GroupFiles kVersion1{"/sys/fs/cgroup/memory", "/memory.limit_in_bytes",
-                               "/memory.usage_in_bytes", "total_inactive_file"};
-
-// A limit on any ancestor binds too, and a container sees its own group as the root.
-void apply_groups(const std::string& root, const GroupFiles& files, std::string group,
-                  SystemMemory& memory) {
-  while (true) {
-    const std::string folder = std::string(root).append(files.mount).append(group);
-    if (const Bytes limit = read_number(folder + files.limit); limit > 0) {
-      const Bytes used =
-          read_number(folder + files.usage) -
-          std::max<Bytes>(read_number(folder + "/memory.stat", files.reclaimable), 0);
-      tighten(memory.total, limit);
-      tighten(memory.available, limit - std::clamp<Bytes>(used, 0, limit));
-    }
-    const std::size_t slash = group.rfind('/');
-    if (slash == std::string::npos) return;
-    group.resize(slash);
-  }
+Bytes resident_bytes() {
+  PROCESS_MEMORY_COUNTERS counters{};
+  if (GetProcessMemoryInfo(GetCurrentProcess(), &counters, sizeof(counters)) == 0) return kUnknown;
+  return static_cast<Bytes>(counters.WorkingSetSize);
 }
 
-}  // namespace
+void trim_heap() { _heapmin(); }
 
-SystemMemory system_memory(const std::string& root) {
-  SystemMemory memory;
-  const auto meminfo = [&](const char* key) {
-    const Bytes kib = read_number(root + "/proc/meminfo", key);
-    return kib < 0 ? kUnknown : kib * kKiB;
-  };
-  memory.available = meminfo("MemAvailable:");
-  memory.total = meminfo("MemTotal:");
-  if (memory.total < 0) {
-    // Without /proc, as on macOS, which compresses and swaps: half is taken to be within reach.
-    memory.total = Bytes{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-    memory.available = memory.total / 2;
-  }
+}  // namespace torchmem::memory
 
-  std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const std::string group = line.substr(line.find(':', line.find(':') + 1) + 1);
-    if (line.rfind("0::", 0) == 0) apply_groups(root, kVersion2, group, memory);
-    if (line.find(":memory:") != std::string::npos) apply_groups(root, kVersion1, group, memory);
-  }
-  return memory;
+#elif defined(__APPLE__)
+
+#include <mach/mach.h>
+#include <malloc/malloc.h>
+#include <unistd.h>
+
+namespace torchmem::memory {
+
+// macOS compresses and swaps long before it runs out, so half is taken to be within reach.
+Capacity system_memory() {
+  const Bytes total = Bytes{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return {total / 2, total};
+}
+
+Bytes resident_bytes() {
+  task_vm_info_data_t info{};
+  mach_msg_type_number_t count = TASK_VM_INFO_COUNT;
+  const kern_return_t status =
+      task_info(mach_task_self(), TASK_VM_INFO, reinterpret_cast<task_info_t>(&info), &count);
+  return status == KERN_SUCCESS ? static_cast<Bytes>(info.phys_footprint) : kUnknown;
+}
+
+void trim_heap() { malloc_zone_pressure_relief(nullptr, 0); }
+
+}  // namespace torchmem::memory
+
+#else
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "core/memory/control_groups.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+namespace torchmem::memory {
+
+Capacity system_memory() { return linux_memory(); }
+
+Bytes resident_bytes() {
+  std::ifstream file("/proc/self/statm");
+  Bytes mapped = 0;
+  Bytes resident = 0;
+  return file >> mapped >> resident ? resident * sysconf(_SC_PAGESIZE) : kUnknown;
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 }  // namespace torchmem::memory
+
+#endif

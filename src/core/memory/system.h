@@ -1,18 +1,18 @@
 // What the operating system says about main memory. Each figure is kUnknown where it does not say.
 #pragma once
 
-#include <string>
-
 #include "core/memory/types.h"
 
 namespace torchmem::memory {
 
-struct SystemMemory {
-  Bytes available = kUnknown;
-  Bytes total = kUnknown;
-};
+// It allows for a container's limit.
+Capacity system_memory();
 
-// The tightest of the machine and of this process's control groups. `root` stands for "/".
-SystemMemory system_memory(const std::string& root = "");
+// What this process takes from the system. On a Mac that includes the GPU's share.
+Bytes resident_bytes();
+
+// Returns the free pages inside malloc's heap, which it otherwise keeps: gigabytes of them, after a
+// loop that ran unmanaged.
+void trim_heap();
 
 }  // namespace torchmem::memory

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdint>
 #include <limits>
+#include <string>
 
 namespace torchmem::memory {
 
@@ -16,6 +17,8 @@ inline constexpr Bytes kKiB = 1024;
 inline constexpr Bytes kMiB = 1024 * kKiB;
 inline constexpr Bytes kNoLimit = std::numeric_limits<Bytes>::max();
 inline constexpr Bytes kUnknown = -1;
+
+enum class Collection : std::uint8_t { kMinor, kFull };
 
 struct Usage {
   Bytes allocated = 0;
@@ -36,6 +39,9 @@ struct Moment {
   std::int64_t step = 0;
   double seconds = 0;
 };
+
+// As LibTorch words its own messages, such as "2.00 MiB".
+std::string format_bytes(Bytes size);
 
 inline double steady_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();

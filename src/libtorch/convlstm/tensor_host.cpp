@@ -1,15 +1,12 @@
 #include "libtorch/convlstm/tensor_host.h"
 
-#include "core/memory/memory.h"
-#include "core/memory/pages.h"
 #include "libtorch/convlstm/views.h"
+#include "libtorch/memory/memory.h"
+#include "libtorch/memory/pages.h"
 
 namespace torchmem::convlstm {
 
-Index headroom(at::Device device, Index wanted) {
-  while (wanted > 0 && !memory::manager().has_headroom(device, wanted)) wanted /= 2;
-  return wanted;
-}
+Index headroom(at::Device device, Index wanted) { return memory::headroom(device, wanted); }
 
 TensorHost::TensorHost(const at::Tensor& weight, PreparedWeights* prepared)
     : weight_(weight), prepared_(prepared) {

@@ -11,7 +11,7 @@
 
 #include <numeric>
 
-#include "core/memory/memory.h"
+#include "libtorch/memory/memory.h"
 
 namespace torchmem::train {
 namespace {

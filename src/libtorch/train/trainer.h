@@ -2,7 +2,7 @@
 // added up, so working memory does not grow with the batch. The host deals out the batches.
 #pragma once
 
-#include "core/memory/memory.h"
+#include "libtorch/memory/memory.h"
 #include "libtorch/train/network.h"
 
 namespace torchmem::train {

@@ -5,9 +5,9 @@
 
 #include <map>
 
-#include "core/memory/cuda/forwarding_allocator.h"
-#include "core/memory/cuda/pool.h"
-#include "core/memory/cuda_support.h"
+#include "libtorch/memory/cuda/forwarding_allocator.h"
+#include "libtorch/memory/cuda/pool.h"
+#include "libtorch/memory/cuda_support.h"
 
 namespace torchmem::memory::cuda {
 namespace {
@@ -16,7 +16,8 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 
 class ManagedAllocator final : public ForwardingAllocator {
  public:
-  ManagedAllocator(Manager& manager, CUDAAllocator* original) : manager_(manager) {
+  ManagedAllocator(Manager& manager, CUDAAllocator* original)
+      : manager_(manager), cards_{*original} {
     inner = original;
   }
 
@@ -24,32 +25,35 @@ class ManagedAllocator final : public ForwardingAllocator {
     if (size == 0 || size > static_cast<std::size_t>(kNoLimit) || !inner->initialized()) {
       return inner->allocate(size);
     }
-    return manager_.allocate(pool(c10::cuda::current_device()), static_cast<Bytes>(size));
+    return request(manager_, pool(c10::cuda::current_device()), static_cast<Bytes>(size));
   }
 
-  // Made on first use: reading a device's free memory creates a context on it.
   CudaPool& pool(c10::DeviceIndex index) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    const auto [entry, is_new] = pools_.try_emplace(index, *inner, index);
+    const auto [entry, is_new] = pools_.try_emplace(index, cards_, index);
     if (is_new) manager_.add(entry->second);
     return entry->second;
   }
 
  private:
   Manager& manager_;
+  Cards cards_;
   std::mutex mutex_;
   std::map<c10::DeviceIndex, CudaPool> pools_;
 };
 
 ManagedAllocator* managed = nullptr;
 
-// Stands in for R torch's callback, which collects by shares of the whole card, and waits for ever
-// outside a backward pass that R torch started. That one still runs whenever we do not manage.
-class QuietWhileManaged final : public c10::FreeMemoryCallback {
+// Stands in for R torch's callback, which collects by shares of the whole card. That one still runs
+// whenever we do not manage, but only on the main thread. On any other it waits for ever unless
+// $backward() started the pass, so there the manager collects, once a request has failed.
+class GuardedCallback final : public c10::FreeMemoryCallback {
  public:
-  QuietWhileManaged(const Manager& manager, c10::FreeMemoryCallback& original)
+  GuardedCallback(const Manager& manager, c10::FreeMemoryCallback& original)
       : manager_(manager), original_(original) {}
-  bool Execute() override { return !manager_.is_managing() && original_.Execute(); }
+  bool Execute() override {
+    return !manager_.is_managing() && manager_.on_main_thread() && original_.Execute();
+  }
 
  private:
   const Manager& manager_;
@@ -63,7 +67,7 @@ void take_over_callback(const Manager& manager) {
   if (!registry->Has(key)) return;
   const std::shared_ptr<c10::FreeMemoryCallback> original = registry->Create(key);
   registry->Register(
-      key, [&manager, original] { return std::make_unique<QuietWhileManaged>(manager, *original); },
+      key, [&manager, original] { return std::make_unique<GuardedCallback>(manager, *original); },
       c10::REGISTRY_PREFERRED);
 }
 
@@ -75,11 +79,12 @@ void attach(Manager& manager) {
   take_over_callback(manager);
 }
 
-std::optional<c10::Device> open_device(c10::DeviceIndex index) {
+Pool* find_card(Manager& /*manager*/, int index) {
   const c10::DeviceIndex count = c10::cuda::device_count();
-  if (count == 0 || index >= count) return std::nullopt;
+  if (count == 0 || index >= count) return nullptr;
   if (!managed->initialized()) managed->init(count);
-  return managed->pool(index < 0 ? c10::cuda::current_device() : index).device();
+  return &managed->pool(index < 0 ? c10::cuda::current_device()
+                                  : static_cast<c10::DeviceIndex>(index));
 }
 
 }  // namespace torchmem::memory::cuda

@@ -13,10 +13,6 @@ Bytes whole_pages(Bytes size);
 void* map_pages(Bytes size);
 void unmap_pages(void* data, Bytes size);
 
-// Returns the free pages inside malloc's heap, which glibc otherwise keeps: gigabytes of them,
-// after a loop that ran unmanaged.
-void trim_heap();
-
 // at::empty(), asking for huge pages: faulting in small ones can take longer than filling them.
 at::Tensor large_empty(at::IntArrayRef sizes, const at::TensorOptions& options);
 

@@ -4,22 +4,22 @@
 #include <c10/util/flat_hash_map.h>
 
 #include <mutex>
+#include <thread>
 
-#include "core/memory/block_cache.h"
-#include "core/memory/pool.h"
+#include "libtorch/memory/block_cache.h"
+#include "libtorch/memory/requests.h"
 
 namespace torchmem::memory {
 
 // There is one, for ever: its deleter has nothing but an address to go by, and tensors outlive
 // any owner that it could have.
-class CpuPool final : public Pool {
+class CpuPool final : public AllocatingPool {
  public:
   static CpuPool& instance();
   static void deleter(void* data);
 
   static constexpr Bytes kSmallestCached = 64 * kKiB;
 
-  c10::Device device() const override { return c10::kCPU; }
   Usage usage() override;
   Capacity capacity() override;
   Bytes take_peak() override;
@@ -29,8 +29,6 @@ class CpuPool final : public Pool {
   void start_step(std::int64_t step) override;
   void release() override;
   void release_idle(const Moment& cutoff) override;
-
-  bool overcommits() const override { return true; }
 
  private:
   enum class Source : std::uint8_t { kUpstream, kHeap, kPages };
@@ -49,8 +47,9 @@ class CpuPool final : public Pool {
   void free(void* data);
   void uncount(const Live& live);
 
-  c10::Allocator* const
-      upstream_;  // the allocator that was installed before; it serves until caching starts
+  // The allocator that was installed before. It serves until caching starts.
+  c10::Allocator* const upstream_;
+  const std::thread::id main_thread_ = std::this_thread::get_id();
   std::mutex mutex_;
   ska::flat_hash_map<void*, Live> live_;
   BlockCache cache_;

@@ -5,36 +5,48 @@
 
 #include <mutex>
 
-#include "core/memory/pool.h"
+#include "libtorch/memory/requests.h"
 
 namespace torchmem::memory::cuda {
 
-class CudaPool final : public Pool {
- public:
-  CudaPool(c10::cuda::CUDACachingAllocator::CUDAAllocator& allocator, c10::DeviceIndex index);
+class CudaPool;
 
-  c10::Device device() const override { return {c10::kCUDA, index_}; }
+// What the cards have in common. LibTorch can only empty all their caches together.
+struct Cards {
+  c10::cuda::CUDACachingAllocator::CUDAAllocator& allocator;
+  std::mutex mutex{};  // guards the pools' fields too, and is never held while allocating
+  std::vector<CudaPool*> pools{};
+};
+
+class CudaPool final : public AllocatingPool {
+ public:
+  CudaPool(Cards& cards, c10::DeviceIndex index);
+
   Usage usage() override;
+  // What is free stays unknown until the card is in use, as asking would open a context on it.
   Capacity capacity() override;
   Bytes take_peak() override;
   // On the current device, which must be this one.
   c10::DataPtr allocate(Bytes size) override;
   void set_limit(Bytes limit) override;
-  void set_caching(bool /*on*/) override {}  // LibTorch always caches
   void start_step(std::int64_t step) override;
   void release() override;
   void release_idle(const Moment& cutoff) override;
-  bool overcommits() const override { return false; }
 
  private:
   Usage read();
+  bool is_in_use();
+  bool has_cache();
+  bool is_idle(const Moment& cutoff) const;
+  void drain();
+  void apply_limit();
 
-  c10::cuda::CUDACachingAllocator::CUDAAllocator& allocator_;
+  Cards& cards_;
   const c10::DeviceIndex index_;
 
-  std::mutex mutex_;  // guards what follows, and is never held while allocating
   Bytes peak_ = 0;
   Bytes limit_ = kNoLimit;
+  Bytes applied_limit_ = kNoLimit;
   double fraction_before_limit_ = 1;
   std::int64_t step_ = 0;
   bool draining_ = false;

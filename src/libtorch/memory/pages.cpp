@@ -1,12 +1,8 @@
-#include "core/memory/pages.h"
+#include "libtorch/memory/pages.h"
 
 #include <ATen/ops/empty.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 namespace torchmem::memory {
 namespace {
@@ -36,12 +32,6 @@ void* map_pages(Bytes size) {
 }
 
 void unmap_pages(void* data, Bytes size) { munmap(data, size); }
-
-void trim_heap() {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
-}
 
 at::Tensor large_empty(at::IntArrayRef sizes, const at::TensorOptions& options) {
   // Smaller blocks may share malloc's heap, where the advice would outlive them.

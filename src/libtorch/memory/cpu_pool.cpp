@@ -1,10 +1,10 @@
-#include "core/memory/cpu_pool.h"
+#include "libtorch/memory/cpu_pool.h"
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
-#include "core/memory/pages.h"
 #include "core/memory/system.h"
+#include "libtorch/memory/pages.h"
 
 namespace torchmem::memory {
 namespace {
@@ -12,10 +12,9 @@ namespace {
 constexpr Bytes kLargestRequest = kNoLimit / 4;  // keeps sums of sizes from overflowing
 
 [[noreturn]] void refuse(Bytes size, Bytes allocated, Bytes limit) {
-  C10_THROW_ERROR(OutOfMemoryError,
-                  c10::str("torchmem: CPU out of memory. Tried to allocate ", size, " bytes (",
-                           allocated, " bytes already allocated",
-                           limit == kNoLimit ? "" : c10::str("; ", limit, " bytes allowed"), ")."));
+  throw refusal("CPU", size,
+                format_bytes(allocated) + " already allocated" +
+                    (limit == kNoLimit ? "" : "; " + format_bytes(limit) + " allowed"));
 }
 
 }  // namespace
@@ -40,7 +39,7 @@ class CpuPool::Lock {
   std::vector<Block> evicted_;
 };
 
-CpuPool::CpuPool() : upstream_(c10::GetCPUAllocator()) {}
+CpuPool::CpuPool() : AllocatingPool({"cpu", true, true}), upstream_(c10::GetCPUAllocator()) {}
 
 CpuPool& CpuPool::instance() {
   static auto* const pool = new CpuPool;
@@ -56,10 +55,7 @@ Usage CpuPool::usage() {
   return {allocated_, allocated_ + cache_.size(), limit_, released_};
 }
 
-Capacity CpuPool::capacity() {
-  const SystemMemory memory = system_memory();
-  return {memory.available, memory.total};
-}
+Capacity CpuPool::capacity() { return system_memory(); }
 
 Bytes CpuPool::take_peak() {
   const Lock lock(*this);
@@ -67,7 +63,7 @@ Bytes CpuPool::take_peak() {
 }
 
 c10::DataPtr CpuPool::allocate(Bytes size) {
-  if (size == 0) return {nullptr, nullptr, deleter, device()};
+  if (size == 0) return {nullptr, nullptr, deleter, c10::kCPU};
   Live live{size, size, Source::kUpstream};
   void* data = obtain(live);
   const Lock lock(*this);
@@ -78,7 +74,7 @@ c10::DataPtr CpuPool::allocate(Bytes size) {
   live_.emplace(data, live);
   peak_ = std::max(peak_, allocated_);
   most_in_use_ = std::max(most_in_use_, in_use_);
-  return {data, data, deleter, device()};
+  return {data, data, deleter, c10::kCPU};
 }
 
 // Counts the request before it asks the system, so that threads cannot pass the limit together.
@@ -86,7 +82,7 @@ void* CpuPool::obtain(Live& live) {
   {
     Lock lock(*this);
     draining_ = false;
-    if (live.size < 0 || live.size > kLargestRequest) refuse(live.size, allocated_, limit_);
+    if (live.size < 0 || live.size > kLargestRequest) refuse(kNoLimit, allocated_, limit_);
     if (caching_) live.source = live.size < kSmallestCached ? Source::kHeap : Source::kPages;
     const bool paged = live.source == Source::kPages;
     if (paged) live.footprint = whole_pages(live.size);
@@ -112,8 +108,11 @@ void* CpuPool::obtain(Live& live) {
 void* CpuPool::from_source(const Live& live) {
   if (live.source == Source::kPages) return map_pages(live.footprint);
   try {
-    return live.source == Source::kHeap ? c10::alloc_cpu(live.size)
-                                        : upstream_->raw_allocate(live.size);
+    if (live.source == Source::kHeap) return c10::alloc_cpu(live.size);
+    // When R torch's allocator fails on another thread, it may wait for ever for a collection. So
+    // the failure has to happen here first.
+    if (std::this_thread::get_id() != main_thread_) c10::free_cpu(c10::alloc_cpu(live.size));
+    return upstream_->raw_allocate(live.size);
   } catch (const std::exception&) {
     return nullptr;
   }

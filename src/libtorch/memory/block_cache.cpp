@@ -1,8 +1,8 @@
-#include "core/memory/block_cache.h"
+#include "libtorch/memory/block_cache.h"
 
 #include <algorithm>
 
-#include "core/memory/pages.h"
+#include "libtorch/memory/pages.h"
 
 namespace torchmem::memory {
 

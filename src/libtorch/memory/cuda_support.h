@@ -8,8 +8,8 @@ namespace torchmem::memory::cuda {
 // Puts `manager` in front of LibTorch's CUDA allocator, whether or not CUDA has started.
 void attach(Manager& manager);
 
-// Makes a device known to the manager, starting CUDA if need be. A negative index means the current
-// device. Gives nothing where there is no such device.
-std::optional<c10::Device> open_device(c10::DeviceIndex index);
+// Makes a card known to the manager, without opening a context on it. A negative index means the
+// current one. Null where there is no such card.
+Pool* find_card(Manager& manager, int index);
 
 }  // namespace torchmem::memory::cuda

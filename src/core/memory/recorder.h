@@ -1,0 +1,75 @@
+// One device's books: its peaks, the step under way, and the log. It does no locking.
+#pragma once
+
+#include <list>
+
+#include "core/memory/pool.h"
+#include "core/memory/step_log.h"
+
+namespace torchmem::memory {
+
+// What is the same for every device as a step is logged.
+struct StepEnd {
+  std::int64_t step = 0;
+  double seconds = 0;
+  bool extends = false;  // the step before
+  bool exact = false;    // a full collection has just run
+  bool managed = false;
+  Bytes resident = kUnknown;
+};
+
+class Recorder {
+ public:
+  explicit Recorder(Pool& pool) : pool_(pool) {}
+
+  void note_backward(Bytes size) { open_.backward += size; }
+  void note_collection(Bytes freed);
+  // `exact` says that garbage was collected first.
+  void note_refusal(Bytes size, bool exact);
+  // The step has gone on after its refusal.
+  void note_recovery();
+  bool has_refusal() const { return open_.refused > 0; }
+
+  // Notes the level before any collection at the end of a step, and returns the step's peak.
+  Bytes end_step(Bytes allocated);
+  void log_step(const StepEnd& end);
+  // The log, with the open step last if a request failed in it.
+  std::vector<StepRecord> records(const StepEnd& open);
+  void restart();
+
+  // The pool keeps a single peak, and each reader has a watch of its own on it.
+  using Watch = std::list<Bytes>::iterator;
+  Watch add_watch();
+  void remove_watch(Watch watch) { watches_.erase(watch); }
+  Bytes read(Watch watch);
+  // Reads it, and starts it again.
+  Bytes take(Watch watch);
+
+  Bytes peak() { return read(peak_); }
+  Bytes reset_peak() { return take(peak_); }
+  Bytes close_epoch() { return take(epoch_peak_); }
+
+  // What happens between these two leaves no mark on the step or the epoch.
+  struct Suspended {
+    StepRecord step;
+    Bytes step_peak, epoch_peak;
+  };
+  Suspended suspend() { return {open_, read(step_peak_), read(epoch_peak_)}; }
+  void resume(const Suspended& was);
+
+  Bytes garbage_freed() const { return garbage_freed_; }
+  std::int64_t failures() const { return failures_; }
+
+ private:
+  StepRecord open_record(const StepEnd& end);
+
+  Pool& pool_;
+  std::list<Bytes> watches_;
+  const Watch peak_ = add_watch(), epoch_peak_ = add_watch(), step_peak_ = add_watch();
+  StepLog log_;
+  StepRecord open_;
+  Bytes garbage_freed_ = 0;
+  std::int64_t failures_ = 0;
+};
+
+}  // namespace torchmem::memory

@@ -1,0 +1,66 @@
+// Memory in the portable build, where the allocators are R torch's. Main memory is read from the
+// system, and the GPUs' from LibTorch's counters.
+#include "core/memory/process.h"
+#include "core/memory/system.h"
+#include "lantern/counters/cuda.h"
+#include "lantern/library.h"
+
+namespace torchmem::memory {
+namespace {
+
+const lantern::Function<void(void (*)(bool), std::uint64_t)> set_callback("_set_lantern_allocator");
+
+// A reading takes some microseconds, and filling this much takes far longer.
+constexpr std::uint64_t kMegabytesPerReading = 4;
+
+class ResidentPool final : public SampledPool {
+ public:
+  ResidentPool() : SampledPool("cpu", true) {}
+
+  Capacity capacity() override { return system_memory(); }
+  void release() override { trim_heap(); }
+  // Otherwise malloc would keep what the collection freed, and hide the next step's garbage in it.
+  void collected() override { trim_heap(); }
+
+ private:
+  Usage read() override {
+    const Bytes resident = std::max<Bytes>(resident_bytes(), 0);
+    return {resident, resident};
+  }
+};
+
+ResidentPool& main_memory() {
+  static auto* const pool = new ResidentPool;
+  return *pool;
+}
+
+// `is_urgent` says that a request has failed, or that a card is filling up.
+void on_request(bool is_urgent) noexcept {
+  try {
+    if (is_urgent) {
+      manager().collect(Collection::kFull);
+    } else {
+      manager().before_request(main_memory(), 0, Caller::kOther);
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch): it may not cross into lantern
+  }
+}
+
+}  // namespace
+
+Manager& manager() {
+  static Manager* const instance = [] {
+    auto* created = new Manager;
+    created->add(main_memory());
+    return created;
+  }();
+  return *instance;
+}
+
+Pool* find_card(int index) { return lantern::find_counted_card(manager(), index); }
+
+void sample_requests() { set_callback(on_request, kMegabytesPerReading); }
+
+Collect collect_through_hooks(const void* /*minor*/, const void* /*full*/) { return {}; }
+
+}  // namespace torchmem::memory

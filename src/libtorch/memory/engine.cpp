@@ -1,0 +1,77 @@
+#include "libtorch/memory/engine.h"
+
+#include <ATen/SequenceNumber.h>
+#include <c10/core/AutogradState.h>
+#include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/engine.h>
+
+namespace torchmem::memory {
+namespace {
+
+using torch::autograd::edge_list;
+using torch::autograd::variable_list;
+
+// R torch hands each pass to a worker, and serves that pass's calls into R meanwhile. A pass that
+// starts on the main thread is C++'s own, and nobody would answer such a call.
+std::atomic<bool> host_is_waiting{false};
+
+class Pass {
+ public:
+  explicit Pass(Manager& manager) : tracker_(manager.tracker()) {
+    if (tracker_.running_passes() == 0) {
+      host_is_waiting = !manager.on_main_thread();
+    } else {
+      // A GPU has one autograd thread. If an R function that it called has started this pass, it is
+      // waiting for that function, so the pass has to stay on the thread that it is on.
+      c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+    }
+    tracker_.begin_pass();
+  }
+  Pass(const Pass&) = delete;
+  Pass& operator=(const Pass&) = delete;
+  ~Pass() {
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(was_multithreaded_);
+    tracker_.end_pass(ends_step);
+  }
+
+  bool ends_step = false;
+
+ private:
+  StepTracker& tracker_;
+  const bool was_multithreaded_ = c10::AutogradState::get_tls_state().get_multithreading_enabled();
+};
+
+class WatchingEngine final : public torch::autograd::Engine {
+ public:
+  explicit WatchingEngine(Manager& manager) : manager_(manager) {}
+
+  variable_list execute(const edge_list& roots, const variable_list& inputs, bool keep_graph,
+                        bool create_graph, bool accumulate_grad,
+                        const edge_list& outputs) override {
+    Pass pass(manager_);
+    variable_list result =
+        Engine::execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
+    // Gradients that are returned with a graph, as for a penalty, are a part of the forward pass.
+    pass.ends_step = accumulate_grad || !create_graph;
+    return result;
+  }
+
+ private:
+  Manager& manager_;
+};
+
+}  // namespace
+
+void install_engine(Manager& manager) {
+  // Never destroyed, as its threads are never stopped.
+  static auto* const engine = new WatchingEngine(manager);
+  torch::autograd::set_default_engine_stub([]() -> torch::autograd::Engine& { return *engine; });
+}
+
+bool is_in_hosts_backward() {
+  return torch::autograd::get_current_graph_task_id() >= 0 && host_is_waiting;
+}
+
+Activity autograd_activity() { return {c10::GradMode::is_enabled(), at::sequence_number::peek()}; }
+
+}  // namespace torchmem::memory

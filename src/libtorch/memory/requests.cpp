@@ -1,0 +1,57 @@
+#include "libtorch/memory/requests.h"
+
+#include <ATen/Parallel.h>
+
+#include "libtorch/memory/engine.h"
+
+namespace torchmem::memory {
+namespace {
+
+// Some callers expect a refusal: cuDNN asks for a large workspace first, and takes another plan if
+// it cannot have it. They drop the error unread, whereas one that reaches the user is read.
+class WatchedError final : public c10::OutOfMemoryError {
+ public:
+  WatchedError(Manager& manager, const std::string& message)
+      : c10::OutOfMemoryError(message), reading_(std::make_shared<Reading>(manager)) {}
+
+  const char* what() const noexcept override { return what_without_backtrace(); }
+  const char* what_without_backtrace() const noexcept override {
+    reading_->happened = true;
+    return c10::OutOfMemoryError::what_without_backtrace();
+  }
+
+ private:
+  struct Reading {
+    explicit Reading(Manager& owner) : manager(owner) {}
+    ~Reading() {
+      if (!happened) manager.note_recovery();
+    }
+    Manager& manager;
+    std::atomic<bool> happened{false};
+  };
+
+  std::shared_ptr<Reading> reading_;
+};
+
+}  // namespace
+
+c10::DataPtr request(Manager& manager, AllocatingPool& pool, Bytes size) {
+  const Caller caller = at::in_parallel_region() ? Caller::kParallelLoop
+                        : is_in_hosts_backward() ? Caller::kBackward
+                                                 : Caller::kOther;
+  manager.before_request(pool, size, caller);
+  for (int attempt = 0;; ++attempt) {
+    try {
+      return pool.allocate(size);
+    } catch (const c10::OutOfMemoryError& error) {
+      if (!manager.relieve(pool, size, attempt, caller)) throw WatchedError(manager, error.msg());
+    }
+  }
+}
+
+c10::OutOfMemoryError refusal(const char* device, Bytes size, const std::string& levels) {
+  return {c10::str("torchmem: ", device, " out of memory. Tried to allocate ", format_bytes(size),
+                   " (", levels, ").\nRun mem_diagnose() to see why.")};
+}
+
+}  // namespace torchmem::memory

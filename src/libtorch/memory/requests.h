@@ -1,0 +1,23 @@
+// How a request from LibTorch reaches a pool, by way of the manager.
+#pragma once
+
+#include <c10/core/Allocator.h>
+
+#include "core/memory/manager.h"
+
+namespace torchmem::memory {
+
+class AllocatingPool : public Pool {
+ public:
+  using Pool::Pool;
+  // Throws c10::OutOfMemoryError if the limit or the system refuses, even with an empty cache.
+  virtual c10::DataPtr allocate(Bytes size) = 0;
+};
+
+// Tries again for as long as the manager can collect.
+c10::DataPtr request(Manager& manager, AllocatingPool& pool, Bytes size);
+
+// The error for a request that a pool refuses. mem_explain() reads its wording.
+c10::OutOfMemoryError refusal(const char* device, Bytes size, const std::string& levels);
+
+}  // namespace torchmem::memory

@@ -1,0 +1,239 @@
+// The parts of the memory layer that need no allocator, on a pool that is only numbers.
+#include <catch2/catch_test_macros.hpp>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <random>
+
+#include "core/memory/control_groups.h"
+#include "core/memory/manager.h"
+#include "core/memory/system.h"
+
+using namespace torchmem::memory;
+
+namespace {
+
+// A generational host. What is live at a minor collection is promoted, and then needs a full one.
+struct Host : Pool {
+  explicit Host(PoolTraits pool_traits = {"cpu", true, true}) : Pool(std::move(pool_traits)) {
+    manager.add(*this);
+    manager.connect({[this](Collection kind) {
+                       if (fails) throw std::runtime_error("in a collection");
+                       collections += kind == Collection::kFull ? 'F' : 'm';
+                       promoted += std::exchange(live, 0);
+                       young = 0;
+                       if (kind == Collection::kFull) old = 0;
+                     },
+                     {}});
+    manager.set_managing(true);
+  }
+
+  Bytes held() const { return weights + live + promoted + young + old; }
+  Usage usage() override { return {held(), held()}; }
+  Capacity capacity() override { return {total - held(), total}; }
+  Bytes take_peak() override { return std::max(std::exchange(peak, held()), held()); }
+  void release() override {}
+
+  void request(Bytes& kind, Bytes mib) {
+    manager.before_request(*this, mib * kMiB, Caller::kOther);
+    kind += mib * kMiB;
+    peak = std::max(peak, held());
+    highest = std::max(highest, held());
+  }
+
+  void drop_activations() {
+    young += std::exchange(live, 0);
+    old += std::exchange(promoted, 0);
+  }
+
+  void backward() {
+    manager.tracker().begin_pass();
+    drop_activations();
+    manager.tracker().end_pass(true);
+  }
+
+  std::size_t count(char kind) const {
+    return std::count(collections.begin(), collections.end(), kind);
+  }
+
+  Bytes total = 65536 * kMiB;
+  Bytes weights = 0, live = 0, promoted = 0, young = 0, old = 0, peak = 0, highest = 0;
+  bool fails = false;
+  std::string collections;  // m for minor, F for full
+  Manager manager;
+};
+
+// The requests of one step, in MiB, as recorded from R torch 0.17.0 on the CPU. A positive one is
+// kept for backward, and a negative one is garbage at once.
+struct Trace {
+  std::vector<int> requests;
+  int repeats = 1;
+
+  Bytes replay(Host& host, int steps, bool trains) const {
+    Bytes step_size = 0;
+    for (const int mib : requests) step_size += std::abs(mib) * kMiB * repeats;
+    for (int step = 0; step < steps; ++step) {
+      for (int i = 0; i < repeats; ++i) {
+        for (const int mib : requests)
+          host.request(mib > 0 ? host.live : host.young, std::abs(mib));
+      }
+      trains ? host.backward() : host.drop_activations();
+    }
+    return step_size;
+  }
+};
+
+const Trace kMlp{{-19, 19}};
+const Trace kHandwrittenConvLstm{{14, -56, 14, -14, 14, 14, -14, 14, 14, 14, 14}, 5};
+
+}  // namespace
+
+TEST_CASE("a training loop holds one step, for a minor collection each") {
+  for (const Trace& trace : {kMlp, kHandwrittenConvLstm}) {
+    Host host;
+    trace.replay(host, 5, true);
+    host.collections.clear();
+    host.highest = 0;
+    const Bytes step = trace.replay(host, 50, true);
+    CHECK(host.highest == step);
+    CHECK(host.collections == std::string(50, 'm'));
+  }
+}
+
+TEST_CASE("an inference loop stays flat, and rarely pays for a full collection") {
+  Host host;
+  kMlp.replay(host, 200, false);
+  CHECK(host.highest <= 14 * least_garbage(true));
+  CHECK(host.count('m') <= 200 / 3);
+}
+
+TEST_CASE("a device that is only sampled is followed through main memory's requests") {
+  struct Gpu : SampledPool {
+    Gpu() : SampledPool("mps") {}
+    Capacity capacity() override { return {}; }
+    void release() override {}
+    void collected() override { garbage = 0; }
+    Usage read() override { return {garbage, garbage}; }
+    Bytes garbage = 0;
+  } gpu;
+  Host host;
+  host.manager.add(gpu);
+  for (const bool trains : {false, true}) {
+    for (int step = 0; step < 50; ++step) {
+      host.request(host.young, 0);
+      gpu.garbage += 200 * kMiB;
+      if (trains) host.backward();
+    }
+    CHECK(host.manager.reset_peak(gpu) == 600 * kMiB);
+  }
+  CHECK(host.manager.steps(gpu).back().peak == 200 * kMiB);
+}
+
+TEST_CASE("where garbage may hide, minor collections also run by the clock") {
+  for (const bool sees_garbage : {true, false}) {
+    Policy policy(32 * kMiB, 0, sees_garbage);
+    policy.collected(Collection::kMinor, 0, 0, 100, 100.01);
+    CHECK_FALSE(policy.end_step(0, 0, true, 100.1));
+    CHECK(policy.end_step(0, 0, true, 101) == !sees_garbage);
+  }
+}
+
+TEST_CASE("when the system is short it collects, whatever has or has not built up") {
+  Host host;
+  host.total = 4096 * kMiB;
+  host.old = 2300 * kMiB;
+  host.manager.clear_log();
+  host.request(host.weights, 2300);
+  CHECK(host.collections == "F");
+  CHECK(host.held() == 2300 * kMiB);
+}
+
+TEST_CASE("a failure inside a collection does not end all collecting") {
+  Host host;
+  host.fails = true;
+  CHECK_THROWS(host.manager.collect(Collection::kMinor));
+  host.fails = false;
+  CHECK(host.manager.collect(Collection::kMinor));
+  CHECK(host.collections == "m");
+}
+
+TEST_CASE("pieces are collected one by one, and logged as one step that recovered") {
+  Host host;
+  host.manager.begin_pieces();
+  CHECK_FALSE(host.manager.relieve(host, 500 * kMiB, 3, Caller::kOther));
+  const Bytes piece = kMlp.replay(host, 4, true);
+  host.manager.end_pieces(true);
+  const std::vector<StepRecord> steps = host.manager.steps(host);
+  REQUIRE(steps.size() == 1);
+  CHECK(steps[0].peak == piece);
+  CHECK(steps[0].refused == 0);
+  CHECK(steps[0].recovered == 500 * kMiB);
+}
+
+TEST_CASE("each step says whether it was managed") {
+  Host host;
+  host.manager.mark_step();
+  host.manager.set_managing(false);
+  host.manager.collect(Collection::kFull);
+  host.manager.mark_step();
+  CHECK(host.manager.steps(host)[0].managed);
+  CHECK_FALSE(host.manager.steps(host)[1].managed);
+}
+
+TEST_CASE("the system says how much memory there is, and how much this process takes") {
+  CHECK(resident_bytes() > 0);
+  CHECK(system_memory().total > resident_bytes());
+  CHECK(system_memory().free > 0);
+}
+
+TEST_CASE("the step log stays bounded, and keeps a spike and the number of steps") {
+  StepLog log(64);
+  for (std::int64_t step = 1; step <= 10000; ++step)
+    log.append({step, 1, step == 170 ? 999 : step % 7});
+  const auto& records = log.records();
+  CHECK(records.size() <= 64);
+  CHECK(records[0].step == 170);
+  CHECK(records[0].peak == 999);
+  CHECK(records.back().step == 10000);
+  CHECK(std::accumulate(records.begin(), records.end(), std::int64_t{0},
+                        [](std::int64_t sum, const StepRecord& r) { return sum + r.steps; }) ==
+        10000);
+}
+
+TEST_CASE("full collections keep to a time budget unless survivors are many") {
+  Policy policy(32 * kMiB, 0);
+  policy.collected(Collection::kFull, 0, 0, 100, 100.1);
+  policy.start_step(0);
+  CHECK_FALSE(policy.wants_full(8 * kMiB, 200));
+  CHECK_FALSE(policy.wants_full(20 * kMiB, 101));
+  CHECK(policy.wants_full(20 * kMiB, 103));
+  CHECK_FALSE(policy.wants_full(100 * kMiB, 101));
+  policy.end_step(100 * kMiB, 100 * kMiB, false, 101);
+  CHECK(policy.wants_full(100 * kMiB, 101));
+}
+
+TEST_CASE("a container's limit binds, through any ancestor group") {
+  namespace fs = std::filesystem;
+  const fs::path root =
+      fs::temp_directory_path() / ("torchmem-" + std::to_string(std::random_device{}()));
+  const auto write = [&](const std::string& path, const std::string& text) {
+    fs::create_directories((root / path).parent_path());
+    std::ofstream(root / path) << text;
+  };
+  write("proc/meminfo", "MemTotal: 8000 kB\nMemFree: 1 kB\nMemAvailable: 6000 kB\n");
+  CHECK(linux_memory(root.string()).free == 6000 * kKiB);
+
+  write("proc/self/cgroup", "0::/job/task\n");
+  write("sys/fs/cgroup/job/task/memory.max", "max\n");
+  write("sys/fs/cgroup/job/memory.max", "5000\n");
+  write("sys/fs/cgroup/job/memory.current", "3000\n");
+  write("sys/fs/cgroup/job/memory.stat", "anon 2500\ninactive_file 500\n");
+  CHECK(linux_memory(root.string()).total == 5000);
+  CHECK(linux_memory(root.string()).free == 2500);
+
+  write("proc/self/cgroup", "4:memory:/hidden\n");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
+  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n");
+  CHECK(linux_memory(root.string()).free == 3000);
+  fs::remove_all(root);
+}

@@ -1,0 +1,48 @@
+// Backward passes on the card's own autograd thread.
+#include <ATen/ops/ones.h>
+
+#include <future>
+
+#include "host.h"
+
+namespace {
+
+// R torch starts every pass on a worker, and so does an R function that a pass has called.
+template <class Body>
+void on_worker(const Body& body) {
+  std::async(std::launch::async, body).get();
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(CardHost, "a pass that another has started does not wait for the card's thread") {
+  const at::Tensor weight = at::ones({4}, kGpu).requires_grad_();
+  const at::Tensor inner = weight.exp().sum();
+  const at::Tensor outer = weight.mul(2);
+  std::thread::id hook_thread;
+  outer.register_hook([&](const at::Tensor& gradient) {
+    hook_thread = std::this_thread::get_id();
+    at::Tensor slope;
+    on_worker([&] { slope = torch::autograd::grad({inner}, {weight})[0]; });
+    return gradient * slope;
+  });
+  outer.sum().backward();
+  CHECK(std::abs(weight.grad()[0].item<double>() - 2 * std::exp(1.0)) < 1e-5);
+  // The outermost pass runs as it would without torchmem.
+  CHECK(hook_thread != std::this_thread::get_id());
+  CHECK(manager().steps(gpu()).size() == 1);
+}
+
+TEST_CASE_METHOD(CardHost, "the card's thread collects on a full card, managed or not") {
+  for (const bool managed : {true, false}) {
+    manager().set_managing(managed);
+    const at::Tensor weight = at::ones({8 * kMiB}, kGpu).requires_grad_();
+    const at::Tensor loss = weight.exp().sum();
+    garbage.push_back(c10::cuda::CUDACachingAllocator::get()->allocate(100 * kMiB));
+    gpu().release();
+    card::occupy(0, stats().free);
+    on_worker([&] { torch::autograd::grad({loss}, {weight}); });
+    CHECK(garbage.empty());
+    card::occupy(0, 0);
+  }
+}
