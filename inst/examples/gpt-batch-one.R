@@ -2,10 +2,13 @@
 library(torchmem)
 source(system.file("examples", "models.R", package = "torchmem"))
 
-ids <- torch::torch_randint(1, 2000, c(1, 1024), dtype = torch::torch_long())
+device <- if (torch::cuda_is_available()) "cuda" else "cpu"
+# A device with room to spare is made small by a limit.
+limit <- if (mem_stats(device)$total > "1 GiB") "400 MiB"
+ids <- torch::torch_randint(1, 2000, c(1, 1024), dtype = torch::torch_long(), device = device)
 
 train <- function(model) {
-  optimizer <- torch::optim_adam(model$parameters)
+  optimizer <- torch::optim_adam(model$to(device = device)$parameters)
   for (step in 1:3) {
     optimizer$zero_grad()
     next_token_loss(model(ids), ids)$backward()
@@ -13,12 +16,12 @@ train <- function(model) {
   }
 }
 
-mem_manage(limit = "400 MiB")
+mem_manage(limit, device)
 error <- tryCatch(train(gpt()), error = identity)
 diagnosis <- print(mem_diagnose())
-stopifnot(mem_explain(error)$cause == "limit", diagnosis$cause == "full")
+stopifnot(mem_explain(error)$cause == if (is.null(limit)) "full" else "limit", diagnosis$cause == "full")
 
 rm(error)
-mem_manage(limit = "400 MiB")
+mem_manage(limit, device)
 train(gpt(wrap = nn_checkpoint))
 cat("Finished, with a peak of", format(max(mem_report(by = "step")$peak)), "\n")

@@ -17,11 +17,11 @@ train <- function(epochs) {
 }
 
 train(5)
-cat("Peak without the manager:", format(max(mem_report()$peak)), "\n")
-diagnosis <- print(mem_diagnose())
-stopifnot(max(mem_report()$peak) > "1.25 GiB", diagnosis$cause == "garbage")
+cat("Peak without the manager:", format(max(mem_report(device = "cpu")$peak)), "\n")
+diagnosis <- print(mem_diagnose(mem_report(device = "cpu")))
+stopifnot(max(mem_report(device = "cpu")$peak) > "1.25 GiB", diagnosis$cause == "garbage")
 
-mem_manage(limit = "1 GiB")
+mem_manage(limit = "1 GiB", device = "cpu")
 train(5)
-cat("Peak with it:", format(max(mem_report()$peak)), "\n")
-stopifnot(max(mem_report()$peak) <= "1 GiB")
+cat("Peak with it:", format(max(mem_report(device = "cpu")$peak)), "\n")
+stopifnot(max(mem_report(device = "cpu")$peak) <= "1 GiB")

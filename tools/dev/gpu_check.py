@@ -1,13 +1,20 @@
 """Builds the core, checks it on a GPU, and benchmarks it against PyTorch.
 
 Needs nvcc, CMake and PyTorch, and neither R nor a network:  python3 tools/dev/gpu_check.py
+
+It goes on after a stage that fails, ends with one table, and writes the same to a JSON file.
 """
 
 import argparse
+import dataclasses
+import json
 import os
 import shutil
 import subprocess
 import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,85 +26,161 @@ SHAPES = {
     "long": "4 100 4 32 32 32,32 3",
     "small": "4 12 1 16 16 16 3",
 }
-COMPILE_SECONDS = 60  # for torch.compile, on each shape
+BUILD_SECONDS = 1800
+CHECK_SECONDS = 300
+BENCHMARK_SECONDS = 60  # for each contender on each shape, torch.compile's compiling included
+# What compute-sanitizer says of a card, or of a container, that it cannot attach to.
+SANITIZER_REFUSALS = ("not supported", "Failed to initialize", "terminated before first instrumented API call")
 
 
-def run(*command: object) -> None:
-    print("+", *command, flush=True)
-    subprocess.run([str(word) for word in command], check=True)
+class Skipped(Exception):
+    """The stage cannot run here, which says nothing about torchmem."""
 
 
-def build(device: str, libtorch: Path) -> Path:
-    folder = ROOT / ".build" / f"check-{device}"
+@dataclasses.dataclass
+class Result:
+    stage: str
+    outcome: str
+    detail: str
+    seconds: float
+
+
+def attempt(stage: str, work: Callable[[], str], optional: bool = False) -> Result:
+    """Runs one stage. The failure of an optional one, such as a rival's, counts as a skip."""
+    print("==>", stage, flush=True)
+    started = time.monotonic()
+    try:
+        outcome, detail = "ok", work()
+    except Skipped as reason:
+        outcome, detail = "skipped", str(reason)
+    except (OSError, ValueError, RuntimeError, subprocess.SubprocessError) as error:
+        outcome, detail = "skipped" if optional else "FAILED", str(error)
+    return Result(stage, outcome, detail, round(time.monotonic() - started, 1))
+
+
+def run(command: Sequence[object], seconds: float, request: str = "") -> str:
+    """Returns all that the command printed. An error holds that too, with its last line first."""
+    done = subprocess.run(
+        [str(word) for word in command], input=request, text=True, errors="replace",
+        stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=seconds, check=False,
+    )
+    output = done.stdout.strip()
+    if done.returncode != 0:
+        print(output[-4000:], flush=True)
+        raise RuntimeError(f"exit {done.returncode}: {last_line(output)}\n{output[-20000:]}")
+    return output
+
+
+def last_line(text: str) -> str:
+    return text.rpartition("\n")[2]
+
+
+def build(folder: Path, device: str, libtorch: Path) -> str:
     options = [f"-DLIBTORCH_HOME={libtorch}", "-DTORCHMEM_TESTS=OFF"]
     if not torch.compiled_with_cxx11_abi():
         options.append("-DCMAKE_CXX_FLAGS=-D_GLIBCXX_USE_CXX11_ABI=0")
+    card = "the CPU"
     if device == "cuda":
+        if not torch.cuda.is_available():
+            raise RuntimeError("PyTorch sees no GPU")
         major, minor = torch.cuda.get_device_capability()
         options += ["-DTORCHMEM_CUDA=ON", f"-DCMAKE_CUDA_ARCHITECTURES={major}{minor}"]
-    run("cmake", "-S", ROOT, "-B", folder, *options)
-    cores = len(os.sched_getaffinity(0))
-    run("cmake", "--build", folder, "--parallel", cores, "--target", "torchmem_check", "torchmem_bench")
-    return folder
+        card = f"{torch.cuda.get_device_name()} (sm_{major}{minor})"
+    run(["cmake", "-S", ROOT, "-B", folder, *options], BUILD_SECONDS)
+    targets = ["--target", "torchmem_check", "torchmem_bench"]
+    run(["cmake", "--build", folder, "--parallel", len(os.sched_getaffinity(0)), *targets], BUILD_SECONDS)
+    return f"for {card}, with PyTorch {torch.__version__}"
 
 
-def measure(command: list[object], request: str, seconds: float) -> tuple[float, float]:
-    """Milliseconds for a step, after warming up, and peak MiB on a GPU. See inst/bench/protocol.R."""
-    lines = f"{request} 0\n{request} {seconds}\n{request} {seconds}\n"
+def program(folder: Path, name: str) -> Path:
+    if not (folder / name).exists():
+        raise Skipped(f"{name} was not built")
+    return folder / name
+
+
+def check(folder: Path, device: str, part: str, cases: int) -> str:
+    return last_line(run([program(folder, "torchmem_check"), device, cases, part], CHECK_SECONDS))
+
+
+def sanitize(folder: Path) -> str:
+    sanitizer = shutil.which("compute-sanitizer")
+    if sanitizer is None:
+        raise Skipped("compute-sanitizer is not on the PATH")
+    options = ["--error-exitcode=1", "--report-api-errors=no", "--kernel-name=kns=run_body"]
     try:
-        reply = subprocess.run(
-            [str(word) for word in command], input=lines, text=True, stdout=subprocess.PIPE,
-            check=True, timeout=COMPILE_SECONDS,
-        )
-    except (subprocess.TimeoutExpired, subprocess.CalledProcessError) as error:
-        if "compile" not in command:
-            raise
-        print("torch.compile is left out:", error)
-        return float("nan"), float("nan")
-    time, *peak = reply.stdout.splitlines()[-1].split()
-    return 1000 * float(time), float(peak[0]) / 2**20 if peak else float("nan")
+        return last_line(run([sanitizer, *options, program(folder, "torchmem_check"), "cuda", 4], CHECK_SECONDS))
+    except RuntimeError as error:
+        if any(refusal in str(error) for refusal in SANITIZER_REFUSALS):
+            raise Skipped(f"compute-sanitizer refuses this device\n{error}") from error
+        raise
 
 
-def benchmark(folder: Path, device: str, quick: bool) -> None:
-    ours: list[object] = [folder / "torchmem_bench", device]
-    python: list[object] = [sys.executable, ROOT / "inst" / "bench" / "worker.py"]
-    contenders = {
-        "PyTorch eager": ([*python, "eager", device], "store"),
-        "torchmem store": (ours, "store"),
-        "torchmem recompute": (ours, "recompute"),
-    }
-    if not quick:
-        contenders["torch.compile"] = ([*python, "compile", device], "store")
-    print("Targets on a GPU: store at 2x eager's speed; recompute in a third of its memory.")
-    for name in ["small"] if quick else SHAPES:
-        results = {
-            label: measure(command, f"{SHAPES[name]} {mode}", 0.2 if quick else 1)
-            for label, (command, mode) in contenders.items()
-        }
-        eager_ms, eager_mib = results["PyTorch eager"]
-        for label, (ms, mib) in results.items():
-            memory = f"{mib:8.0f} MiB {mib / eager_mib:5.2f}x memory" if device == "cuda" else ""
-            print(f"{name:9} {label:19} {ms:9.2f} ms {eager_ms / ms:5.2f}x speed {memory}", flush=True)
+class Benchmark:
+    """The contenders on one shape, each beside PyTorch eager. See inst/bench/protocol.R."""
+
+    def __init__(self, folder: Path, device: str, shape: str, seconds: float) -> None:
+        self.folder, self.device, self.shape, self.seconds = folder, device, shape, seconds
+        self.eager: list[float] = []
+
+    def rival(self, mode: str) -> str:
+        figures = self.measure([sys.executable, ROOT / "inst" / "bench" / "worker.py", mode, self.device], "store")
+        if mode == "eager":
+            self.eager = figures
+        return self.describe(figures)
+
+    def ours(self, memory: str) -> str:
+        return self.describe(self.measure([program(self.folder, "torchmem_bench"), self.device], memory))
+
+    def measure(self, command: Sequence[object], memory: str) -> list[float]:
+        """Seconds for a step, after warming up, and on a GPU the peak of allocated bytes."""
+        request = "".join(f"{self.shape} {memory} {seconds}\n" for seconds in (0, self.seconds, self.seconds))
+        return [float(word) for word in last_line(run(command, BENCHMARK_SECONDS, request)).split()]
+
+    def describe(self, figures: list[float]) -> str:
+        parts = [f"{1000 * figures[0]:.2f} ms"]
+        if self.eager:
+            parts.append(f"{self.eager[0] / figures[0]:.2f}x eager's speed")
+        if len(figures) > 1:
+            parts.append(f"{figures[1] / 2**20:.0f} MiB")
+        return ", ".join(parts)
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--quick", action="store_true", help="a few cases, and one shape")
     parser.add_argument("--libtorch", type=Path, default=Path(torch.__file__).parent)
+    parser.add_argument("--results", type=Path, default=ROOT / ".build" / "gpu-check.json")
     args = parser.parse_args()
+    folder = ROOT / ".build" / f"check-{args.device}"
+    args.results.parent.mkdir(parents=True, exist_ok=True)
+    results: list[Result] = []
 
-    folder = build(args.device, args.libtorch)
-    run(folder / "torchmem_check", args.device, 4 if args.quick else 30)
+    def stage(name: str, work: Callable[[], str], optional: bool = False) -> None:
+        results.append(attempt(name, work, optional))
+        # After each stage, so that a run which is cut short leaves what it has.
+        args.results.write_text(json.dumps([dataclasses.asdict(result) for result in results], indent=2))
+
+    for stale in ("torchmem_check", "torchmem_bench"):
+        (folder / stale).unlink(missing_ok=True)
+    stage("build", partial(build, folder, args.device, args.libtorch))
+    for part in ("float32", "float64", "float16", "bfloat16", "memory", "training"):
+        stage(part, partial(check, folder, args.device, part, 4 if args.quick else 30))
     if args.device == "cuda":
-        print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
-        if sanitizer := shutil.which("compute-sanitizer"):
-            run(sanitizer, "--error-exitcode=1", "--report-api-errors=no", "--kernel-name=kns=run_body",
-                folder / "torchmem_check", "cuda", 4)
-        else:
-            print("compute-sanitizer is not on the PATH, so it has NOT been run.")
-    benchmark(folder, args.device, args.quick)
+        stage("compute-sanitizer", partial(sanitize, folder))
+    for name in ["small"] if args.quick else SHAPES:
+        benchmark = Benchmark(folder, args.device, SHAPES[name], 0.2 if args.quick else 1)
+        for mode in ["eager"] if args.quick else ["eager", "compile"]:
+            stage(f"{name}: PyTorch {mode}", partial(benchmark.rival, mode), optional=mode == "compile")
+        for memory in ("store", "recompute"):
+            stage(f"{name}: torchmem {memory}", partial(benchmark.ours, memory))
+
+    print()
+    for result in results:
+        print(f"{result.stage:30} {result.outcome:8} {result.detail.partition(chr(10))[0][:120]}")
+    print("The whole of it is in", args.results)
+    return int(any(result.outcome == "FAILED" for result in results))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

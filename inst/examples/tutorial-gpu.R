@@ -1,0 +1,35 @@
+# The tutorial's script for a GPU. The three lines marked "added" are all that torchmem changes.
+#   Rscript tutorial-gpu.R [EPOCHS]
+library(torch)
+library(torchmem) # added
+source(system.file("examples", "models.R", package = "torchmem"))
+
+epochs <- as.integer(c(commandArgs(trailingOnly = TRUE), 100)[[1]])
+set.seed(1)
+torch_manual_seed(1)
+
+beams <- dataset(
+  initialize = function(movies) self$movies <- movies,
+  .getitem = function(i) list(x = self$movies[i, 1:5, ..], y = self$movies[i, 6, ..]),
+  .length = function() nrow(self$movies)
+)
+loader <- dataloader(beams(torch_tensor(moving_beams(100))), batch_size = 100)
+model <- handwritten_convlstm(1, c(64, 1), c(3, 3))$to(device = "cuda")
+optimizer <- optim_adam(model$parameters)
+
+mem_manage() # added
+for (epoch in seq_len(epochs)) {
+  coro::loop(
+    for (batch in loader) {
+      optimizer$zero_grad()
+      forecast <- model(batch$x$to(device = "cuda"))[[2]][[2]][[1]]
+      loss <- nnf_mse_loss(forecast, batch$y$to(device = "cuda"))
+      loss$backward()
+      optimizer$step()
+    }
+  )
+  mem_epoch(loss = loss) # added
+}
+
+report <- print(mem_report())
+stopifnot(max(report$peak) < 1.05 * max(report$peak[1:3]), epochs < 100 || loss$item() < 0.002)
