@@ -9,14 +9,21 @@
 #'   a different model. Give each layer's `kernel`, `recurrent_kernel` and
 #'   optional `bias`, in the order of `model.get_weights()`, or under names that
 #'   end in those words. Named layers are stacked in the natural order of their
-#'   names (`conv_lstm2d`, `conv_lstm2d_1`, ...).
+#'   names (`conv_lstm2d`, `conv_lstm2d_1`, ...). Entries of other layers, such as
+#'   batch norm or `Conv3D`, are refused; only named `Dense` ones are left out, with
+#'   a message. `dilations` are refused too, because Keras dilates only the
+#'   input's convolution.
 #' * **ndrplz/ConvLSTM_pytorch**: its state dict, whose keys end in
-#'   `cell_list.0.conv.weight` and so on. Other entries are ignored.
+#'   `cell_list.0.conv.weight` and so on. Entries outside `cell_list` are ignored.
+#'
+#' A file is checked whole before it is read, and one that is cut short or damaged
+#' is an error. Convert a `.keras` or `.weights.h5` file in Python, with
+#' `safetensors.numpy.save_file({w.path: w.numpy() for w in model.weights}, path)`.
 #'
 #' @param weights A list of arrays or tensors, or the path of a safetensors file.
 #' @param from `"keras"` or `"ndrplz"`.
 #' @param ... Options for [nn_convlstm()] that weights do not show, such as
-#'   `dilations` and `memory`.
+#'   `memory` and `outputs`.
 #' @returns An `nn_convlstm` module.
 #' @export
 #' @examplesIf torchmem_sitrep()$torch
@@ -25,7 +32,9 @@
 #' model <- convlstm_import(list(draw(3, 3, 2, 16), draw(3, 3, 4, 16), draw(16)), from = "keras")
 #' model(torch::torch_rand(1, 5, 2, 8, 8))[[1]][[1]]$shape
 convlstm_import <- function(weights, from = c("keras", "ndrplz"), ...) {
-  layers <- imported_layers(weights, check_choice(from, c("keras", "ndrplz")))
+  from <- check_choice(from, c("keras", "ndrplz"))
+  check_import_options(list(...), from)
+  layers <- imported_layers(weights, from)
   need_torch("`convlstm_import()`")
   shapes <- lapply(layers, function(layer) dim(layer$weight))
   hidden <- vapply(shapes, function(shape) shape[[1]] / 4, 0)
@@ -40,9 +49,6 @@ convlstm_import <- function(weights, from = c("keras", "ndrplz"), ...) {
       ...
     )
   )
-  if (!is.null(model$reverse_list)) {
-    abort_input("Imported weights run in one direction, so {.arg bidirectional} must be FALSE.")
-  }
   torch::with_no_grad(
     for (i in seq_along(layers)) {
       for (part in names(layers[[i]])) {
@@ -51,6 +57,21 @@ convlstm_import <- function(weights, from = c("keras", "ndrplz"), ...) {
     }
   )
   model
+}
+
+check_import_options <- function(options, from, call = caller_env()) {
+  if (isTRUE(options[["bidirectional"]])) {
+    abort_input("Imported weights run in one direction, so {.arg bidirectional} must be FALSE.", call = call)
+  }
+  if (from == "keras" && !isTRUE(all(unlist(options[["dilations"]]) == 1))) {
+    abort_input(
+      c(
+        "A dilated Keras layer cannot be carried over, so {.arg dilations} must be 1.",
+        i = "Keras dilates only the input's convolution, and {.fn nn_convlstm} the recurrent one too."
+      ),
+      call = call
+    )
+  }
 }
 
 # list(weight, bias) for each layer, as arrays in this package's layout.
@@ -76,38 +97,29 @@ read_weights <- function(weights, call) {
       call = call
     )
   }
-  lapply(weights, function(values) {
-    values <- if (is_tensor(values)) tensor_values(values) else values
-    if (!is.numeric(values) || !all(is.finite(values))) {
-      abort_input(
-        "Each of {.arg weights} must be an array of finite numbers, not {describe(values)}.",
-        call = call
-      )
-    }
-    if (length(dim(values)) > 1) array(as.double(values), dim(values)) else as.double(values)
-  })
+  labels <- ifelse(rlang::names2(weights) == "", seq_along(weights), rlang::names2(weights))
+  Map(function(values, label) weight_array(values, label, call), weights, labels)
 }
 
-read_safetensors <- function(path, call) {
-  if (!file.exists(path) || dir.exists(path)) {
-    abort_input("{.arg weights} must be a file that exists, not {.file {path}}.", call = call)
-  }
-  need_torch("Reading a safetensors file", call)
-  tensors <- tryCatch(safetensors::safe_load_file(path, framework = "torch"), error = function(error) {
+largest_float32 <- (2 - 2^-23) * 2^127
+
+weight_array <- function(values, label, call) {
+  values <- if (is_tensor(values)) tensor_values(values) else values
+  if (!is.numeric(values) || length(values) == 0 || !isTRUE(all(abs(values) <= largest_float32))) {
     abort_input(
-      "{.file {path}} must be a safetensors file, but cannot be read as one.",
-      parent = error,
+      "Each of {.arg weights} must be an array of finite numbers that float32 holds, but entry {label} is not.",
       call = call
     )
-  })
-  tensors[seq_along(tensors)]
+  }
+  if (length(dim(values)) > 1) array(as.double(values), dim(values)) else as.double(values)
 }
 
 check_imported_layer <- function(layers, i, call) {
   shape <- dim(layers[[i]]$weight)
   hidden <- shape[1] / 4
   inputs <- if (i > 1) nrow(layers[[i - 1]]$weight) / 4 else max(shape[2] - hidden, 1)
-  if (!length(shape) %in% 3:5 || hidden %% 1 != 0 || shape[[2]] != inputs + hidden) {
+  rank <- length(dim(layers[[1]]$weight))
+  if (!length(shape) %in% intersect(3:5, rank) || hidden %% 1 != 0 || shape[[2]] != inputs + hidden) {
     abort_input(
       paste(
         "Layer {i}'s weights must make (4 * hidden, inputs + hidden, kernel...) and",
@@ -132,57 +144,13 @@ ndrplz_layers <- function(arrays, call) {
   if (!setequal(own, expected)) {
     abort_input("{.arg weights} must hold one ConvLSTM, with layers numbered from 0, not {own}.", call = call)
   }
+  others <- setdiff(keys[startsWith(keys, "cell_list.")], c(own, sub("weight$", "bias", own)))
+  if (length(others) > 0) {
+    abort_input("Only a cell's convolution can be carried over, and not {others}.", call = call)
+  }
   lapply(expected, function(key) {
     layer <- list(weight = arrays[[match(key, keys)]])
     layer$bias <- arrays[[match(sub("weight$", "bias", key), keys)]]
-    layer
-  })
-}
-
-keras_parts <- c("kernel", "recurrent_kernel", "bias")
-
-# The arrays of each layer, in the order of `keras_parts`.
-group_keras_arrays <- function(arrays) {
-  keys <- sub(":0$", "", rlang::names2(arrays), useBytes = TRUE)
-  prefixes <- sub("recurrent_kernel$", "", keys[endsWith(keys, "recurrent_kernel")], useBytes = TRUE)
-  if (length(prefixes) > 0 && !anyDuplicated(keys)) {
-    # Zero-padding the numbers puts conv_lstm2d_10 after conv_lstm2d_9.
-    padded <- gsub(
-      "0*([0-9]{9})",
-      "\\1",
-      gsub("([0-9]+)", "000000000\\1", prefixes, useBytes = TRUE),
-      useBytes = TRUE
-    )
-    return(lapply(prefixes[order(padded, method = "radix")], function(prefix) {
-      arrays[stats::na.omit(match(paste0(prefix, keras_parts), keys))]
-    }))
-  }
-  is_kernel <- lengths(lapply(arrays, dim)) > 1
-  unname(split(arrays, ceiling(cumsum(is_kernel) / 2)))
-}
-
-keras_layers <- function(arrays, call) {
-  lapply(group_keras_arrays(arrays), function(parts) {
-    shapes <- lapply(parts, function(part) dim(part) %||% length(part))
-    rank <- length(shapes[[1]])
-    gates <- shapes[[1]][[rank]]
-    expected <- list(shapes[[1]], replace(shapes[[1]], rank - 1, gates / 4), gates)[seq_along(parts)]
-    if (rank < 3 || !length(parts) %in% 2:3 || !isTRUE(all.equal(unname(shapes), expected))) {
-      abort_input(
-        paste(
-          "A Keras layer must have a kernel (k, k, inputs, 4 * filters), a recurrent kernel (k, k, filters,",
-          "4 * filters) and perhaps a bias, not {vapply(shapes, shape_text, '')}."
-        ),
-        call = call
-      )
-    }
-    # Keras orders the gates i, f, g, o, and puts the channels last.
-    rows <- as.vector(matrix(seq_len(gates), ncol = 4)[, c(1, 2, 4, 3)])
-    by_channel <- lapply(parts[1:2], function(kernel) aperm(kernel, c(rank, seq_len(rank - 1))))
-    joined <- matrix(c(by_channel[[1]], by_channel[[2]]), nrow = gates)[rows, ]
-    dim(joined) <- c(gates, shapes[[1]][seq_len(rank - 2)], shapes[[1]][[rank - 1]] + gates / 4)
-    layer <- list(weight = aperm(joined, c(1, rank, 1 + seq_len(rank - 2))))
-    layer$bias <- if (length(parts) == 3) parts[[3]][rows]
     layer
   })
 }

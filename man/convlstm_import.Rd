@@ -12,7 +12,7 @@ convlstm_import(weights, from = c("keras", "ndrplz"), ...)
 \item{from}{\code{"keras"} or \code{"ndrplz"}.}
 
 \item{...}{Options for \code{\link[=nn_convlstm]{nn_convlstm()}} that weights do not show, such as
-\code{dilations} and \code{memory}.}
+\code{memory} and \code{outputs}.}
 }
 \value{
 An \code{nn_convlstm} module.
@@ -29,10 +29,17 @@ activations \code{tanh} and \code{sigmoid}. Keras 2 defaults to \code{hard_sigmo
 a different model. Give each layer's \code{kernel}, \code{recurrent_kernel} and
 optional \code{bias}, in the order of \code{model.get_weights()}, or under names that
 end in those words. Named layers are stacked in the natural order of their
-names (\code{conv_lstm2d}, \code{conv_lstm2d_1}, ...).
+names (\code{conv_lstm2d}, \code{conv_lstm2d_1}, ...). Entries of other layers, such as
+batch norm or \code{Conv3D}, are refused; only named \code{Dense} ones are left out, with
+a message. \code{dilations} are refused too, because Keras dilates only the
+input's convolution.
 \item \strong{ndrplz/ConvLSTM_pytorch}: its state dict, whose keys end in
-\code{cell_list.0.conv.weight} and so on. Other entries are ignored.
+\code{cell_list.0.conv.weight} and so on. Entries outside \code{cell_list} are ignored.
 }
+
+A file is checked whole before it is read, and one that is cut short or damaged
+is an error. Convert a \code{.keras} or \code{.weights.h5} file in Python, with
+\verb{safetensors.numpy.save_file(\{w.path: w.numpy() for w in model.weights\}, path)}.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$torch) withAutoprint(\{ # examplesIf}

@@ -30,10 +30,10 @@ test_that("Keras weights give Keras's output as a module, from arrays or safeten
 test_that("named Keras layers are stacked in natural order", {
   weights <- read_keras()$weights
   named <- stats::setNames(weights, paste0(rep(c("lstm_9/", "lstm_10/"), each = 3), keras_parts, ":0"))
-  expect_identical(
-    imported_layers(c(rev(named), `dense/kernel:0` = 1), "keras"),
-    imported_layers(weights, "keras")
-  )
+  expect_message(layers <- imported_layers(c(rev(named), `dense/kernel:0` = 1), "keras"), "left out")
+  expect_identical(layers, imported_layers(weights, "keras"))
+  names(named) <- paste0(rep(c("first/", "second/"), each = 3), keras_parts)
+  expect_message(imported_layers(named, "keras"), "order of their names")
 })
 
 test_that("an ndrplz state dict loads under any prefix", {
@@ -54,4 +54,29 @@ test_that("weights that make no ConvLSTM are refused", {
   expect_input_error(convlstm_import(list(cell_list.1.conv.weight = 1), "ndrplz"), "numbered from 0")
   expect_input_error(convlstm_import(list(NaN)), "finite numbers")
   expect_input_error(convlstm_import("{no such file}"), "\\{no such file\\}")
+})
+
+test_that("what cannot be carried over is named", {
+  weights <- read_keras()$weights
+  norm <- list(gamma = rep(1, 3), beta = rep(0, 3), moving_mean = rep(0, 3), moving_variance = rep(1, 3))
+  conv <- list(kernel = array(0, c(3, 3, 3, 2, 1)), bias = 0)
+  prefixed <- function(prefix, parts, labels = names(parts)) stats::setNames(parts, paste0(prefix, labels))
+  model <- c(
+    prefixed("conv_lstm2d/", weights[1:3], keras_parts),
+    prefixed("batch_normalization/", norm),
+    prefixed("conv_lstm2d_1/", weights[4:6], keras_parts),
+    prefixed("conv3d/", conv)
+  )
+  expect_input_error(
+    convlstm_import(model),
+    "batch_normalization/gamma.*conv3d/kernel.*batch norm and Conv3D"
+  )
+  expect_input_error(convlstm_import(unname(model)), "number 4 \\(3\\).*batch norm and Conv3D")
+  expect_input_error(convlstm_import(c(weights, unname(conv))), "number 7.*Conv3D")
+  expect_input_error(convlstm_import(prefixed("backward_lstm/", weights[1:3], keras_parts)), "Bidirectional")
+  expect_input_error(convlstm_import(weights, dilations = list(1, c(1, 2))), "only the input's convolution")
+  expect_input_error(convlstm_import(weights, bidirectional = TRUE), "one direction")
+  expect_input_error(convlstm_import(list(bias = 1e39)), "entry bias")
+  cell <- list(cell_list.0.conv.weight = array(0, c(4, 2, 3, 3)), cell_list.0.norm.weight = 1)
+  expect_input_error(convlstm_import(cell, "ndrplz"), "not cell_list.0.norm.weight")
 })
