@@ -1,5 +1,19 @@
 # What to do about each cause. mem_diagnose() and mem_explain() share these words.
 
+cause_titles <- c(
+  healthy = "memory use is steady",
+  garbage = "dead tensors pile up, because R cannot see their size",
+  leak = "the loop keeps hold of more and more tensors",
+  resident = "the process grows, although its tensors do not",
+  spike = "one step needs far more than the others",
+  fragmentation = "there is enough cached memory, but no piece of it is large enough",
+  full = "tensors really fill the memory",
+  limit = "a limit was reached before the device was full",
+  oversized_request = "a single tensor is too large for the device",
+  other_process = "something else holds much of the device",
+  unknown = "there is too little to go on"
+)
+
 smaller_step_advice <- c(
   "Run each batch in pieces: mem_microbatch(batch, loss_fn, model$parameters).",
   paste(
@@ -23,6 +37,10 @@ cause_advice <- list(
     "Store outputs as R arrays, outputs[[i]] <- as.array(output), or at least as output$detach().",
     "Detach a state that is carried between steps: state <- lapply(state, function(part) part$detach()).",
     "Run evaluation inside with_no_grad()."
+  ),
+  resident = c(
+    "Look for R objects that grow with the loop, such as a list of stored batches or predictions.",
+    "Add up numbers, not tensors: total + loss keeps every step's graph, even after backward()."
   ),
   spike = c(
     "Let that batch run in pieces: mem_microbatch(batch, loss_fn, model$parameters) retries with smaller ones.",
@@ -48,20 +66,46 @@ cause_advice <- list(
   )
 )
 
-cause_titles <- c(
-  healthy = "memory use is steady",
-  garbage = "dead tensors pile up, because R cannot see their size",
-  leak = "the loop keeps hold of more tensors at every step",
-  spike = "one step needs far more than the others",
-  fragmentation = "there is enough cached memory, but no piece of it is large enough",
-  full = "tensors really fill the memory",
-  limit = "a limit was reached before the device was full",
-  oversized_request = "a single tensor is larger than the whole device",
-  other_process = "something else holds much of the card",
-  unknown = "there is too little to go on"
+# Where a platform needs other words.
+platform_advice <- list(
+  rocm = list(
+    fragmentation = sub("CUDA", "HIP", cause_advice$fragmentation),
+    other_process = sub("nvidia-smi", "rocm-smi", cause_advice$other_process)
+  ),
+  mps = list(
+    other_process = c(
+      "A Mac's GPU shares main memory. See who holds it in Activity Monitor, and close old R sessions.",
+      "Pad batches to a few fixed shapes: Metal keeps a compiled graph for each, outside torch's own count."
+    )
+  ),
+  r = list(
+    limit = c(
+      "This is R's limit on its own vectors, not torch's. Raise it with mem.maxVSize(), or R_MAX_VSIZE in .Renviron.",
+      "Or keep less in R: read the data a batch at a time, and remove arrays once they are tensors."
+    ),
+    oversized_request = c(
+      "This was an R vector, not a tensor. Check the sizes at the failing line.",
+      "If the size is intended, work on the data in batches."
+    ),
+    unknown = c(
+      "This was an R vector, not a tensor. Read the data a batch at a time, and avoid copies of it.",
+      "If it failed in a torch loop, add mem_manage() before that: dead tensors take the same memory."
+    )
+  ),
+  job = list(
+    limit = c(
+      "Add mem_manage() before the loop: in R much of what a job holds may be garbage.",
+      "Give mem_manage() a limit below the job's, and the failure becomes an error for mem_diagnose().",
+      "Or ask for more memory, as with sbatch --mem or docker run --memory."
+    )
+  )
 )
 
-new_finding <- function(cause, evidence, ..., advice = cause_advice[[cause]], class) {
+advice_for <- function(cause, platform) {
+  platform_advice[[platform]][[cause]] %||% cause_advice[[cause]]
+}
+
+new_finding <- function(cause, evidence, ..., advice, class) {
   structure(
     list(cause = cause, ..., evidence = evidence, advice = advice),
     class = c(class, "torchmem_finding")
@@ -88,7 +132,7 @@ with_sizes <- function(template, ...) {
   do.call(sprintf, c(list(template), lapply(list(...), format_bytes)))
 }
 
-# Cached memory that would have held the request, and is a real share of the device.
-is_fragmented <- function(unusable, requested, total) {
-  isTRUE(unusable >= requested && unusable >= 0.15 * total)
+# The same, or NULL unless all the sizes are known.
+known_sizes <- function(template, ...) {
+  if (!anyNA(c(...))) with_sizes(template, ...)
 }

@@ -7,20 +7,27 @@
 #'
 #' | `$cause` | What the log shows |
 #' |---|---|
-#' | `leak` | What survives collections rises steadily. It takes 9 steps to see that. |
+#' | `leak` | What survives a full collection has grown, by more than two single steps explain. It takes 9 steps. |
 #' | `garbage` | Without [mem_manage()], more than 64 MiB, and more than half of what is live, was dead. |
 #' | `spike` | One step needed twice the usual, or failed after at least 5 that fitted. |
 #' | `fragmentation` | A CUDA request failed, although split segments held enough. |
 #' | `oversized_request` | One request was larger than the device. |
 #' | `other_process` | A CUDA request failed, and others hold over 40% of the card. |
 #' | `full` | Live tensors fill the limit or the device, or 90% of it. |
+#' | `resident` | The process keeps growing, by over 64 MiB more than its tensors. |
+#' | `unknown` | There are no steps or epochs, or memory grew and the log cannot tell why. |
 #' | `healthy` | None of these. |
-#' | `unknown` | There are no steps or epochs in the report. |
+#'
+#' Growth that begins with the loop and then levels off, as the history of
+#' `optim_lbfgs()` does, is `healthy`, and so is a request that [mem_microbatch()]
+#' recovered from. The evidence mentions both. Where figures are sampled (see
+#' [mem_stats()]), it says what they cannot show.
 #'
 #' @param report A report from [mem_report()].
 #' @returns A list that prints well, with `$cause`, `$evidence` and `$advice`. For
-#'   a leak it has `$growth`, in bytes a step, and `$steps_left`. For a spike it
-#'   has `$step`, and that step's `$tags` from [mem_step()].
+#'   a leak it has `$growth`, in bytes a step, and `$steps_left`, which is `Inf` if
+#'   the leak has stopped. For a spike it has `$step`, and that step's `$tags` from
+#'   [mem_step()].
 #' @export
 #' @examplesIf torchmem_sitrep()$build == "full"
 #' model <- torch::nn_linear(256, 256)
@@ -34,122 +41,143 @@ mem_diagnose <- function(report = mem_report()) {
   if (!inherits(report, "torchmem_report") || is.null(attr(report, "about"))) {
     abort_input("{.arg report} must be a whole report from {.fn mem_report}, not {describe(report)}.")
   }
+  diagnose_report(report, settled_bytes(attr(report, "about")))
+}
+
+diagnose_report <- function(report, settled) {
+  run <- read_run(report, settled)
+  found <- if (is.null(run)) {
+    verdict("unknown", "The report has no steps or epochs.", advice = marking_advice)
+  } else {
+    find_leak(run) %||%
+      find_garbage(run) %||%
+      find_failure(run) %||%
+      find_spike(run) %||%
+      find_full(run) %||%
+      find_resident(run) %||%
+      find_unexplained(run) %||%
+      find_healthy(run)
+  }
+  found$evidence <- c(found$evidence, if (!is.null(run)) run_notes(run, found$cause))
+  found$advice <- found$advice %||% advice_for(found$cause, device_type(attr(report, "about")$device))
+  rlang::exec(new_finding, !!!found, class = "torchmem_diagnosis")
+}
+
+verdict <- function(cause, evidence, ...) {
+  list(cause = cause, evidence = evidence, ...)
+}
+
+device_type <- function(device) {
+  sub(":.*", "", device)
+}
+
+marking_advice <- "In a loop without backward(), end each step with mem_step(), and diagnose again."
+
+# What is allocated before and after a full collection, or NULL unless the report describes now.
+settled_bytes <- function(about) {
+  if (!identical(about$log, the$log$id)) {
+    return(NULL)
+  }
+  device <- find_device(about$device)
+  before <- native_stats(device$name)
+  if (before[["steps"]] != about$step_count) {
+    return(NULL)
+  }
+  native_collect(full = TRUE)
+  c(before = before[["allocated"]], after = allocated_on(device))
+}
+
+# The least growth that counts: of tensors, and of the whole process, which R's own heap moves.
+least_growth <- c(tensors = 2^15, process = 2^26)
+# A managed loop may let this much garbage stand.
+standing_garbage <- 2^25
+
+# All that the verdicts go by, or NULL if the report is empty.
+read_run <- function(report, settled) {
   about <- attr(report, "about")
   trace <- memory_trace(report)
   if (nrow(trace) == 0) {
-    return(diagnosis("unknown", "The report has no steps or epochs."))
+    return(NULL)
   }
-  last <- nrow(trace)
-  failure <- if (any(trace$refused > 0)) trace[max(which(trace$refused > 0)), ]
-  run <- list(
-    steps = trace[trace$refused == 0, ],
-    failure = failure,
-    unit = attr(trace, "unit"),
+  limit <- trace$limit[[nrow(trace)]]
+  timeline <- growth_timeline(report)
+  is_process <- isTRUE(about$sampled) && about$device == "cpu"
+  least <- least_growth[[if (is_process) "process" else "tensors"]]
+  list(
     about = about,
     trace = trace,
-    settled = settled_bytes(about),
-    capacity = if (is.finite(trace$limit[[last]])) trace$limit[[last]] else about$capacity
+    unit = attr(trace, "unit"),
+    steps = trace[trace$refused == 0, ],
+    failure = if (any(trace$refused > 0)) trace[max(which(trace$refused > 0)), ],
+    capacity = if (is.finite(limit)) limit else about$capacity,
+    settled = settled,
+    is_process = is_process,
+    timeline = timeline,
+    climb = proven_climb(timeline, settled, least),
+    resident = if (!is_process) resident_climb(timeline, about$device, least_growth[["process"]])
   )
-  find_leak(run) %||%
-    find_garbage(run) %||%
-    find_failure(run) %||%
-    find_spike(run) %||%
-    find_full(run) %||%
-    diagnosis(
-      "healthy",
-      c(
-        paste(
-          with_sizes("The peak was %s", max(trace$peak)),
-          "in",
-          sum(trace$steps[run$unit == "step"], last * (run$unit != "step")),
-          paste0(run$unit, "s.")
-        ),
-        "There is no steady growth, no pile of garbage and no spike."
-      )
-    )
 }
 
-diagnosis <- function(cause, evidence, ...) {
-  new_finding(cause, evidence, ..., class = "torchmem_diagnosis")
+grew_text <- function(what, climb, column = "kept") {
+  level <- function(row) sprintf("%s at %s %.0f", format_bytes(row[[column]]), row$unit, row$step)
+  paste(what, "grew from", level(climb$from), "to", level(climb$to))
 }
 
-# What is really live now, if the report describes now.
-settled_bytes <- function(about) {
-  if (!identical(about$log, the$log$id)) {
-    return(NA_real_)
-  }
-  device <- find_device(about$device)
-  if (device_stats(device)$steps != about$step_count) {
-    return(NA_real_)
-  }
-  collect_garbage(full = TRUE)
-  as.double(device_stats(device)$allocated)
+live_words <- function(run) {
+  if (run$is_process) "The process" else "Live tensors"
 }
 
 find_leak <- function(run) {
-  # The first steps are left out: gradients and the optimizer's state appear in them.
-  steps <- run$steps[-seq_len(max(3, nrow(run$steps) %/% 10)), ]
-  if (nrow(steps) < 6) {
+  climb <- run$climb
+  if (is.null(climb) || climb$is_history) {
     return(NULL)
   }
-  thirds <- split(steps, cut(seq_len(nrow(steps)), 3))
-  lows <- do.call(rbind, lapply(thirds, function(third) third[which.min(third$kept), ]))
-  if (any(diff(lows$kept) <= max(2^14, 0.005 * lows$kept[[1]]))) {
+  # A leak that has stopped does not explain a later failure.
+  if (climb$has_ended && !is.null(run$failure) && climb$to$kept - climb$from$kept < 0.1 * run$capacity) {
     return(NULL)
   }
-  # Garbage rises too. Only a level that a full collection left proves a leak.
-  exact <- steps[steps$exact == 1 & steps$step >= lows$step[[3]], c("step", "kept")]
-  exact <- stats::na.omit(rbind(exact, data.frame(step = max(steps$step), kept = run$settled)))
-  proof <- exact[which.max(exact$kept), ]
-  if (nrow(proof) == 0 || proof$kept < lows$kept[[1]] + 0.1 * (lows$kept[[3]] - lows$kept[[1]])) {
-    return(NULL)
+  room <- run$capacity - max(utils::tail(run$steps$peak, 1), climb$to$kept)
+  left <- if (!is.null(run$failure)) {
+    0
+  } else if (climb$has_ended) {
+    Inf
+  } else {
+    max(floor(room / climb$rate), 0)
   }
-  first <- run$steps[3, ]
-  growth <- (proof$kept - first$kept) / (proof$step - first$step)
-  if (growth <= 0) {
-    return(NULL)
-  }
-  left <- if (is.null(run$failure)) max(floor((run$capacity - steps$peak[[nrow(steps)]]) / growth), 0) else 0
-  diagnosis(
+  verdict(
     "leak",
     c(
-      sprintf(
-        "Live tensors grew from %s at %s %.0f to %s at %s %.0f, and a full collection does not free them.",
-        format_bytes(first$kept),
-        run$unit,
-        first$step,
-        format_bytes(proof$kept),
-        run$unit,
-        proof$step
-      ),
-      sprintf("That is %s each %s.", format_bytes(growth), run$unit),
-      if (!is.na(left)) {
-        sprintf("At that rate %s runs out in %.0f more %ss.", format_bytes(run$capacity), left, run$unit)
+      paste0(grew_text(live_words(run), climb), ", and a full collection does not undo that."),
+      sprintf("That is about %s each %s.", format_bytes(climb$rate), climb$to$unit),
+      if (climb$has_ended) "It seems to have stopped there.",
+      if (is.finite(left) && left > 0) {
+        sprintf("At that rate %s runs out in %.0f more %ss.", format_bytes(run$capacity), left, climb$to$unit)
       }
     ),
-    growth = new_bytes(growth),
+    growth = new_bytes(climb$rate),
     steps_left = left
   )
 }
 
 find_garbage <- function(run) {
-  most <- max(run$trace$allocated)
+  rows <- run$timeline
+  worst <- which.max(rows$allocated * (rows$managed == 0))
+  most <- rows$allocated[[worst]]
   # Without a collection to go by, memory that R freed later was garbage.
-  after_most <- run$trace$kept[seq(which.max(run$trace$allocated), nrow(run$trace))]
-  live <- min(run$settled, after_most, na.rm = TRUE)
-  if (run$about$managed || most - live <= max(2^26, live / 2)) {
+  live <- min(run$settled[["after"]], rows$kept[seq(worst, nrow(rows))])
+  if (rows$managed[[worst]] == 1 || most - live <= max(2 * standing_garbage, live / 2)) {
     return(NULL)
   }
-  diagnosis(
+  verdict(
     "garbage",
     c(
       with_sizes("Up to %s was still allocated when a step ended, of which only %s was live.", most, live),
-      with_sizes("The peak was %s, and mem_manage() was not on.", max(run$trace$peak))
+      with_sizes("The peak was %s, and mem_manage() was not on.", max(run$trace$peak, most))
     )
   )
 }
 
-spike_diagnosis <- function(run, step, evidence) {
+spike_verdict <- function(run, step, evidence) {
   tags <- as.list(attr(run$trace, "tags")[match(step, run$trace$step), , drop = FALSE])
   tags <- tags[!is.na(tags)]
   usual <- vapply(
@@ -165,76 +193,75 @@ spike_diagnosis <- function(run, step, evidence) {
   } else {
     "To see what is special about it, tag each step, as in mem_step(length = x$size(2))."
   }
-  diagnosis("spike", c(evidence, tagged), step = step, tags = tags)
+  verdict("spike", c(evidence, tagged), step = step, tags = tags)
+}
+
+# The log's last refusal, as mem_explain() would have it from the message.
+logged_failure <- function(run) {
+  row <- run$failure
+  platform <- device_type(run$about$device)
+  new_failure(
+    platform,
+    requested = row$refused,
+    total = run$about$total,
+    allocated = row$kept,
+    limit = if (is.finite(row$limit)) row$limit else NA,
+    others = if (platform != "cpu") run$about$total - run$about$capacity else NA,
+    unusable = row$split
+  )
 }
 
 find_failure <- function(run) {
-  failure <- run$failure
-  if (is.null(failure)) {
+  row <- run$failure
+  if (is.null(row)) {
     return(NULL)
   }
+  failure <- logged_failure(run)
+  cause <- failure_cause(failure)
   event <- sprintf(
-    "In step %.0f a request for %s failed, with %s %s and room for %s.",
-    failure$step,
-    format_bytes(failure$refused),
-    format_bytes(failure$kept),
-    if (failure$exact == 1) "live" else "allocated",
-    format_bytes(run$capacity)
+    "In step %.0f a request for %s failed, with %s %s%s.",
+    row$step,
+    format_bytes(row$refused),
+    format_bytes(row$kept),
+    if (row$exact == 1) "live" else "allocated",
+    known_sizes(" and room for %s", run$capacity) %||% ""
   )
-  fitted <- run$steps[run$steps$step < failure$step, ]
-  others <- run$about$total - run$about$capacity
-  if (is_fragmented(failure$split, failure$refused, run$capacity)) {
-    diagnosis(
-      "fragmentation",
-      c(event, with_sizes("%s was free, but stuck in split segments.", failure$split))
-    )
-  } else if (
-    run$about$device != "cpu" && is.infinite(failure$limit) && isTRUE(others > 0.4 * run$about$total)
-  ) {
-    diagnosis(
-      "other_process",
-      c(event, with_sizes("Others hold %s of the card's %s.", others, run$about$total))
-    )
+  fitted <- run$steps[run$steps$step < row$step, ]
+  if (cause %in% c("fragmentation", "other_process")) {
+    verdict(cause, c(event, failure_evidence(failure, cause)))
   } else if (sum(fitted$steps) >= 5) {
-    spike_diagnosis(
-      run,
-      failure$step,
-      c(
-        event,
-        sprintf(
-          "The %.0f steps before it fitted, with a median peak of %s.",
-          sum(fitted$steps),
-          format_bytes(stats::median(fitted$peak))
-        )
-      )
-    )
-  } else if (isTRUE(failure$refused > run$about$total)) {
-    diagnosis("oversized_request", c(event, with_sizes("The whole device has %s.", run$about$total)))
+    usual <- format_bytes(stats::median(fitted$peak))
+    before <- sprintf("The %.0f steps before it fitted, with a median peak of %s.", sum(fitted$steps), usual)
+    spike_verdict(run, row$step, c(event, before))
+  } else if (cause == "oversized_request") {
+    verdict(cause, c(event, known_sizes("The whole device has %s.", failure$total)))
   } else {
-    diagnosis(
+    # A message cannot tell what filled a limit, but the log can.
+    verdict(
       "full",
-      c(event, if (failure$exact == 1) "Garbage had been collected first, so none of that was dead.")
+      c(event, if (row$exact == 1) "Garbage had been collected first, so none of that was dead.")
     )
   }
 }
 
 find_spike <- function(run) {
   steps <- run$steps
-  if (nrow(steps) < 6 || !run$about$managed && any(steps$allocated > 2^26 + min(steps$allocated))) {
+  unmanaged <- steps$allocated[steps$managed == 0]
+  if (nrow(steps) < 6 || any(unmanaged > 2 * standing_garbage + min(steps$allocated))) {
     return(NULL)
   }
-  # What each step added to what it found. The first also makes the model.
-  need <- (steps$peak - c(0, utils::head(steps$kept, -1)))[-1]
+  # What each step added to what it found, and is not known to have kept. The first also makes the model.
+  need <- (steps$peak - pmax(c(0, utils::head(steps$kept, -1)), steps$kept * steps$exact))[-1]
   steps <- steps[-1, ]
   usual <- stats::quantile(need, 0.8, names = FALSE)
   # Garbage from a validation pass raises a step's peak too, but not the work of its backward pass.
   is_larger_batch <- steps$backward >= 1.5 * stats::median(steps$backward)
-  spikes <- which(is_larger_batch & need >= 2 * usual & need - usual >= 2^24)
+  spikes <- which(is_larger_batch & steps$recovered == 0 & need >= 2 * usual & need - usual >= 2^24)
   if (length(spikes) == 0) {
     return(NULL)
   }
   worst <- spikes[[which.max(need[spikes])]]
-  spike_diagnosis(
+  spike_verdict(
     run,
     steps$step[[worst]],
     sprintf(
@@ -248,11 +275,88 @@ find_spike <- function(run) {
 }
 
 find_full <- function(run) {
-  needed <- stats::median(run$steps$peak - run$steps$garbage_freed)
+  # A step that recovered has been as large as the room allows, on purpose.
+  steps <- run$steps[run$steps$recovered == 0, ]
+  needed <- stats::median(steps$peak - steps$garbage_freed)
   if (isTRUE(needed >= 0.9 * run$capacity)) {
-    diagnosis(
+    verdict(
       "full",
       with_sizes("A usual step needs %s without its garbage, and there is room for %s.", needed, run$capacity)
     )
   }
+}
+
+resident_text <- function(run) {
+  paste0(grew_text("Resident memory", run$resident, "resident"), ", which tensors do not account for.")
+}
+
+find_resident <- function(run) {
+  if (!is.null(run$resident)) verdict("resident", resident_text(run))
+}
+
+# Growth that cannot be called a leak, but must not be called steady.
+find_unexplained <- function(run) {
+  rows <- run$timeline
+  last <- rows$kept[[nrow(rows)]]
+  if (nrow(rows) >= 3 && isTRUE(run$settled[["after"]] > last + max(standing_garbage, last / 2))) {
+    since <- "Since the last step or epoch, what is live has grown from %s or less to %s."
+    return(verdict("unknown", with_sizes(since, last, run$settled[["after"]]), advice = marking_advice))
+  }
+  climb <- if (is.null(run$settled) && is.null(run$climb)) find_climb(rows, standing_garbage)
+  if (!is.null(climb) && !climb$is_history) {
+    verdict(
+      "unknown",
+      paste0(
+        grew_text("What is allocated", climb),
+        ", and no full collection shows how much of that is live."
+      )
+    )
+  }
+}
+
+find_healthy <- function(run) {
+  count <- if (run$unit == "step") sum(run$trace$steps) else nrow(run$trace)
+  verdict(
+    "healthy",
+    c(
+      cli::pluralize(
+        "The peak was {format_bytes(max(run$trace$peak))} in {count} {run$unit}{cli::qty(count)}{?s}."
+      ),
+      if (!is.null(run$climb)) {
+        paste0(
+          grew_text(live_words(run), run$climb),
+          ", and then stayed level. An optimizer's history does that, but so do outputs that are stored for a while."
+        )
+      } else if (nrow(run$timeline) < fewest_growth_rows) {
+        "There is no pile of garbage, but the log is too short to show a leak."
+      } else {
+        "There is no steady growth, no pile of garbage and no spike."
+      }
+    )
+  )
+}
+
+# What is worth knowing, whatever the cause.
+run_notes <- function(run, cause) {
+  recovered <- run$trace[run$trace$recovered > 0, ]
+  c(
+    if (nrow(recovered) > 0) {
+      cli::pluralize(
+        "In {nrow(recovered)} step{?s}, from step {sprintf('%.0f', recovered$step[[1]])} on, a request was ",
+        "refused, and a retry that needed less finished the step."
+      )
+    },
+    if (!is.null(run$resident) && cause != "resident") resident_text(run),
+    if (run$is_process) {
+      with_sizes(
+        paste(
+          "The figures are samples of the whole process. They take in R's own objects, and may miss a short",
+          "peak, or growth of less than %s."
+        ),
+        least_growth[["process"]]
+      )
+    } else if (isTRUE(run$about$sampled)) {
+      "The figures are sampled, and may miss a short peak."
+    }
+  )
 }

@@ -1,11 +1,9 @@
 # Extrapolates a step's memory from small trials, as
 #   constant + batch * (a + b * length + c * length^2).
 
-# A function of the input's shape that gives c(peak, garbage, activations).
-trial_step_model <- function(model, example, objective, along, call = caller_env()) {
-  full <- c(batch = example$shape[[1]], length = if (is.na(along)) 1 else example$shape[[along]])
-  varies <- c(batch = TRUE, length = full[["length"]] >= 16)
-  if (full[["batch"]] < 3 && !varies[["length"]]) {
+# A function of the input's shape that gives c(peak, garbage, activations), and `least` if asked.
+trial_step_model <- function(model, example, objective, along, with_least, call = caller_env()) {
+  if (!can_shrink(example, along)) {
     abort_input(
       c(
         "Input of shape {shape_text(example$shape)} has no dimension that trials can shrink.",
@@ -14,19 +12,46 @@ trial_step_model <- function(model, example, objective, along, call = caller_env
       call = call
     )
   }
-  device <- local_trials(model)
-  shape_at <- function(size) {
-    replace(example$shape, c(1, along[!is.na(along)]), size[seq_len(1 + !is.na(along))])
-  }
-  measure <- function(size, ...) measure_step(objective, example$make(shape_at(size)), device, ...)
+  device <- local_trials(model, call = call)
+  extrapolate_trials(model, example, objective, along, device, call, function(batch, step) {
+    activations <- measure_activations(objective, batch, device)
+    probe <- function(room) probe_step(objective, batch, device, room)
+    c(activations = activations, least = if (with_least) least_room(probe, activations, step[["peak"]]))
+  })
+}
 
-  # Large enough that what grows with the input dwarfs what does not.
-  enough <- max(2^26, 4 * trainable_bytes(model$parameters))
-  largest <- grow_trial(full, varies, function(size) measure(size)[["peak"]] >= enough)
-  sizes <- trial_sizes(largest, full, varies)
-  results <- t(apply(sizes, 1, function(size) {
-    c(measure(size), activations = measure(size, activations = TRUE))
-  }))
+shortest_varied_length <- 16
+
+can_shrink <- function(example, along) {
+  example$shape[[1]] >= 3 || (!is.na(along) && example$shape[[along]] >= shortest_varied_length)
+}
+
+# A function of the input's shape that gives what measure_step() does, and then the values of
+# `measure_more(batch, step)`.
+extrapolate_trials <- function(model, example, objective, along, device, call, measure_more) {
+  full <- c(batch = example$shape[[1]], length = if (is.na(along)) 1 else example$shape[[along]])
+  varies <- c(batch = TRUE, length = full[["length"]] >= shortest_varied_length)
+  batch_at <- function(size) {
+    example$make(replace(example$shape, c(1, along[!is.na(along)]), size[seq_len(1 + !is.na(along))]))
+  }
+  steps <- new.env(parent = emptyenv())
+  step_at <- function(size) {
+    rlang::env_cache(steps, paste(size, collapse = " "), measure_step(objective, batch_at(size), device))
+  }
+  peak_at <- function(size) {
+    step <- or_out_of_memory(step_at(size))
+    if (inherits(step, "error")) Inf else step[["peak"]]
+  }
+
+  # Large enough that what grows with the input dwarfs what does not, as far as there is room.
+  enough <- max(2^26, min(4 * trainable_bytes(model$parameters), device$room / 2))
+  sizes <- trial_sizes(grow_trial(full, varies, peak_at, enough), full, varies)
+  results <- or_out_of_memory(t(apply(sizes, 1, function(size) {
+    c(step_at(size), measure_more(batch_at(size), step_at(size)))
+  })))
+  if (inherits(results, "error")) {
+    abort_no_room(results, device, call)
+  }
 
   terms <- function(batch, length) {
     if (varies[["length"]]) cbind(1, batch, batch * length, batch * length^2) else cbind(1, batch * length)
@@ -37,20 +62,37 @@ trial_step_model <- function(model, example, objective, along, call = caller_env
   }
 }
 
-# Doubles the length and then the batch, up to half the real input, until `is_enough`.
-grow_trial <- function(full, varies, is_enough) {
+abort_no_room <- function(error, device, call) {
+  abort_torchmem(
+    "memory",
+    c(
+      "Even the smallest trial step does not fit on {device$name}.",
+      i = "Remove what the failed loop left behind, such as its optimizer, or try the model on the CPU."
+    ),
+    parent = error,
+    call = call,
+    .envir = environment()
+  )
+}
+
+# Doubles the length and then the batch, up to half the real input, until the peak is `enough`. A
+# peak of Inf means that the trial does not fit.
+grow_trial <- function(full, varies, peak_at, enough) {
   size <- c(batch = min(if (full[["batch"]] >= 8) 4 else 2, full[["batch"]]), length = full[["length"]])
   if (varies[["length"]]) {
     size[["length"]] <- 8
   }
+  if (size[["batch"]] > 2 && is.infinite(peak_at(size))) {
+    return(replace(size, "batch", 2))
+  }
   for (dim in c(if (varies[["length"]]) "length", "batch")) {
     repeat {
       room <- floor(prod(full) / 2 / (prod(size) / size[[dim]]))
-      larger <- min(2 * size[[dim]], full[[dim]], room)
-      if (larger <= size[[dim]] || is_enough(size)) {
+      larger <- replace(size, dim, min(2 * size[[dim]], full[[dim]], room))
+      if (larger[[dim]] <= size[[dim]] || peak_at(size) >= enough || is.infinite(peak_at(larger))) {
         break
       }
-      size[[dim]] <- larger
+      size <- larger
     }
   }
   size

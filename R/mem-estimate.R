@@ -10,6 +10,16 @@
 #' and extrapolates: linearly in the batch, and quadratically in the sequence
 #' length, as attention needs. No trial is larger than half the real input.
 #' Weights, gradients, buffers, random streams and the log are left as they were.
+#' Trials need exact figures (see [mem_stats()]), so the portable build has only the
+#' arithmetic.
+#'
+#' The peak includes the garbage that a step makes. Under a limit that is collected
+#' in time, so a loop can fit a budget that is below its peak. With a `budget`, the
+#' trials therefore also search for the least limit that they run under, which takes
+#' some seconds.
+#'
+#' It may be called under a limit that has just been hit. The trials are then kept
+#' small, and the limit is lifted while they run.
 #'
 #' A GPU also needs room for CUDA's context, some hundreds of MiB, and for cuDNN's
 #' workspace. The estimate assumes that R does not collect in the middle of a step;
@@ -18,18 +28,22 @@
 #' @param model An `nn_module`.
 #' @param input The shape of a floating-point input; an example tensor, such as token
 #'   ids; or a list of the model's arguments. The batch is the first dimension.
-#' @param loss A function of the model's output, and optionally of its input, that
-#'   returns the loss. `NULL` means a squared error of the first output.
+#' @param loss A function of the model's output that returns the loss. A second
+#'   argument gets `target`, or the input if there is none. `NULL` means a squared
+#'   error of the first output.
 #' @param optimizer `"adam"`, `"adamw"`, `"rmsprop"`, `"adagrad"`, `"momentum"` or `"sgd"`.
 #' @param budget The memory to fit in: bytes, or text such as `"3 GiB"`.
 #' @param ... Must be empty.
+#' @param target The labels for `loss`: a tensor, or a list of them, with the batch
+#'   first. Trials cut them along with the input.
 #' @param sequence_dim The dimension of `input` that is a sequence, or `NA` for none.
 #'   `NULL` means the second, for a ConvLSTM, for integer input and for input of three
 #'   dimensions. A batch of 1 or 2 needs one, which may be any that can shrink.
 #' @param device For the arithmetic only: `"cpu"` or `"cuda"`. `NULL` means the model's.
 #' @returns A list that prints well, with `$peak`, `$parts` and `$method`. With a budget
-#'   it also has `$fits`, `$max_batch` and `$max_length`; the last two hold the other
-#'   size as in `input`, and are 0 when nothing fits.
+#'   it also has `$least_limit`, `$fits`, `$max_batch` and `$max_length`, for a run
+#'   under that limit. The last two hold the other size as in `input`, and are 0 when
+#'   nothing fits.
 #' @seealso [mem_profile()], which measures a real step by module.
 #' @export
 #' @examplesIf torchmem_sitrep()$build == "full"
@@ -42,16 +56,16 @@ mem_estimate <- function(
   optimizer = "adam",
   budget = NULL,
   ...,
+  target = NULL,
   sequence_dim = NULL,
   device = NULL
 ) {
   check_no_dots(...)
   need_torch("`mem_estimate()`")
-  need_native("`mem_estimate()`")
   check_module(model)
   budget <- if (!is.null(budget)) check_size(budget)
   fixed <- fixed_sizes(model, optimizer)
-  example <- new_example(input, model)
+  example <- new_example(input, model, target)
   along <- resolve_sequence_dim(sequence_dim, example, model)
 
   is_arithmetic <- inherits(model, "nn_convlstm") && is.null(loss) && is.null(model$.bare_forward)
@@ -62,7 +76,7 @@ mem_estimate <- function(
   step <- if (is_arithmetic) {
     convlstm_step_model(model, device, budget, sum(fixed[1:3]), rlang::current_env())
   } else {
-    trial_step_model(model, example, new_objective(model, loss), along)
+    trial_step_model(model, example, new_objective(model, loss, example), along, !is.null(budget))
   }
   least <- native_least_garbage(device == "cpu")
   parts_at <- function(shape) peak_parts(fixed, example$bytes(shape), step(shape), least)
@@ -76,24 +90,21 @@ mem_estimate <- function(
     method = if (is_arithmetic) "arithmetic" else "trials"
   )
   if (!is.null(budget)) {
-    largest <- function(dim) {
-      if (is.na(dim)) {
-        NA
-      } else {
-        largest_fitting(function(size) sum(parts_at(replace(example$shape, dim, size))) <= budget)
-      }
-    }
-    result <- c(
-      result,
-      list(
-        budget = new_bytes(budget),
-        fits = sum(parts) <= budget,
-        max_batch = largest(1),
-        max_length = largest(along)
-      )
-    )
+    limit_at <- function(shape) least_limit(fixed, example$bytes(shape), step(shape))
+    result <- c(result, judge_budget(budget, limit_at, example$shape, along))
   }
   structure(result, class = "torchmem_estimate")
+}
+
+judge_budget <- function(budget, limit_at, shape, along) {
+  largest <- function(dim) largest_fitting(function(size) limit_at(replace(shape, dim, size)) <= budget)
+  list(
+    budget = new_bytes(budget),
+    least_limit = new_bytes(limit_at(shape)),
+    fits = limit_at(shape) <= budget,
+    max_batch = largest(1),
+    max_length = if (is.na(along)) NA else largest(along)
+  )
 }
 
 resolve_sequence_dim <- function(sequence_dim, example, model, call = caller_env()) {
@@ -139,6 +150,7 @@ print.torchmem_estimate <- function(x, ...) {
   if (!is.null(x$budget)) {
     writeLines(c(
       paste0("It ", if (x$fits) "fits" else "does not fit", " in ", format(x$budget), "."),
+      if (!is.null(x$least_limit)) paste("  least limit that it runs under:", format(x$least_limit)),
       sprintf("  largest batch: %.0f", x$max_batch),
       if (!is.na(x$max_length)) sprintf("  longest sequence: %.0f", x$max_length)
     ))

@@ -10,7 +10,9 @@
 #' up to two more copies of the gradients.
 #'
 #' Batch norm takes its statistics from each piece, and dropout draws other masks,
-#' so with them the result differs from the whole batch's.
+#' so with them the result differs from the whole batch's. A piece that runs out of
+#' memory leaves no trace in the random streams, or in the buffers of `modules`. All
+#' the pieces count as one step in [mem_report()].
 #'
 #' @param batch A tensor, or a list of them, which may be nested. Anything else in
 #'   the list goes whole to every piece.
@@ -19,6 +21,9 @@
 #' @param parameters The tensors that take gradients, such as `model$parameters`.
 #' @param size The number of samples to try first. `NULL` means all.
 #' @param dim The batch dimension: one number, or one for each tensor of `batch`.
+#' @param modules The module that `loss_fn` runs, or a list of them. `NULL` means
+#'   those that `loss_fn` or `parameters` refers to by name. If that misses the owner
+#'   of a parameter, a retry gives a warning.
 #' @returns The whole batch's loss as a number, invisibly. Its attribute `size` is
 #'   the size that fitted: pass that to later calls, and they need not fail first.
 #' @export
@@ -27,16 +32,27 @@
 #' batch <- list(x = torch::torch_randn(64, 10), y = torch::torch_randn(64, 1))
 #' loss_fn <- function(piece) torch::nnf_mse_loss(model(piece$x), piece$y)
 #' print(mem_microbatch(batch, loss_fn, model$parameters, size = 16))
-mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1) {
+mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1, modules = NULL) {
   need_torch("`mem_microbatch()`")
   call <- rlang::current_env()
   check_function(loss_fn)
+  named <- rlang::enquo(parameters)
   parameters <- trainable(parameters)
+  owners <- if (is.null(modules)) {
+    c(
+      modules_named_in(quote(loss_fn), call),
+      modules_named_in(rlang::quo_get_expr(named), rlang::quo_get_env(named))
+    )
+  } else {
+    check_modules(modules)
+  }
+  instances <- module_instances(owners)
   parts <- split_tensors(batch)
   dim <- check_counts(dim)
   samples <- batch_size(parts$tensors, dim)
-  size <- min(if (is.null(size)) samples else check_count(size), samples)
+  size <- first_size <- min(if (is.null(size)) samples else check_count(size), samples)
 
+  finish_step <- local_one_step()
   sums <- vector("list", length(parameters))
   done <- loss <- 0
   while (done < samples) {
@@ -46,8 +62,13 @@ mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1) {
       parts$tensors,
       dim
     ))
+    saved <- save_side_effects(instances)
     result <- try_piece(piece, loss_fn, parameters, count / samples, call)
     if (inherits(result, "error")) {
+      undo_side_effects(saved)
+      if (is.null(modules) && size == first_size) {
+        warn_of_unseen_modules(parameters, saved$slots)
+      }
       size <- halve_piece(count, result, call)
       next
     }
@@ -57,6 +78,7 @@ mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1) {
     result <- NULL
   }
   suspendInterrupts(commit_gradients(parameters, sums))
+  finish_step()
   invisible(structure(loss, size = size))
 }
 
@@ -73,6 +95,24 @@ trainable <- function(parameters, call = caller_env()) {
     abort_input("{.arg parameters} must have a tensor that requires a gradient, but has none.", call = call)
   }
   tensors
+}
+
+check_modules <- function(modules, call = caller_env()) {
+  lapply(if (is.list(modules)) modules else list(modules), check_module, arg = "modules", call = call)
+}
+
+warn_of_unseen_modules <- function(parameters, slots) {
+  seen <- vapply(split_tensors(lapply(slots, `[[`, "parameters"))$tensors, rlang::obj_address, "")
+  owned <- Filter(function(parameter) inherits(parameter, "nn_parameter"), parameters)
+  if (!all(vapply(owned, rlang::obj_address, "") %in% seen)) {
+    cli::cli_warn(
+      c(
+        "A piece ran out of memory, and batch norm may have counted it: the model was not found.",
+        i = "Pass it as {.arg modules}."
+      ),
+      class = "torchmem_warning_buffers"
+    )
+  }
 }
 
 batch_size <- function(tensors, dim, call = caller_env()) {
@@ -97,20 +137,17 @@ batch_size <- function(tensors, dim, call = caller_env()) {
 
 # list(loss, gradients), or the error if memory ran out.
 try_piece <- function(piece, loss_fn, parameters, share, call) {
-  rlang::try_fetch(
-    {
-      loss <- loss_fn(piece)
-      if (!is_tensor(loss) || loss$numel() != 1 || !loss$requires_grad) {
-        abort_input(
-          "{.arg loss_fn} must return a tensor of one element that requires a gradient, not {describe(loss)}.",
-          call = call
-        )
-      }
-      loss <- loss$sum() * share
-      list(gradients = torch::autograd_grad(loss, parameters, allow_unused = TRUE), loss = loss$item())
-    },
-    error = function(error) if (is_out_of_memory(error)) error else rlang::zap()
-  )
+  or_out_of_memory({
+    loss <- loss_fn(piece)
+    if (!is_tensor(loss) || loss$numel() != 1 || !loss$requires_grad) {
+      abort_input(
+        "{.arg loss_fn} must return a tensor of one element that requires a gradient, not {describe(loss)}.",
+        call = call
+      )
+    }
+    loss <- loss$sum() * share
+    list(gradients = safe_autograd_grad(loss, parameters, allow_unused = TRUE), loss = loss$item())
+  })
 }
 
 halve_piece <- function(count, error, call) {

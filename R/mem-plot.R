@@ -7,17 +7,60 @@ memory_colours <- c(
   limit = "#D55E00"
 )
 
-# The report's finest record, as plain numbers: by step where there are steps, else by epoch.
-memory_trace <- function(report) {
-  steps <- attr(report, "about")$steps
-  if (!is.null(steps) && nrow(steps) > 0) {
-    return(structure(steps, unit = "step"))
-  }
-  trace <- list2DF(lapply(report[epoch_columns], as.double))
-  trace[c("step", "kept")] <- trace[c("epoch", "allocated")]
-  trace$live <- ifelse(trace$collections > 0 | attr(report, "about")$managed, trace$kept, NA_real_)
-  trace[c("refused", "backward", "exact", "split")] <- list(numeric(nrow(trace)))
-  structure(trace, unit = "epoch", tags = report[setdiff(names(report), epoch_columns)])
+profile_colours <- c(
+  parameters = "#000000",
+  gradients = "#009E73",
+  optimizer = "#CC79A7",
+  activations = "#0072B2",
+  temporaries = "#E69F00"
+)
+
+# The unit for an axis that reaches `top` bytes, under its name.
+axis_unit <- function(top) {
+  units <- c(KiB = 2^10, MiB = 2^20, GiB = 2^30)
+  units[max(1, which(top >= 2 * units))]
+}
+
+# The `n` largest rows in their order, and the sum of the rest. Empty ones are left out.
+largest_rows <- function(sizes, n) {
+  sizes <- sizes[rowSums(sizes) > 0, , drop = FALSE]
+  is_large <- rank(-rowSums(sizes), ties.method = "first") <= n
+  rbind(
+    sizes[is_large, , drop = FALSE],
+    `(others)` = if (!all(is_large)) colSums(sizes[!is_large, , drop = FALSE])
+  )
+}
+
+draw_profile <- function(sizes, main, ...) {
+  unit <- axis_unit(max(rowSums(sizes)))
+  labels <- max(graphics::strwidth(rownames(sizes), "inches"))
+  margin <- min(labels + 0.4, graphics::par("fin")[[1]] / 2)
+  before <- graphics::par(mai = replace(graphics::par("mai"), 2, margin))
+  on.exit(graphics::par(before))
+  graphics::barplot(
+    t(sizes[rev(seq_len(nrow(sizes))), , drop = FALSE]) / unit,
+    horiz = TRUE,
+    las = 1,
+    col = profile_colours,
+    border = NA,
+    xlim = range(pretty(c(0, rowSums(sizes) / unit))),
+    xlab = names(unit),
+    ...
+  )
+  graphics::title(main, line = 2.6)
+  graphics::legend(
+    graphics::grconvertX(0.5, "nfc"),
+    graphics::par("usr")[[4]],
+    names(profile_colours),
+    fill = profile_colours,
+    border = NA,
+    horiz = TRUE,
+    xjust = 0.5,
+    yjust = 0,
+    bty = "n",
+    cex = 0.85,
+    xpd = TRUE
+  )
 }
 
 draw_band <- function(at, low, high, colour) {
@@ -54,25 +97,22 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
     2^10,
     na.rm = TRUE
   )
-  unit <- if (top >= 2^31) {
-    c(GiB = 2^30)
-  } else if (top >= 2^21) {
-    c(MiB = 2^20)
-  } else {
-    c(KiB = 2^10)
-  }
+  unit <- axis_unit(top)
   plot(
     range(trace$step) + c(0, 0.02 * any(failed) * diff(range(trace$step))),
     c(0, 1.25 * top / unit),
     type = "n",
     xaxs = "i",
     yaxs = "i",
+    xaxt = "n",
     las = 1,
     xlab = attr(trace, "unit"),
     ylab = names(unit),
     main = main %||% memory_heading("Memory", about$device, about$managed, about$sampled),
     ...
   )
+  ticks <- unique(round(graphics::axTicks(1)))
+  graphics::axis(1, ticks, format(ticks, scientific = FALSE, trim = TRUE))
   draw_band(trace$step, allocated / unit, reserved / unit, memory_colours[["cached"]])
   draw_band(trace$step, live / unit, allocated / unit, memory_colours[["garbage"]])
   draw_band(trace$step, 0 * live, live / unit, memory_colours[["live"]])

@@ -3,7 +3,9 @@
 #' Runs a training step on the whole of `input`, twice, and divides the peak of a
 #' managed loop into parameters, gradients, optimizer state, activations and
 #' temporaries. Weights, gradients, buffers, random streams and the log are left as
-#' they were. If the step does not fit, profile a smaller input.
+#' they were. If the step does not fit the limit or the device, the figures are
+#' extrapolated from smaller ones, as in [mem_estimate()], and a message says so.
+#' It needs exact figures (see [mem_stats()]), which the portable build lacks.
 #'
 #' A module's activations are what it leaves allocated when it returns, its output
 #' included. Its temporaries are the garbage that it makes, which R frees only when
@@ -12,36 +14,31 @@
 #' worked out, not measured.
 #'
 #' @inheritParams mem_estimate
+#' @param ... Must be empty; or, for `plot()`, arguments of [graphics::barplot()].
 #' @param depth How many levels of modules get rows of their own. A row leaves out
 #'   what the rows of its children have.
 #' @returns A data frame with a row for each module, whose `total` column adds up to
-#'   the peak.
+#'   the peak. `plot()` draws it as bars.
 #' @export
 #' @examplesIf torchmem_sitrep()$build == "full"
 #' model <- torch::nn_sequential(
 #'   torch::nn_linear(100, 2000), torch::nn_relu(), torch::nn_linear(2000, 1)
 #' )
-#' mem_profile(model, c(1000, 100))
-mem_profile <- function(model, input, loss = NULL, ..., optimizer = "adam", depth = 2) {
+#' profile <- mem_profile(model, c(1000, 100))
+#' profile
+#' plot(profile)
+mem_profile <- function(model, input, loss = NULL, ..., target = NULL, optimizer = "adam", depth = 2) {
   check_no_dots(...)
   need_torch("`mem_profile()`")
   check_module(model)
   fixed <- fixed_sizes(model, optimizer)
-  example <- new_example(input, model)
-  objective <- new_objective(model, loss)
+  example <- new_example(input, model, target)
+  objective <- new_objective(model, loss, example)
   modules <- list_modules(model, check_count(depth, min = 0))
   device <- local_trials(model)
 
-  arguments <- example$make(example$shape)
-  step <- measure_step(objective, arguments, device)
-  by_module <- measure_modules(modules, objective, arguments, device)
-  least <- native_least_garbage(device$name == "cpu")
-  totals <- peak_parts(
-    fixed,
-    example$bytes(example$shape),
-    c(step, activations = by_module$activations),
-    least
-  )
+  step <- profile_step(model, modules, example, objective, device)
+  totals <- peak_parts(fixed, example$bytes(example$shape), step, native_least_garbage(device$name == "cpu"))
 
   weights <- module_weights(modules, model)
   rows <- data.frame(
@@ -51,12 +48,42 @@ mem_profile <- function(model, input, loss = NULL, ..., optimizer = "adam", dept
       weights$trainable * fixed[["optimizer"]] / fixed[["gradients"]],
       totals[["optimizer"]]
     ),
-    activations = with_remainder(by_module$left, totals[["activations"]] + totals[["input"]]),
-    temporaries = with_remainder(by_module$garbage, totals[["temporaries"]])
+    activations = with_remainder(
+      step[startsWith(names(step), "left")],
+      totals[["activations"]] + totals[["input"]]
+    ),
+    temporaries = with_remainder(step[startsWith(names(step), "dropped")], totals[["temporaries"]])
   )
   rows$total <- rowSums(rows)
   rows[] <- lapply(rows, new_bytes)
   structure(cbind(module = c(names(modules), "(model)"), rows), class = c("torchmem_profile", "data.frame"))
+}
+
+# What measure_step() and measure_modules() give for the whole example.
+profile_step <- function(model, modules, example, objective, device, call = caller_env()) {
+  by_module <- function(batch, ...) measure_modules(modules, objective, batch, device)
+  measure_whole <- function() {
+    batch <- example$make(example$shape)
+    c(measure_step(objective, batch, device), by_module(batch))
+  }
+  along <- resolve_sequence_dim(NULL, example, model)
+  is_shrinkable <- can_shrink(example, along)
+  step <- or_out_of_memory(
+    if (is_shrinkable && is.finite(device$limit)) {
+      with_mem_manage(measure_whole(), device$limit, device$name, reset = FALSE)
+    } else {
+      measure_whole()
+    }
+  )
+  if (!inherits(step, "error")) {
+    return(step)
+  }
+  if (!is_shrinkable) {
+    abort_no_room(step, device, call)
+  }
+  step <- extrapolate_trials(model, example, objective, along, device, call, by_module)(example$shape)
+  cli::cli_inform("The whole step does not fit, so its figures are extrapolated from smaller ones.")
+  step
 }
 
 # The parts, and what is left of `total`. Parts that overshoot it are scaled down.
@@ -92,7 +119,7 @@ module_weights <- function(modules, model) {
 }
 
 # R torch has no module hooks, so each parent is given stand-ins for its children for a while.
-measure_modules <- function(modules, objective, arguments, device) {
+measure_modules <- function(modules, objective, batch, device) {
   books <- rlang::env(
     left = numeric(length(modules)),
     garbage = numeric(length(modules)),
@@ -119,8 +146,8 @@ measure_modules <- function(modules, objective, arguments, device) {
   for (i in seq_along(modules)) {
     modules[[i]]$parent$register_module(modules[[i]]$name, stand_in(modules[[i]]$module, i, hand_over))
   }
-  activations <- measure_step(objective, arguments, device, activations = TRUE)
-  list(activations = activations, left = books$left, garbage = books$garbage)
+  activations <- measure_activations(objective, batch, device)
+  c(activations = activations, left = books$left, dropped = books$garbage)
 }
 
 stand_in <- function(module, index, hand_over) {
@@ -144,5 +171,21 @@ print.torchmem_profile <- function(x, ...) {
   shown <- table[table$total > 0, ]
   lines <- lapply(shown[sizes], function(column) format_bytes(c(as.double(column), sum(as.double(column)))))
   print(data.frame(module = format(c(shown$module, "total")), lines), row.names = FALSE)
+  invisible(x)
+}
+
+#' @rdname mem_profile
+#' @param x A profile.
+#' @param y Not used.
+#' @param n The most modules to draw. The smallest of the rest share a bar.
+#' @param main The plot's title.
+#' @export
+plot.torchmem_profile <- function(x, y, ..., n = 20, main = NULL) {
+  if (!all(c("module", names(profile_colours)) %in% names(x))) {
+    return(NextMethod())
+  }
+  sizes <- do.call(cbind, lapply(x[names(profile_colours)], as.double))
+  rownames(sizes) <- x$module
+  draw_profile(largest_rows(sizes, check_count(n)), main %||% paste("Peak of", format_bytes(sum(sizes))), ...)
   invisible(x)
 }

@@ -18,6 +18,9 @@ fixed_sizes <- function(model, optimizer, call = caller_env()) {
     parameters = tensor_bytes(c(model$parameters, model$buffers)),
     gradients = gradients,
     optimizer = sizes[["state"]] * gradients,
+    # An update works on one parameter at a time, so a limit frees the temporaries of the others.
+    least_update = sizes[["temporaries"]] *
+      max(0, vapply(model$parameters, \(x) trainable_bytes(list(x)), 0)),
     update = sizes[["temporaries"]] * gradients
   )
 }
@@ -34,98 +37,34 @@ first_parameter <- function(model, call = caller_env()) {
   parameters[[1]]
 }
 
-# list(shape, bytes(shape), make(shape)) for the user's example. `make` gives the model's arguments
-# with the first tensor resized to `shape`, and the others wherever their sizes follow its own.
-new_example <- function(input, model, call = caller_env()) {
-  weight <- first_parameter(model, call)
-  if (is.numeric(input) && is.null(dim(input))) {
-    return(list(
-      shape = as.double(check_counts(input, call = call)),
-      is_float = TRUE,
-      bytes = function(shape) prod(shape) * weight$element_size(),
-      make = function(shape) list(torch::torch_rand(shape, dtype = weight$dtype, device = weight$device))
-    ))
-  }
-  parts <- split_tensors(if (is_tensor(input)) list(input) else input)
-  if (length(parts$tensors) == 0 || parts$tensors[[1]]$dim() == 0 || parts$tensors[[1]]$numel() == 0) {
-    abort_input(
-      "{.arg input} must be a shape, a tensor with samples, or a list of tensors, not {describe(input)}.",
-      call = call
-    )
-  }
-  own <- as.double(parts$tensors[[1]]$shape)
-  resized <- function(tensor, shape) {
-    sizes <- tensor$shape
-    dims <- which(sizes == own[seq_along(sizes)])
-    replace(sizes, dims, shape[dims])
-  }
-  list(
-    shape = own,
-    is_float = parts$tensors[[1]]$is_floating_point(),
-    bytes = function(shape) {
-      sum(vapply(parts$tensors, function(tensor) prod(resized(tensor, shape)) * tensor$element_size(), 0))
-    },
-    make = function(shape) {
-      parts$rebuild(lapply(parts$tensors, function(tensor) {
-        recycle_tensor(tensor$detach(), resized(tensor, shape))
-      }))
-    }
-  )
-}
-
-recycle_tensor <- function(tensor, sizes) {
-  for (dim in which(sizes != tensor$shape)) {
-    index <- torch::torch_tensor(rep_len(seq_len(tensor$size(dim)), sizes[[dim]]), device = tensor$device)
-    tensor <- tensor$index_select(dim, index)
-  }
-  tensor
-}
-
-default_loss <- function(model) {
-  function(output) {
-    scored <- if (inherits(model, "nn_convlstm")) utils::tail(output[[2]], 1) else output
-    scored <- split_tensors(scored)$tensors[[1]]
-    torch::nnf_mse_loss(scored, scored$detach())
-  }
-}
-
-# A function of the model's arguments that returns the loss.
-new_objective <- function(model, loss, call = caller_env()) {
-  loss <- check_function(loss %||% default_loss(model), "loss", call)
-  takes_input <- length(setdiff(names(formals(args(loss))), "...")) > 1
-  function(arguments) {
-    output <- do.call(model, arguments)
-    value <- if (takes_input) {
-      loss(output, if (length(arguments) == 1) arguments[[1]] else arguments)
-    } else {
-      loss(output)
-    }
-    if (!is_tensor(value) || value$numel() != 1 || !value$requires_grad) {
-      abort_input(
-        "{.arg loss} must return a tensor of one element that requires a gradient, not {describe(value)}.",
-        call = call
-      )
-    }
-    value
-  }
-}
-
 # Until `frame` exits, the model can take steps that leave no trace: not in its gradients or buffers,
-# not in the random streams, and not in the log. Returns the device that it is on.
-local_trials <- function(model, frame = caller_env()) {
-  device <- find_device(first_parameter(model, frame)$device, frame)
+# not in the random streams, and not in the log. Returns the device that it is on, with its `limit`,
+# which is lifted meanwhile, and the `room` that is left under that.
+local_trials <- function(model, frame = caller_env(), call = frame) {
+  device <- find_device(first_parameter(model, call)$device, call)
   if (!device$exact) {
     abort_build(
       c(
-        "Measuring a step needs torchmem's own allocator, which this build lacks on {device$name}.",
+        "A trial step cannot be measured on {device$name}, where this build's figures are only sampled.",
+        i = "{.fn mem_estimate} of a plain {.fn nn_convlstm} needs none.",
         i = "See {.run torchmem::torchmem_sitrep()}."
       ),
-      call = frame
+      call = call
     )
   }
   native_set_aside(TRUE)
   withr::defer(native_set_aside(FALSE), envir = frame)
-  local_side_effects(model, frame)
+  rlang::local_bindings(in_trial = TRUE, .env = the, .frame = frame)
+  collect_garbage(full = TRUE)
+  stats <- as.list(native_stats(device$name))
+  device$limit <- stats$limit
+  device$room <- min(stats$limit, stats$reserved + stats$free, na.rm = TRUE) - stats$allocated
+  # The limit may just have been hit, and leave no room for even the smallest trial.
+  if (is.finite(stats$limit)) {
+    local_mem_manage(Inf, device$name, reset = FALSE, .env = frame)
+  }
+  saved <- save_side_effects(module_instances(list(model)))
+  withr::defer(undo_side_effects(saved), envir = frame)
   withr::local_preserve_seed(frame)
   torch::local_enable_grad(frame)
 
@@ -144,27 +83,75 @@ allocated_on <- function(device) {
   native_stats(device$name)[["allocated"]]
 }
 
-# Bytes over the level before it: the step's peak, what it leaves as garbage, and, if asked, the
-# activations that its forward pass keeps. A step in which R happened to collect reads too low, and
-# is run again.
-measure_step <- function(objective, arguments, device, activations = FALSE, attempts = 3) {
-  force(arguments)
+# Bytes over the level before it: the step's peak, and what it leaves as garbage. A step in which R
+# happened to collect reads too low, and is run again.
+measure_step <- function(objective, batch, device, attempts = 3) {
+  force(batch)
   collect_garbage(full = TRUE)
   base <- allocated_on(device)
   take_peak <- watch_peak(device$name)
   collected <- watch_collections()
-  loss <- objective(arguments)
-  if (activations) {
-    collect_garbage(full = TRUE)
-    return(allocated_on(device) - base)
-  }
-  loss$backward()
+  objective(batch)$backward()
   sizes <- c(peak = take_peak(), garbage = allocated_on(device)) - base
   if (!collected() || attempts == 1) {
     return(sizes)
   }
-  rm(loss)
-  pmax(sizes, measure_step(objective, arguments, device, attempts = attempts - 1))
+  pmax(sizes, measure_step(objective, batch, device, attempts - 1))
+}
+
+# What the forward pass keeps for backward.
+measure_activations <- function(objective, batch, device) {
+  force(batch)
+  collect_garbage(full = TRUE)
+  base <- allocated_on(device)
+  loss <- objective(batch)
+  collect_garbage(full = TRUE)
+  on.exit(rm(loss))
+  allocated_on(device) - base
+}
+
+# Runs a step with `room` bytes over what is live. Returns whether it fitted, and then its peak;
+# or else what it needed at the request that was refused.
+probe_step <- function(objective, batch, device, room) {
+  collect_garbage(full = TRUE)
+  native_release(device$name)
+  stats <- as.list(native_stats(device$name))
+  local_mem_manage(stats$reserved + room, device$name, reset = FALSE)
+  take_peak <- watch_peak(device$name)
+  outcome <- or_out_of_memory(objective(batch)$backward())
+  if (!inherits(outcome, "error")) {
+    return(list(fits = TRUE, bytes = take_peak() - stats$allocated))
+  }
+  refusal <- read_message(conditionMessage(outcome))
+  # The message rounds to a hundredth of its unit. On the CPU the limit is a bound too.
+  needed <- refusal$allocated + refusal$requested
+  needed <- needed - 0.01 * 1024^floor(log(needed, 1024)) - stats$allocated
+  list(fits = FALSE, bytes = if (device$name == "cpu") max(needed, room, na.rm = TRUE) else needed)
+}
+
+# How closely least_room() looks.
+room_tolerance <- 0.01
+
+# The least room in which a step runs, when a limit has all its garbage collected. That lies between
+# its activations and its peak. Each refusal says what was needed, so the search ends in a few steps.
+least_room <- function(probe, low, high) {
+  needed <- low
+  for (turn in 1:12) {
+    if (high - low <= 2 * room_tolerance * high) {
+      break
+    }
+    # Every other turn tries whether the last refusal was the highest.
+    room <- if (turn %% 2 == 0) low * (1 + room_tolerance) else (low + high) / 2
+    outcome <- probe(room)
+    if (outcome$fits) {
+      high <- min(room, outcome$bytes)
+    } else {
+      needed <- max(needed, outcome$bytes, na.rm = TRUE)
+      low <- max(room, needed)
+    }
+  }
+  # A GPU's limit also counts the unused part of its segments, which does not grow with the batch.
+  if (high - needed <= 2 * room_tolerance * high) max(needed, high) else needed
 }
 
 # The garbage that a managed loop lets stand before it collects, on top of one step's peak.
@@ -190,4 +177,10 @@ peak_parts <- function(fixed, input, step, least) {
     activations = activations,
     temporaries = peak - activations
   )
+}
+
+# The least limit under which the loop runs. Arithmetic may leave `least` out.
+least_limit <- function(fixed, input, step) {
+  least <- min(step[intersect(c("least", "peak"), names(step))])
+  sum(fixed[c("parameters", "gradients", "optimizer")]) + input + max(least, fixed[["least_update"]])
 }

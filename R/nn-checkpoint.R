@@ -5,14 +5,22 @@
 #' of a deep model, and the activations of one block exist at a time, for about a
 #' third more arithmetic and two minor garbage collections a block.
 #'
-#' Outputs, gradients and state-dict keys are those of the bare module. Dropout
-#' draws the same masks again, batch norm updates its statistics once, and autocast
-#' is restored. Inputs and outputs may be tensors or nested lists of them.
+#' Outputs, gradients, second derivatives and state-dict keys are those of the bare
+#' module. The second run starts from the state of the first: dropout and R's own
+#' generator draw the same numbers, batch norm updates its statistics once, and
+#' autocast and the training mode are restored. Inputs and outputs may be tensors or
+#' nested lists of them, and the module may change its inputs in place.
 #'
 #' The result is a shallow copy, which shares the parameters and children of
-#' `module`: use it in that module's place. Gradients reach only its inputs and its
-#' own parameters, and have no graph of their own, so second derivatives do not
-#' pass through it. Under `with_no_grad()` it is just the module.
+#' `module`: use it in that module's place. Under `with_no_grad()` and `jit_trace()`
+#' it is just the module. A backward pass with `create_graph = TRUE` has to keep the
+#' activations that it recomputes.
+#'
+#' Gradients flow from the returned tensors to the arguments and the module's own
+#' parameters. A module that takes a tensor with a gradient from anywhere else, or
+#' that returns an R6 object such as a packed sequence, runs without a checkpoint,
+#' with a warning. A tensor that it stores in a field carries no gradient, so return
+#' an auxiliary loss. A parameter that it does not use gets a gradient of zero.
 #'
 #' @param module An `nn_module`.
 #' @returns An `nn_module` of the same class.
@@ -28,134 +36,154 @@ nn_checkpoint <- function(module) {
   instance <- module_instance(module$clone())
   if (is.null(instance$.bare_forward)) {
     # As methods of the instance, both follow it through clones and saves. The names are permanent.
-    forward <- function(...) asNamespace("torchmem")$module_method("checkpoint_forward", self, ...)
     instance$.bare_forward <- instance$forward
-    replace_forward(instance, forward)
+    replace_forward(instance, function(...) {
+      asNamespace("torchmem")$module_method("checkpoint_forward", self, ...)
+    })
   }
   instance$clone()
 }
 
-# R torch has no getter for the gradient mode or for autocast.
+# R torch has no getter for the gradient mode.
 is_grad_enabled <- function() {
   the$probe <- the$probe %||% torch::torch_empty(0, requires_grad = TRUE)
   the$probe$neg()$requires_grad
 }
 
-autocast_state <- function() {
-  lapply(c("cpu", "cuda"), function(device) {
-    before <- torch::set_autocast(device)
-    torch::unset_autocast(before)
-    before
-  })
-}
-
-# Autocast's cache stays off: a weight that was cast without gradients must not be reused with them.
-run_bare <- function(module, arguments, autocast) {
-  for (state in autocast) {
-    torch::local_autocast(
-      state$device,
-      dtype = state$fast_dtype,
-      enabled = state$enabled,
-      cache_enabled = FALSE
-    )
-  }
-  # Through a name, as R would keep the tensors of a constructed call in any traceback.
-  call <- function(...) module$.bare_forward(...)
-  split_tensors(do.call(call, arguments, quote = TRUE))
-}
-
 allocated_bytes <- function() {
-  sum(vapply(known_devices(), function(device) native_stats(device$name)[["allocated"]], 0))
+  sum(vapply(known_devices(), allocated_on, 0))
 }
 
-collect_minor <- function() {
-  native_collect(full = FALSE)
-}
+# A collection takes milliseconds, which less garbage than this does not repay.
+least_block_garbage <- 2^22
 
 checkpoint_forward <- function(.self, ...) {
-  if (!is_grad_enabled()) {
+  arguments <- list(...)
+  if (is_tracing() || !is_grad_enabled()) {
     return(.self$.bare_forward(...))
   }
-  inputs <- split_tensors(list(...))
+  before <- allocated_bytes()
+  run <- first_run(.self, arguments)
+  if (is.null(run)) {
+    return(.self$.bare_forward(...))
+  }
+  # Sampled figures may miss the garbage, and a trial step stands for a larger one.
+  collects <- !all(vapply(known_devices(), `[[`, TRUE, "exact")) ||
+    isTRUE(the$in_trial) ||
+    allocated_bytes() - before > least_block_garbage
+  result <- attach_replay(run, collects)
+  if (collects) {
+    rm(run)
+    native_collect(full = FALSE)
+  }
+  result
+}
+
+# Runs the module on detached tensors, so that it builds no graph. Returns what attach_replay()
+# needs; or NULL, with everything as it was, where the module has to run as usual.
+first_run <- function(module, arguments) {
+  saved <- save_side_effects(module_instances(list(module)))
+  inputs <- split_tensors(arguments)
+  weights <- weights_in(saved$slots)
+  sources <- c(inputs$tensors, weights$tensors)
+  if (!any(need_gradients(sources))) {
+    return(NULL)
+  }
+  need_nested_backward("`nn_checkpoint()`", sources)
+  # Copies with a history, as only afterwards is it known which inputs the module changes.
+  backups <- lapply(inputs$tensors, function(input) input$clone())
+  versions <- tensor_versions(c(inputs$tensors, saved$buffers))
   replay <- list(
-    module = .self,
-    rebuild = inputs$rebuild,
-    random = random_state(),
+    instances = saved$instances,
+    slots = weights$rebuild,
+    arguments = inputs$rebuild,
+    inputs = seq_along(inputs$tensors),
+    random = saved$random,
     autocast = autocast_state()
   )
-  before <- allocated_bytes()
-  outputs <- torch::with_no_grad(run_bare(.self, list(...), replay$autocast))
-  # A collection takes milliseconds, which a small block's garbage does not repay.
-  replay$collects <- !the$build$native || allocated_bytes() - before > 2^22
-  replay$floating <- vapply(outputs$tensors, function(tensor) tensor$is_floating_point(), TRUE)
+  outputs <- run_frozen(replay, inputs$tensors, saved$slots, weights$frozen)
+  is_changed <- tensor_versions(c(inputs$tensors, saved$buffers)) != versions
+  changed <- which(is_changed[replay$inputs])
 
-  sources <- c(inputs$tensors, unname(.self$parameters))
-  replay$wanted <- vapply(sources, function(tensor) tensor$requires_grad, TRUE)
-  if (any(replay$wanted) && any(replay$floating)) {
-    outputs$tensors[replay$floating] <- attach_replay(
-      outputs$tensors[replay$floating],
-      sources,
-      length(inputs$tensors),
-      replay
-    )
+  obstacle <- checkpoint_obstacle(outputs, inputs$tensors[changed])
+  if (!is.null(obstacle)) {
+    undo_side_effects(saved)
+    overwrite(inputs$tensors[changed], backups[changed])
+    if (nzchar(obstacle)) {
+      cli::cli_warn(
+        "This {.cls {class(module)[[1]]}} runs without a checkpoint, because it {obstacle}.",
+        class = "torchmem_warning_checkpoint"
+      )
+    }
+    return(NULL)
   }
-  if (replay$collects) {
-    collect_minor()
-  }
-  outputs$rebuild(outputs$tensors)
+  replay$changed <- changed
+  replay$buffers <- buffers_for_replay(saved, is_changed[length(inputs$tensors) + seq_along(saved$buffers)])
+  sources[changed] <- backups[changed]
+  list(replay = replay, sources = sources, outputs = outputs, changed = inputs$tensors[changed])
 }
 
-# Gives `outputs` an autograd node whose backward is replay_gradients(). The node keeps these
-# closures alive, so no tensor may stay within their reach: each would then pin the node before it,
-# and a chain would take one full collection for each link.
-attach_replay <- function(outputs, sources, n_inputs, replay) {
-  parcel <- rlang::env(emptyenv(), outputs = outputs, sources = sources)
-  on.exit(rm(list = c("outputs", "sources"), envir = parcel))
+tensor_versions <- function(tensors) {
+  vapply(tensors, function(tensor) as.double(tensor$`_version`()), 0)
+}
+
+# Why a replay would not give the bare module's gradients, or NULL. It is "" where the bare module
+# fails, and so speaks for itself.
+checkpoint_obstacle <- function(outputs, changed) {
+  if (any(vapply(changed, function(input) input$requires_grad && input$is_leaf, TRUE))) {
+    ""
+  } else if (any(need_gradients(outputs$tensors))) {
+    "uses a tensor with a gradient that is neither an argument nor its own parameter"
+  } else if (outputs$opaque) {
+    "returns an object that may hide tensors"
+  } else if (anyDuplicated(lapply(changed, function(input) input$storage()$data_ptr()))) {
+    "changes in place arguments that share their memory"
+  }
+}
+
+# Gives the outputs, and the inputs that were changed, an autograd node whose backward is the replay.
+attach_replay <- function(run, collects) {
+  replay <- run$replay
+  replay$collects <- collects
+  replay$wanted <- need_gradients(run$sources)
+  results <- c(run$outputs$tensors, detached(run$changed))
+  replay$tracked <- vapply(results, function(result) result$is_floating_point() || result$is_complex(), TRUE)
+  if (!all(replay$wanted[replay$changed])) {
+    # The caller's data must not join the graph, unless the bare module would make it.
+    replay$tracked <- with_replay(replay, run$sources, FALSE, function(again, aliases) need_gradients(again))
+  }
+  if (any(replay$tracked)) {
+    results[replay$tracked] <- apply_replay_node(results[replay$tracked], run$sources, replay)
+  }
+  is_output <- seq_along(results) <= length(run$outputs$tensors)
+  Map(function(input, result) if (result$requires_grad) input$copy_(result), run$changed, results[!is_output])
+  run$outputs$rebuild(results[is_output])
+}
+
+# The node keeps its closures alive, so no tensor with a history may stay within their reach: each
+# would then pin the node before it, and a chain would take one full collection for each link.
+apply_replay_node <- function(results, sources, replay) {
+  parcel <- rlang::env(emptyenv(), results = results, sources = sources)
+  on.exit(rm(list = c("results", "sources"), envir = parcel))
   labels <- paste0("source", which(replay$wanted))
-  node <- new_replay_node(parcel, labels, n_inputs, replay)
-  do.call(node, stats::setNames(sources[replay$wanted], labels))
+  do.call(new_replay_node(parcel, labels, replay), stats::setNames(sources[replay$wanted], labels))
 }
 
-new_replay_node <- function(parcel, labels, n_inputs, replay) {
-  list(parcel, labels, n_inputs, replay) # forced, so that they let go of the caller's frame
+new_replay_node <- function(parcel, labels, replay) {
+  list(parcel, labels, replay) # forced, so that they let go of the caller's frame
   forward <- function() {
     ctx <- get("ctx")
     ctx$save_for_backward(!!!parcel$sources)
     forget_inputs(ctx)
-    lapply(parcel$outputs, function(output) output$detach())
+    detached(parcel$results)
   }
   formals(forward) <- rlang::rep_named(c("ctx", labels), list(rlang::missing_arg()))
   backward <- function(ctx, upstream) {
-    stats::setNames(
-      replay_gradients(ctx, if (is.list(upstream)) upstream else list(upstream), n_inputs, replay),
-      labels
-    )
+    if (replay$collects) {
+      native_collect(full = FALSE) # frees the block that was replayed before this one
+    }
+    upstream <- if (is.list(upstream)) upstream else list(upstream)
+    stats::setNames(replay_gradients(replay, unname(ctx$saved_variables), upstream), labels)
   }
   torch::autograd_function(forward, backward)
-}
-
-replay_gradients <- function(ctx, upstream, n_inputs, replay) {
-  if (replay$collects) {
-    collect_minor() # frees the block that was replayed before this one
-  }
-  sources <- unname(ctx$saved_variables)
-  inputs <- seq_len(n_inputs)
-  sources[inputs] <- Map(
-    function(input, wanted) input$detach()$requires_grad_(wanted),
-    sources[inputs],
-    replay$wanted[inputs]
-  )
-
-  local_side_effects(replay$module)
-  set_random_state(replay$random)
-  torch::local_enable_grad()
-  outputs <- run_bare(replay$module, replay$rebuild(sources[inputs]), replay$autocast)$tensors[
-    replay$floating
-  ]
-  used <- vapply(outputs, function(output) output$requires_grad, TRUE)
-  if (!any(used)) {
-    return(lapply(sources[replay$wanted], torch::torch_zeros_like))
-  }
-  # A nested $backward() would write into the parameters' gradients, and can hang R torch.
-  torch::autograd_grad(outputs[used], sources[replay$wanted], upstream[used], allow_unused = TRUE)
 }

@@ -5,63 +5,56 @@ is_defined <- function(tensor) {
 }
 
 # The tensors in `x` at any depth, and a function that puts others in their places. That function
-# holds none of the original tensors.
+# holds none of the original tensors, and returns whole whatever has none. `opaque` says that `x`
+# also has environments or functions, which may hide more.
 split_tensors <- function(x) {
-  found <- rlang::env(tensors = list())
+  found <- rlang::env(tensors = list(), opaque = FALSE)
   hollow <- function(x) {
     if (is_tensor(x)) {
       found$tensors[[length(found$tensors) + 1]] <- x
-      return(structure(length(found$tensors), class = "torchmem_slot"))
+      return(list(index = length(found$tensors)))
     }
-    if (is.list(x)) {
-      x[] <- lapply(x, hollow)
-    }
-    x
+    found$opaque <- found$opaque || is.environment(x) || is.function(x)
+    before <- length(found$tensors)
+    # Without its class, as the elements of a date-time or a version are such objects again.
+    parts <- if (is.list(x)) lapply(unclass(x), hollow)
+    if (length(found$tensors) > before) list(parts = parts, attributes = attributes(x)) else list(whole = x)
   }
   skeleton <- hollow(x)
-  list(tensors = found$tensors, rebuild = new_rebuilder(skeleton))
+  list(tensors = found$tensors, rebuild = new_rebuilder(skeleton), opaque = found$opaque)
 }
 
 new_rebuilder <- function(skeleton) {
   force(skeleton)
-  function(tensors) fill_slots(skeleton, tensors)
+  function(tensors) fill_skeleton(skeleton, tensors)
 }
 
-fill_slots <- function(x, tensors) {
-  if (inherits(x, "torchmem_slot")) {
-    return(tensors[[unclass(x)]])
-  }
-  if (is.list(x)) {
-    x[] <- lapply(x, fill_slots, tensors)
-  }
-  x
+fill_skeleton <- function(skeleton, tensors) {
+  switch(
+    names(skeleton)[[1]],
+    whole = skeleton$whole,
+    index = tensors[[skeleton$index]],
+    parts = `attributes<-`(lapply(skeleton$parts, fill_skeleton, tensors), skeleton$attributes)
+  )
 }
 
 tensor_bytes <- function(tensors) {
   sum(vapply(tensors, function(tensor) tensor$numel() * tensor$element_size(), 0))
 }
 
-# torch's random streams, to put back later.
-random_state <- function() {
-  list(cpu = torch::torch_get_rng_state(), cuda = if (torch::cuda_is_available()) torch::cuda_get_rng_state())
+need_gradients <- function(tensors) {
+  vapply(tensors, function(tensor) tensor$requires_grad, TRUE)
 }
 
-set_random_state <- function(state) {
-  torch::torch_set_rng_state(state$cpu)
-  if (!is.null(state$cuda)) {
-    torch::cuda_set_rng_state(state$cuda)
-  }
+detached <- function(tensors) {
+  lapply(tensors, function(tensor) tensor$detach())
 }
 
-# Until `frame` exits, torch's random streams and a module's buffers may change, and are then put back.
-local_side_effects <- function(module, frame = caller_env()) {
-  random <- random_state()
-  buffers <- module$buffers
-  originals <- lapply(buffers, function(buffer) buffer$detach())
-  # The buffers work on copies meanwhile. Copying back would invalidate graphs that have saved them.
-  lapply(buffers, function(buffer) buffer$set_data(buffer$detach()$clone()))
-  withr::defer(envir = frame, {
-    set_random_state(random)
-    Map(function(buffer, original) buffer$set_data(original), buffers, originals)
-  })
+copies_of <- function(tensors) {
+  lapply(tensors, function(tensor) tensor$detach()$clone())
+}
+
+# Through `data()`, which leaves valid the graphs that have saved the tensors.
+overwrite <- function(tensors, values) {
+  Map(function(tensor, value) tensor$data()$copy_(value$detach()), tensors, values)
 }

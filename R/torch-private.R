@@ -126,3 +126,48 @@ restore_torch_callbacks <- function() {
   asNamespace("torch")$cpp_set_lantern_allocator(getOption("torch.threshold_call_gc", 4000L))
   do.call(set_cuda_thresholds, torch_cuda_thresholds())
 }
+
+# The R6 objects of a list of modules and of all their descendants, each once, parents first.
+module_instances <- function(modules) {
+  descend <- function(module) {
+    instance <- module_instance(module)
+    c(list(instance), unlist(lapply(.subset2(instance, ".__enclos_env__")$private$modules_, descend)))
+  }
+  unique(unname(unlist(lapply(modules, descend))))
+}
+
+# What an instance holds itself, leaving out its children and its methods.
+module_slots <- function(instance) {
+  private <- .subset2(instance, ".__enclos_env__")$private
+  list(
+    parameters = private$parameters_,
+    buffers = private$buffers_,
+    training = private$training_,
+    fields = plain_fields(instance)
+  )
+}
+
+plain_fields <- function(instance) {
+  names <- setdiff(ls(instance, all.names = TRUE, sorted = FALSE), c(".__enclos_env__", ".classes"))
+  fields <- mget(names[!rlang::env_binding_are_active(instance, names)], instance)
+  fields[!vapply(fields, is.function, TRUE)]
+}
+
+# Sets those of the slots that `slots` has.
+set_module_slots <- function(instance, slots) {
+  private <- .subset2(instance, ".__enclos_env__")$private
+  for (slot in intersect(c("parameters", "buffers", "training"), names(slots))) {
+    private[[paste0(slot, "_")]] <- slots[[slot]]
+  }
+  rm(list = setdiff(names(plain_fields(instance)), names(slots$fields)), envir = instance)
+  list2env(slots$fields, instance)
+}
+
+# Whether the backward pass that has called R was started with `create_graph = TRUE`. Its gradient
+# mode would tell, but belongs to another thread.
+is_creating_graph <- function() {
+  is_start <- function(frame) {
+    identical(parent.env(frame), asNamespace("torch")) && rlang::env_has(frame, "create_graph")
+  }
+  isTRUE(Find(is_start, sys.frames(), right = TRUE)$create_graph)
+}

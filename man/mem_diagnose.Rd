@@ -11,8 +11,9 @@ mem_diagnose(report = mem_report())
 }
 \value{
 A list that prints well, with \verb{$cause}, \verb{$evidence} and \verb{$advice}. For
-a leak it has \verb{$growth}, in bytes a step, and \verb{$steps_left}. For a spike it
-has \verb{$step}, and that step's \verb{$tags} from \code{\link[=mem_step]{mem_step()}}.
+a leak it has \verb{$growth}, in bytes a step, and \verb{$steps_left}, which is \code{Inf} if
+the leak has stopped. For a spike it has \verb{$step}, and that step's \verb{$tags} from
+\code{\link[=mem_step]{mem_step()}}.
 }
 \description{
 Reads a report, names the cause, and gives the evidence and the line to change.
@@ -23,16 +24,23 @@ log and no step has ended since.
 \details{
 \tabular{ll}{
    \verb{$cause} \tab What the log shows \cr
-   \code{leak} \tab What survives collections rises steadily. It takes 9 steps to see that. \cr
+   \code{leak} \tab What survives a full collection has grown, by more than two single steps explain. It takes 9 steps. \cr
    \code{garbage} \tab Without \code{\link[=mem_manage]{mem_manage()}}, more than 64 MiB, and more than half of what is live, was dead. \cr
    \code{spike} \tab One step needed twice the usual, or failed after at least 5 that fitted. \cr
    \code{fragmentation} \tab A CUDA request failed, although split segments held enough. \cr
    \code{oversized_request} \tab One request was larger than the device. \cr
    \code{other_process} \tab A CUDA request failed, and others hold over 40\% of the card. \cr
    \code{full} \tab Live tensors fill the limit or the device, or 90\% of it. \cr
+   \code{resident} \tab The process keeps growing, by over 64 MiB more than its tensors. \cr
+   \code{unknown} \tab There are no steps or epochs, or memory grew and the log cannot tell why. \cr
    \code{healthy} \tab None of these. \cr
-   \code{unknown} \tab There are no steps or epochs in the report. \cr
 }
+
+
+Growth that begins with the loop and then levels off, as the history of
+\code{optim_lbfgs()} does, is \code{healthy}, and so is a request that \code{\link[=mem_microbatch]{mem_microbatch()}}
+recovered from. The evidence mentions both. Where figures are sampled (see
+\code{\link[=mem_stats]{mem_stats()}}), it says what they cannot show.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$build == "full") withAutoprint(\{ # examplesIf}

@@ -11,6 +11,7 @@ mem_estimate(
   optimizer = "adam",
   budget = NULL,
   ...,
+  target = NULL,
   sequence_dim = NULL,
   device = NULL
 )
@@ -21,14 +22,18 @@ mem_estimate(
 \item{input}{The shape of a floating-point input; an example tensor, such as token
 ids; or a list of the model's arguments. The batch is the first dimension.}
 
-\item{loss}{A function of the model's output, and optionally of its input, that
-returns the loss. \code{NULL} means a squared error of the first output.}
+\item{loss}{A function of the model's output that returns the loss. A second
+argument gets \code{target}, or the input if there is none. \code{NULL} means a squared
+error of the first output.}
 
 \item{optimizer}{\code{"adam"}, \code{"adamw"}, \code{"rmsprop"}, \code{"adagrad"}, \code{"momentum"} or \code{"sgd"}.}
 
 \item{budget}{The memory to fit in: bytes, or text such as \code{"3 GiB"}.}
 
 \item{...}{Must be empty.}
+
+\item{target}{The labels for \code{loss}: a tensor, or a list of them, with the batch
+first. Trials cut them along with the input.}
 
 \item{sequence_dim}{The dimension of \code{input} that is a sequence, or \code{NA} for none.
 \code{NULL} means the second, for a ConvLSTM, for integer input and for input of three
@@ -38,8 +43,9 @@ dimensions. A batch of 1 or 2 needs one, which may be any that can shrink.}
 }
 \value{
 A list that prints well, with \verb{$peak}, \verb{$parts} and \verb{$method}. With a budget
-it also has \verb{$fits}, \verb{$max_batch} and \verb{$max_length}; the last two hold the other
-size as in \code{input}, and are 0 when nothing fits.
+it also has \verb{$least_limit}, \verb{$fits}, \verb{$max_batch} and \verb{$max_length}, for a run
+under that limit. The last two hold the other size as in \code{input}, and are 0 when
+nothing fits.
 }
 \description{
 Answers "what should this use, and does it fit?" before training: the peak of
@@ -53,6 +59,16 @@ With a \code{loss} of your own, and for any other module, it runs a few small st
 and extrapolates: linearly in the batch, and quadratically in the sequence
 length, as attention needs. No trial is larger than half the real input.
 Weights, gradients, buffers, random streams and the log are left as they were.
+Trials need exact figures (see \code{\link[=mem_stats]{mem_stats()}}), so the portable build has only the
+arithmetic.
+
+The peak includes the garbage that a step makes. Under a limit that is collected
+in time, so a loop can fit a budget that is below its peak. With a \code{budget}, the
+trials therefore also search for the least limit that they run under, which takes
+some seconds.
+
+It may be called under a limit that has just been hit. The trials are then kept
+small, and the limit is lifted while they run.
 
 A GPU also needs room for CUDA's context, some hundreds of MiB, and for cuDNN's
 workspace. The estimate assumes that R does not collect in the middle of a step;

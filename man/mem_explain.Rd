@@ -12,17 +12,18 @@ mem_explain(x)
 \value{
 A list that prints well. \verb{$requested}, \verb{$total}, \verb{$allocated},
 \verb{$reserved}, \verb{$free} and \verb{$limit} are \link[=torchmem_bytes]{bytes}, and \code{NA} where
-the message is silent. \verb{$device} is \code{"cuda"}, \code{"cpu"} or \code{"mps"}. \verb{$cause} is
-\code{"full"}, \code{"fragmentation"}, \code{"limit"}, \code{"oversized_request"},
+the message is silent. \verb{$device} is \code{"cuda"} (for ROCm too), \code{"cpu"} or \code{"mps"}.
+\verb{$cause} is \code{"full"}, \code{"fragmentation"}, \code{"limit"}, \code{"oversized_request"},
 \code{"other_process"} or \code{"unknown"}. \verb{$evidence} and \verb{$advice} are text.
 
 Any other text is an error of class \code{torchmem_error_not_oom}.
 }
 \description{
-Says in plain words what happened, and what to try. It reads the messages of
-CUDA's caching allocator in all its wordings, of \code{cudaMallocAsync}, of the CPU
-and MPS allocators, of torchmem's limit and of R itself, from R or from Python.
-Pasted text may be wrapped, quoted, or part of a traceback.
+Says in plain words what happened, and what to try on that platform. It reads the
+messages of CUDA's caching allocator in all its wordings, of \code{cudaMallocAsync} and
+cuDNN, of the ROCm, MPS and CPU allocators, of torchmem's limit, of Slurm and
+containers, and of R itself in any language. They may come from R or from Python,
+and pasted text may be wrapped, quoted, or part of a traceback.
 }
 \details{
 A message cannot tell garbage from live tensors. \code{\link[=mem_diagnose]{mem_diagnose()}} can.

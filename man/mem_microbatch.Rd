@@ -4,7 +4,14 @@
 \alias{mem_microbatch}
 \title{Run a step in pieces that fit}
 \usage{
-mem_microbatch(batch, loss_fn, parameters, size = NULL, dim = 1)
+mem_microbatch(
+  batch,
+  loss_fn,
+  parameters,
+  size = NULL,
+  dim = 1,
+  modules = NULL
+)
 }
 \arguments{
 \item{batch}{A tensor, or a list of them, which may be nested. Anything else in
@@ -18,6 +25,10 @@ over its samples, as a tensor of one element.}
 \item{size}{The number of samples to try first. \code{NULL} means all.}
 
 \item{dim}{The batch dimension: one number, or one for each tensor of \code{batch}.}
+
+\item{modules}{The module that \code{loss_fn} runs, or a list of them. \code{NULL} means
+those that \code{loss_fn} or \code{parameters} refers to by name. If that misses the owner
+of a parameter, a retry gives a warning.}
 }
 \value{
 The whole batch's loss as a number, invisibly. Its attribute \code{size} is
@@ -35,7 +46,9 @@ piece has succeeded: after an error they are untouched. That takes memory for
 up to two more copies of the gradients.
 
 Batch norm takes its statistics from each piece, and dropout draws other masks,
-so with them the result differs from the whole batch's.
+so with them the result differs from the whole batch's. A piece that runs out of
+memory leaves no trace in the random streams, or in the buffers of \code{modules}. All
+the pieces count as one step in \code{\link[=mem_report]{mem_report()}}.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$torch) withAutoprint(\{ # examplesIf}

@@ -2,9 +2,20 @@
 % Please edit documentation in R/mem-profile.R
 \name{mem_profile}
 \alias{mem_profile}
+\alias{plot.torchmem_profile}
 \title{Split one step's peak by module}
 \usage{
-mem_profile(model, input, loss = NULL, ..., optimizer = "adam", depth = 2)
+mem_profile(
+  model,
+  input,
+  loss = NULL,
+  ...,
+  target = NULL,
+  optimizer = "adam",
+  depth = 2
+)
+
+\method{plot}{torchmem_profile}(x, y, ..., n = 20, main = NULL)
 }
 \arguments{
 \item{model}{An \code{nn_module}.}
@@ -12,25 +23,39 @@ mem_profile(model, input, loss = NULL, ..., optimizer = "adam", depth = 2)
 \item{input}{The shape of a floating-point input; an example tensor, such as token
 ids; or a list of the model's arguments. The batch is the first dimension.}
 
-\item{loss}{A function of the model's output, and optionally of its input, that
-returns the loss. \code{NULL} means a squared error of the first output.}
+\item{loss}{A function of the model's output that returns the loss. A second
+argument gets \code{target}, or the input if there is none. \code{NULL} means a squared
+error of the first output.}
 
-\item{...}{Must be empty.}
+\item{...}{Must be empty; or, for \code{plot()}, arguments of \code{\link[graphics:barplot]{graphics::barplot()}}.}
+
+\item{target}{The labels for \code{loss}: a tensor, or a list of them, with the batch
+first. Trials cut them along with the input.}
 
 \item{optimizer}{\code{"adam"}, \code{"adamw"}, \code{"rmsprop"}, \code{"adagrad"}, \code{"momentum"} or \code{"sgd"}.}
 
 \item{depth}{How many levels of modules get rows of their own. A row leaves out
 what the rows of its children have.}
+
+\item{x}{A profile.}
+
+\item{y}{Not used.}
+
+\item{n}{The most modules to draw. The smallest of the rest share a bar.}
+
+\item{main}{The plot's title.}
 }
 \value{
 A data frame with a row for each module, whose \code{total} column adds up to
-the peak.
+the peak. \code{plot()} draws it as bars.
 }
 \description{
 Runs a training step on the whole of \code{input}, twice, and divides the peak of a
 managed loop into parameters, gradients, optimizer state, activations and
 temporaries. Weights, gradients, buffers, random streams and the log are left as
-they were. If the step does not fit, profile a smaller input.
+they were. If the step does not fit the limit or the device, the figures are
+extrapolated from smaller ones, as in \code{\link[=mem_estimate]{mem_estimate()}}, and a message says so.
+It needs exact figures (see \code{\link[=mem_stats]{mem_stats()}}), which the portable build lacks.
 }
 \details{
 A module's activations are what it leaves allocated when it returns, its output
@@ -44,6 +69,8 @@ worked out, not measured.
 model <- torch::nn_sequential(
   torch::nn_linear(100, 2000), torch::nn_relu(), torch::nn_linear(2000, 1)
 )
-mem_profile(model, c(1000, 100))
+profile <- mem_profile(model, c(1000, 100))
+profile
+plot(profile)
 \dontshow{\}) # examplesIf}
 }

@@ -19,14 +19,22 @@ of a deep model, and the activations of one block exist at a time, for about a
 third more arithmetic and two minor garbage collections a block.
 }
 \details{
-Outputs, gradients and state-dict keys are those of the bare module. Dropout
-draws the same masks again, batch norm updates its statistics once, and autocast
-is restored. Inputs and outputs may be tensors or nested lists of them.
+Outputs, gradients, second derivatives and state-dict keys are those of the bare
+module. The second run starts from the state of the first: dropout and R's own
+generator draw the same numbers, batch norm updates its statistics once, and
+autocast and the training mode are restored. Inputs and outputs may be tensors or
+nested lists of them, and the module may change its inputs in place.
 
 The result is a shallow copy, which shares the parameters and children of
-\code{module}: use it in that module's place. Gradients reach only its inputs and its
-own parameters, and have no graph of their own, so second derivatives do not
-pass through it. Under \code{with_no_grad()} it is just the module.
+\code{module}: use it in that module's place. Under \code{with_no_grad()} and \code{jit_trace()}
+it is just the module. A backward pass with \code{create_graph = TRUE} has to keep the
+activations that it recomputes.
+
+Gradients flow from the returned tensors to the arguments and the module's own
+parameters. A module that takes a tensor with a gradient from anywhere else, or
+that returns an R6 object such as a packed sequence, runs without a checkpoint,
+with a warning. A tensor that it stores in a field carries no gradient, so return
+an auxiliary loss. A parameter that it does not use gets a gradient of zero.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$torch) withAutoprint(\{ # examplesIf}

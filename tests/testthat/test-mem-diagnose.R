@@ -91,26 +91,98 @@ test_that("healthy loops raise no alarm", {
   expect_equal(diagnose_loop(function(step, ...) train_step(..., rows(5)), managed = FALSE)$cause, "healthy")
 })
 
-test_that("a GPU's failures are told apart", {
-  # As the CUDA allocator logs a failure on a 3 GiB card.
-  cause <- function(kept, split, capacity = 2800) {
-    steps <- as.data.frame(as.list(stats::setNames(numeric(16), c(step_columns, step_internals))))
-    steps[c("step", "steps", "exact", "limit")] <- list(1, 1, 1, Inf)
-    steps[c("peak", "allocated", "kept", "split", "refused")] <- as.list(
-      c(kept, kept, kept, split, 500) * mib
-    )
-    about <- list(
-      device = "cuda:0",
-      managed = TRUE,
-      steps = steps,
-      capacity = capacity * mib,
-      total = 3072 * mib
-    )
-    mem_diagnose(new_report(public_steps(steps), "step", about))$cause
+test_that("a leak is found in a loop that has epochs but no steps", {
+  skip_unless_full()
+  kept <- rlang::env(total = 0)
+  found <- diagnose_loop(steps = 32, function(step, model, optimizer) {
+    if (step <= 20) {
+      train_step(model, optimizer, rows(20))
+    } else {
+      kept$total <- kept$total + model(rows(500))$mean()
+      mem_epoch()
+    }
+  })
+  expect_equal(found$cause, "leak")
+  expect_match(found$evidence[[1]], "at epoch 12")
+})
+
+test_that("real loops of the kinds that were once misjudged are named rightly", {
+  skip_unless_full()
+  records <- Map(record_loop, 1:5, c("garbage", "lbfgs", "recovered", "leak_under_garbage", "stopped_leak"))
+  verdicts <- judge_loops(records)
+  expect_equal(verdicts$named, verdicts$cause)
+  recovered <- records[[3]]$report
+  expect_match(mem_diagnose(recovered)$evidence, "In 1 step.*a retry", all = FALSE)
+})
+
+# A report in which each step leaves `kept` MiB. `columns` are in MiB too.
+made_report <- function(kept, ..., exact = 0, managed = 1, about = list()) {
+  sizes <- utils::modifyList(list(peak = kept, allocated = kept, kept = kept, limit = Inf), list(...))
+  steps <- data.frame(step = seq_along(kept), steps = 1, exact, managed, lapply(sizes, `*`, mib))
+  steps[setdiff(c(step_columns, step_internals), names(steps))] <- 0
+  usual <- list(device = "cpu", managed = TRUE, steps = steps, capacity = 2800 * mib, total = 3072 * mib)
+  new_report(public_steps(steps), "step", utils::modifyList(usual, about))
+}
+
+cause_of <- function(report, settled = NULL) {
+  diagnose_report(report, if (!is.null(settled)) c(before = settled, after = settled) * mib)$cause
+}
+
+test_that("a climb is a leak wherever it starts, but a jump or a history that fills is not", {
+  for (start in c(1, 50, 92)) {
+    expect_equal(cause_of(made_report(30 + 10 * pmax(1:100 - start, 0), exact = 1)), "leak")
   }
-  expect_equal(cause(kept = 1000, split = 1500), "fragmentation")
-  expect_equal(cause(kept = 600, split = 10, capacity = 900), "other_process")
-  expect_equal(cause(kept = 2600, split = 50), "full")
+  stopped <- mem_diagnose(made_report(30 + 10 * pmin(pmax(1:100 - 30, 0), 20), exact = 1))
+  expect_equal(
+    stopped[c("cause", "growth", "steps_left")],
+    list(cause = "leak", growth = new_bytes(10 * mib), steps_left = Inf)
+  )
+  expect_equal(cause_of(made_report(rep(c(30, 200, 400), each = 20), exact = 1)), "healthy")
+
+  filled <- 30 + 10 * pmin(1:100, 40)
+  history <- mem_diagnose(made_report(filled, backward = 8, exact = 1))
+  expect_equal(history$cause, "healthy")
+  expect_match(history$evidence, "grew from .* and then stayed level", all = FALSE)
+  expect_equal(cause_of(made_report(filled, backward = 1, exact = 1)), "leak")
+})
+
+test_that("growth that nothing proves is neither a leak nor steady", {
+  expect_equal(cause_of(made_report(10 * 1:30, managed = 0)), "unknown")
+  expect_equal(cause_of(made_report(10 * 1:30, managed = 0), settled = 10), "garbage")
+  expect_equal(cause_of(made_report(rep(30, 20)), settled = 350), "unknown")
+})
+
+test_that("a process that grows without its tensors is named", {
+  expect_equal(cause_of(made_report(rep(30, 40), resident = 400 + 5 * 1:40)), "resident")
+  expect_equal(cause_of(made_report(rep(30, 40), resident = 400 + 20 * pmin(1:40, 10))), "healthy")
+})
+
+test_that("sampled figures are held to what they can show", {
+  sampled <- function(kept) mem_diagnose(made_report(kept, exact = 1, about = list(sampled = TRUE)))
+  drifting <- sampled(400 + 0.2 * 1:40)
+  expect_equal(drifting$cause, "healthy")
+  expect_match(drifting$evidence, "samples of the whole process", all = FALSE)
+  expect_match(sampled(400 + 10 * 1:40)$evidence[[1]], "^The process grew")
+})
+
+test_that("a GPU's failures are told apart, as they are from a message", {
+  causes <- function(kept, split, capacity = 2800) {
+    about <- list(device = "cuda:0", capacity = capacity * mib)
+    message <- sprintf(
+      "CUDA out of memory. Tried to allocate 500 MiB (GPU 0; 3 GiB total capacity; %d MiB already allocated;
+       %d MiB free; %d MiB reserved in total by PyTorch)",
+      kept,
+      capacity - kept - split,
+      kept + split
+    )
+    unique(c(
+      cause_of(made_report(kept, split = split, refused = 500, about = about)),
+      mem_explain(message)$cause
+    ))
+  }
+  expect_equal(causes(kept = 1000, split = 1500), "fragmentation")
+  expect_equal(causes(kept = 600, split = 10, capacity = 900), "other_process")
+  expect_equal(causes(kept = 2600, split = 50), "full")
 })
 
 test_that("an empty report is unknown, and anything else is refused", {

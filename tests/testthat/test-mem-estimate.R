@@ -2,11 +2,11 @@
 measured_peak <- function(model, input, loss) {
   base <- live_bytes() - tensor_bytes(c(model$parameters, model$buffers, input))
   optimizer <- torch::optim_adam(model$parameters)
-  objective <- new_objective(model, loss)
+  objective <- new_objective(model, loss, new_example(input, model))
   with_mem_manage(
     for (step in 1:5) {
       optimizer$zero_grad()
-      objective(list(input))$backward()
+      objective(list(arguments = list(input)))$backward()
       optimizer$step()
     }
   )
@@ -94,6 +94,81 @@ test_that("a profile splits the peak by module", {
   expect_output(print(profile), "total")
 })
 
+# Whether two steps of training run with `budget` bytes for the model, its input and all else.
+trains_within <- function(model, input, budget) {
+  base <- live_bytes() - tensor_bytes(c(model$parameters, model$buffers, input))
+  on.exit(lapply(model$parameters, function(weights) weights$set_grad_(undefined)))
+  undefined <- torch::torch_empty(0)$grad
+  optimizer <- torch::optim_adam(model$parameters)
+  local_mem_manage(base + budget, "cpu")
+  outcome <- or_out_of_memory(
+    for (step in 1:2) {
+      optimizer$zero_grad()
+      default_loss(model)(model(input))$backward()
+      optimizer$step()
+    }
+  )
+  is.null(outcome)
+}
+
+test_that("with a budget, the verdict and the largest batch are those of a run under that limit", {
+  skip_unless_full()
+  block <- torch::nn_module(
+    initialize = function() {
+      self$layers <- torch::nn_sequential(
+        torch::nn_conv2d(4, 4, 1),
+        torch::nn_batch_norm2d(4),
+        torch::nn_relu()
+      )
+    },
+    forward = function(x) (x + self$layers(x))$relu()
+  )
+  model <- do.call(torch::nn_sequential, replicate(3, nn_checkpoint(block())))
+  images <- function(batch) torch::torch_rand(batch, 4, 64, 64)
+  found <- mem_estimate(model, images(64), budget = "60 MiB")
+  expect_true(found$peak > "60 MiB" && found$fits)
+  expect_true(trains_within(model, images(floor(0.95 * found$max_batch)), 60 * mib))
+  expect_false(trains_within(model, images(ceiling(1.05 * found$max_batch)), 60 * mib))
+})
+
+test_that("the search for the least limit ends within its tolerance", {
+  withr::local_seed(1)
+  for (case in 1:50) {
+    # A step is refused at the first of its requests that needs more than the room.
+    needs <- sort(stats::runif(sample(30, 1), 100, 300))
+    probe <- function(room) list(fits = room >= max(needs), bytes = c(needs[needs > room], room)[[1]])
+    expect_equal(least_room(probe, 100, 400), max(needs), tolerance = 2 * room_tolerance)
+  }
+})
+
+test_that("there is an answer under the limit that has just been hit", {
+  skip_unless_full()
+  model <- models$mlp(hidden = 1000)
+  input <- torch::torch_rand(2000, 100)
+  roomy <- list(estimate = mem_estimate(model, input), profile = mem_profile(model, input))
+  limit <- live_bytes() + mib / 4
+  local_mem_manage(limit, "cpu")
+  expect_true(is_out_of_memory(tryCatch(model(input), error = identity)))
+  report <- mem_report(by = "step", device = "cpu")
+  expect_equal(mem_estimate(model, input)$peak, roomy$estimate$peak, tolerance = 0.1)
+  expect_message(profile <- mem_profile(model, input), "extrapolated")
+  expect_equal(profile$activations, roomy$profile$activations, tolerance = 0.05)
+  expect_equal(as.double(mem_stats("cpu")$limit), limit)
+  expect_equal(mem_report(by = "step", device = "cpu")$refused, report$refused)
+})
+
+test_that("a target is cut along with the input, and a loss that needs one is pointed to it", {
+  skip_unless_full()
+  model <- torch::nn_linear(4, 3)
+  x <- torch::torch_rand(16, 4)
+  y <- torch::torch_randint(1, 4, 16, dtype = torch::torch_long())
+  found <- mem_estimate(model, x, torch::nnf_cross_entropy, target = y)
+  expect_equal(as.double(found$parts[["input"]]), 16 * (4 * 4 + 8))
+  expect_input_error(mem_estimate(model, x, function(output) torch::nnf_cross_entropy(output, y)), "`target`")
+  expect_input_error(mem_estimate(model, x, target = y[1:3]), "batch of 16")
+  expect_input_error(mem_profile(model, x, target = 1:16), "must be a tensor")
+})
+
 test_that("bad requests are refused", {
   skip_unless_full()
   model <- models$mlp(hidden = 4)
@@ -112,8 +187,16 @@ test_that("the search and the fit need no model", {
   )
   full <- c(batch = 1, length = 1024)
   varies <- c(batch = TRUE, length = TRUE)
-  sizes <- trial_sizes(grow_trial(full, varies, function(size) FALSE), full, varies)
+  sizes <- trial_sizes(grow_trial(full, varies, function(size) 0, enough = 1), full, varies)
   expect_equal(max(sizes[, 1] * sizes[, 2]), 512)
   terms <- cbind(1, sizes[, 1], sizes[, 1] * sizes[, 2], sizes[, 1] * sizes[, 2]^2)
   expect_equal(unname(fit_growth(drop(terms %*% c(9, 5, 3, 2)), terms)), c(9, 5, 3, 2))
+})
+
+test_that("trials stop short of a size that does not fit", {
+  grown <- function(most) {
+    peak_at <- function(size) if (size[["batch"]] > most) Inf else 0
+    grow_trial(c(batch = 100, length = 1), c(batch = TRUE, length = FALSE), peak_at, enough = 1)[["batch"]]
+  }
+  expect_equal(vapply(c(3, 20, 1000), grown, 0), c(2, 16, 50))
 })

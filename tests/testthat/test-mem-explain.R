@@ -1,4 +1,4 @@
-messages <- utils::read.delim(test_path("fixtures", "oom-messages.tsv"), quote = "")
+messages <- utils::read.delim(test_path("fixtures", "oom-messages.tsv"), quote = "", encoding = "UTF-8")
 size_fields <- c("requested", "total", "allocated", "reserved")
 reading <- function(text) mem_explain(text)[c("device", size_fields, "cause")]
 
@@ -71,6 +71,51 @@ test_that("it reads cudaMallocAsync, torchmem's limit and R itself", {
   expect_true(mem_explain("Error: cannot allocate vector of size 1.5 Gb")$requested == "1.5 GiB")
 })
 
+test_that("it reads torchmem's own refusals", {
+  on_cpu <- mem_explain(c(
+    "torchmem: CPU out of memory. Tried to allocate 2.00 MiB (30.00 MiB already allocated; 31.00 MiB allowed).",
+    "Run mem_diagnose() to see why."
+  ))
+  expect_equal(unname(unlist(on_cpu[c("requested", "allocated", "limit")])), c(2, 30, 31) * mib)
+  on_gpu <- mem_explain(c(
+    "torchmem: CUDA out of memory. Tried to allocate 20.00 MiB (GPU 0; 3.00 GiB total capacity; 390.00 MiB",
+    "already allocated; 2.50 GiB free; 400.00 MiB allowed; 398.00 MiB reserved in total by PyTorch)."
+  ))
+  expect_equal(unname(unlist(on_gpu[c(size_fields, "limit")])), c(20, 3072, 390, 398, 400) * mib)
+  expect_equal(c(on_cpu$cause, on_gpu$cause, on_gpu$device), c("limit", "limit", "cuda"))
+})
+
+test_that("R's own error is understood in every language, caught or pasted", {
+  for (language in basename(list.dirs(system.file(package = "translations"), recursive = FALSE))) {
+    withr::with_language(language, {
+      error <- simpleError(sprintf(gettext(r_messages[[1]], domain = "R"), 2.5))
+      caught <- mem_explain(error)
+      limited <- mem_explain(sprintf(gettext(r_messages[[7]], domain = "R"), 8, "Gb"))
+    })
+    expect_equal(list(as.double(caught$requested), caught$cause), list(2.5 * 2^30, "unknown"))
+    expect_equal(list(as.double(limited$limit), limited$cause), list(2^33, "limit"))
+    expect_equal(mem_explain(conditionMessage(error))$requested, caught$requested, label = language)
+  }
+  real <- withr::with_language("fr", tryCatch(numeric(2^47), error = mem_explain))
+  expect_equal(list(as.double(real$requested), real$cause), list(2^50, "oversized_request"))
+})
+
+test_that("advice suits the platform", {
+  advice <- function(name) paste(mem_explain(messages$message[messages$name == name])$advice, collapse = " ")
+  expect_match(advice("neighbour"), "nvidia-smi")
+  expect_match(advice("mps-others"), "Activity Monitor")
+  expect_no_match(advice("mps-others"), "nvidia-smi")
+  expect_match(advice("slurm"), "--mem")
+  expect_match(advice("r-vector-limit"), "mem.maxVSize")
+  expect_match(advice("nearly-empty"), "page file")
+  for (name in c("hip", "mps-buffer", "nearly-empty", "r-vector-limit")) {
+    expect_no_match(advice(name), "mem_manage")
+  }
+  huge <- mem_explain("DefaultCPUAllocator: not enough memory: you tried to allocate 322122547200 bytes.")
+  expect_equal(huge$cause, "oversized_request")
+  expect_no_match(huge$advice, "mem_manage")
+})
+
 test_that("advice for a full card starts with mem_manage(), unless the message is Python's", {
   explain <- function(name) mem_explain(messages$message[messages$name == name])
   expect_match(explain("r-windows")$advice[[1]], "^mem_manage")
@@ -79,7 +124,13 @@ test_that("advice for a full card starts with mem_manage(), unless the message i
 })
 
 test_that("anything else is refused", {
-  for (text in list("", character(), NA_character_, "object 'memory' not found", simpleError("{oops}"))) {
+  for (text in list(
+    "",
+    character(),
+    NA_character_,
+    "cannot allocate a vector of length -1",
+    simpleError("{oops}")
+  )) {
     expect_error(mem_explain(text), "not an out-of-memory message", class = "torchmem_error_not_oom")
   }
   expect_input_error(mem_explain(1), "condition or text")

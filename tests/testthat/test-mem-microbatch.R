@@ -49,3 +49,37 @@ test_that("other errors pass through, and leave no half-added gradient", {
   expect_input_error(mem_microbatch(x, identity, model), "`parameters`")
   expect_input_error(mem_microbatch(x, identity, model$parameters, dim = 3), "along `dim`")
 })
+
+test_that("a piece that ran out of memory leaves no trace in buffers or random streams", {
+  skip_without_torch()
+  x <- torch::torch_randn(8, 4)
+  first <- torch::nn_sequential(torch::nn_linear(4, 4), torch::nn_batch_norm1d(4), torch::nn_dropout())
+  run <- function(size) {
+    withr::local_seed(1)
+    torch::local_torch_manual_seed(1)
+    model <- first$clone(deep = TRUE)
+    parameters <- model$parameters
+    loss_fn <- function(piece) {
+      loss <- model(piece$x)$square()$mean() * stats::runif(1) * piece$when$mday
+      if (piece$x$size(1) > 2) stop("CUDA out of memory.") else loss
+    }
+    mem_microbatch(list(x = x, when = strptime("2020-03-04", "%Y-%m-%d")), loss_fn, parameters, size)
+    lapply(c(model$buffers, gradients_of(model)), tensor_values)
+  }
+  expect_identical(run(size = 8), run(size = 2))
+})
+
+test_that("a retry warns if the model cannot be found, unless it is given", {
+  skip_without_torch()
+  hidden <- torch::nn_batch_norm1d(4)
+  parameters <- hidden$parameters
+  loss_fn <- function(piece) {
+    loss <- get("hidden")(piece)$square()$mean()
+    if (piece$size(1) > 4) stop("CUDA out of memory.") else loss
+  }
+  x <- torch::torch_randn(8, 4)
+  mem_microbatch(x, loss_fn, parameters, modules = hidden)
+  expect_equal(hidden$num_batches_tracked$item(), 2)
+  expect_warning(mem_microbatch(x, loss_fn, parameters), class = "torchmem_warning_buffers")
+  expect_input_error(mem_microbatch(x, loss_fn, parameters, modules = 1), "`modules`")
+})

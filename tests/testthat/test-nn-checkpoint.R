@@ -105,3 +105,105 @@ test_that("an error in the module passes through, and only a module is taken", {
   expect_error(nn_checkpoint(torch::nn_linear(3, 2))(torch::torch_ones(2, 5)), "cannot be multiplied")
   expect_input_error(nn_checkpoint(identity), "must be an <nn_module>")
 })
+
+# A module with a linear layer of width 6, and the given forward method.
+linear_with <- function(forward, ...) {
+  torch::nn_module(initialize = function() self$linear <- torch::nn_linear(6, 6), forward = forward, ...)()
+}
+
+expect_as_bare <- function(bare, run = function(model, x) model(x), needs_gradient = TRUE) {
+  x <- torch::torch_randn(8, 6, requires_grad = needs_gradient)
+  wrapped <- nn_checkpoint(bare$clone(deep = TRUE))
+  expect_close(step_result(wrapped, x, run), step_result(bare, x, run), 1e-5)
+}
+
+test_that("a block may change its input in place, and its caller sees that", {
+  skip_without_torch()
+  doubling <- torch::nn_module(
+    initialize = function() self$linear <- torch::nn_linear(1, 1, bias = FALSE),
+    forward = function(x) self$linear(x$mul_(2))
+  )()
+  x <- torch::torch_full(c(1, 1), 2)
+  nn_checkpoint(doubling)(x)$sum()$backward()
+  expect_equal(list(doubling$linear$weight$grad$item(), x$item(), x$requires_grad), list(4, 4, FALSE))
+
+  reusing <- function(model, x) {
+    input <- x * 2
+    model(input) * input
+  }
+  for (needs_gradient in c(TRUE, FALSE)) {
+    relu_first <- torch::nn_sequential(torch::nn_relu(inplace = TRUE), torch::nn_linear(6, 6))
+    expect_as_bare(relu_first, reusing, needs_gradient)
+    expect_as_bare(linear_with(function(x) x$add_(self$linear(x$exp()))), reusing, needs_gradient)
+  }
+  expect_as_bare(torch::nn_linear(6, 6), function(model, x) model(x)$relu_())
+
+  leaf <- torch::torch_ones(1, 1, requires_grad = TRUE)
+  expect_error(nn_checkpoint(doubling)(leaf), "leaf Variable")
+  expect_equal(leaf$item(), 1)
+})
+
+test_that("the replay starts from the state of the first run", {
+  skip_without_torch()
+  counting <- linear_with(function(x) {
+    force(x)
+    self$calls <- c(self$calls, 1)
+    self$linear(x) * self$scale$mul_(2)$clone() * length(self$calls) * stats::runif(1)
+  })
+  counting$scale <- torch::nn_buffer(torch::torch_ones(1))
+  expect_as_bare(counting, function(model, x) withr::with_seed(1, model(model(x))))
+  expect_as_bare(noisy_block(), function(model, x) {
+    on.exit(model$eval())
+    model(x)
+  })
+})
+
+test_that("a parameter's hook runs once, and one kept in a field gets its gradient", {
+  skip_without_torch()
+  expect_as_bare(torch::nn_linear(6, 6), function(model, x) {
+    model$weight$register_hook(function(gradient) 3 * gradient)
+    model(x)
+  })
+  bare <- torch::nn_lstm(6, 3)
+  x <- torch::torch_randn(8, 2, 6)
+  expect_close(expect_no_warning(step_result(nn_checkpoint(bare), x)), step_result(bare, x), 1e-5)
+})
+
+test_that("second derivatives, anomaly mode and a trace are the bare module's", {
+  skip_without_torch()
+  penalty <- function(model, x) {
+    torch::autograd_grad(model(model(x))$sum(), c(x, unname(model$parameters)), create_graph = TRUE)
+  }
+  block <- function() torch::nn_sequential(torch::nn_linear(6, 6), torch::nn_tanh(), torch::nn_dropout(0.3))
+  expect_as_bare(block(), penalty)
+  suppressWarnings(torch::with_detect_anomaly(expect_as_bare(block())))
+
+  bare <- block()[1:2]
+  traced <- torch::jit_trace(torch::nn_sequential(nn_checkpoint(bare)), torch::torch_ones(2, 6))
+  x <- torch::torch_randn(8, 6, requires_grad = TRUE)
+  expect_close(with_gradients(traced(x), list(x)), with_gradients(bare(x), list(x)), 1e-6)
+  expect_close(
+    with_gradients(nn_checkpoint(torch::nn_sequential(traced))(x), list(x)),
+    with_gradients(bare(x), list(x))
+  )
+})
+
+test_that("what a replay would get wrong runs without a checkpoint, with a warning", {
+  skip_without_torch()
+  outside <- torch::torch_randn(6, requires_grad = TRUE)
+  x <- torch::torch_randn(8, 6)
+  bare <- linear_with(function(x) self$linear(x) * outside, parent_env = environment())
+  leaves <- c(bare$parameters, outside)
+  expect_warning(output <- nn_checkpoint(bare)(x), "neither", class = "torchmem_warning_checkpoint")
+  expect_close(with_gradients(output, leaves), with_gradients(bare(x), leaves), 1e-6)
+
+  boxed <- linear_with(function(x) rlang::env(value = self$linear(x)))
+  expect_warning(output <- nn_checkpoint(boxed)(x), class = "torchmem_warning_checkpoint")
+  expect_true(output$value$requires_grad)
+})
+
+test_that("a date-time among the arguments is passed on whole", {
+  skip_without_torch()
+  when <- strptime("2020-03-04", "%Y-%m-%d", tz = "UTC")
+  expect_as_bare(linear_with(function(x, when) self$linear(x) * when$mday), function(model, x) model(x, when))
+})

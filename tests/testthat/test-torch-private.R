@@ -74,3 +74,36 @@ test_that("tracing is noticed, of a function and of a module", {
   traces <- list(torch::jit_trace(mark, x), torch::jit_trace_module(module, forward = x))
   expect_equal(vapply(c(traces, mark, module), function(run) run(x)$item(), 0), c(1, 1, 0, 0))
 })
+
+test_that("a module's slots can be read, and put back", {
+  skip_without_torch()
+  norm <- torch::nn_batch_norm1d(2)
+  instances <- module_instances(list(torch::nn_sequential(norm, norm), norm))
+  expect_length(instances, 2)
+  slots <- module_slots(instances[[2]])
+  expect_identical(
+    slots[c("parameters", "buffers")],
+    list(parameters = norm$parameters, buffers = norm$buffers)
+  )
+  norm$eval()
+  norm$momentum <- 0.5
+  norm$added <- 1
+  norm$weight <- torch::nn_parameter(torch::torch_zeros(2))
+  set_module_slots(instances[[2]], slots)
+  expect_equal(
+    list(norm$training, norm$momentum, norm$added, norm$weight$sum()$item()),
+    list(TRUE, 0.1, NULL, 2)
+  )
+})
+
+test_that("a backward pass that creates a graph is noticed", {
+  skip_without_torch()
+  seen <- new.env()
+  x <- torch::torch_ones(1, requires_grad = TRUE)
+  x$register_hook(function(gradient) seen$flags <- c(seen$flags, is_creating_graph()))
+  for (flag in c(FALSE, TRUE)) {
+    suppressWarnings(x$exp()$backward(create_graph = flag))
+    torch::autograd_grad(x$exp(), x, create_graph = flag)
+  }
+  expect_equal(seen$flags, c(FALSE, FALSE, TRUE, TRUE))
+})

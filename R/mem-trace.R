@@ -1,0 +1,41 @@
+# A report's records as plain numbers, for the diagnosis and the plot. Reports of earlier releases
+# lack some columns, which get defaults here.
+
+# The finest record: by step where there are steps, else by epoch.
+memory_trace <- function(report) {
+  steps <- step_trace(report)
+  if (NROW(steps) > 0) steps else epoch_trace(report)
+}
+
+step_trace <- function(report) {
+  about <- attr(report, "about")
+  if (!is.null(about$steps)) {
+    structure(with_defaults(about$steps, about), unit = "step")
+  }
+}
+
+epoch_trace <- function(report) {
+  about <- attr(report, "about")
+  is_by_epoch <- about$by == "epoch"
+  rows <- about$epochs %||% if (is_by_epoch) report[epoch_columns] else rows_to_columns(list(), epoch_columns)
+  trace <- with_defaults(list2DF(lapply(rows, as.double)), about)
+  trace[c("step", "kept")] <- trace[c("epoch", "allocated")]
+  trace$live <- ifelse(trace$collections > 0 | trace$managed == 1, trace$kept, NA_real_)
+  structure(trace, unit = "epoch", tags = if (is_by_epoch) report[setdiff(names(report), epoch_columns)])
+}
+
+with_defaults <- function(trace, about) {
+  defaults <- list(
+    managed = about$managed,
+    resident = NA,
+    recovered = 0,
+    refused = 0,
+    backward = 0,
+    exact = 0,
+    split = NA
+  )
+  for (column in setdiff(names(defaults), names(trace))) {
+    trace[[column]] <- rep(as.double(defaults[[column]]), nrow(trace))
+  }
+  trace
+}

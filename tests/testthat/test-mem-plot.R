@@ -1,0 +1,28 @@
+# The arguments of the calls to a graphics primitive that `code` makes.
+drawn <- function(code, primitive) {
+  withr::local_pdf(NULL)
+  grDevices::dev.control("enable")
+  force(code)
+  calls <- lapply(grDevices::recordPlot()[[1]], function(entry) as.list(entry[[2]]))
+  lapply(Filter(function(call) identical(call[[1]]$name, primitive), calls), `[`, -1)
+}
+
+test_that("a profile is drawn as a bar for each module, and the smallest share one", {
+  sizes <- lapply(profile_colours, function(colour) new_bytes(c(1, 4, 0, 2, 3) * mib))
+  profile <- structure(
+    list2DF(c(list(module = letters[1:5]), sizes)),
+    class = c("torchmem_profile", "data.frame")
+  )
+  expect_equal(drawn(plot(profile, n = 2), "C_axis")[[1]][[3]], c("(others)", "e", "b"))
+  ends <- vapply(drawn(plot(profile, n = 2), "C_rect")[1:3], function(bar) max(bar[[3]]), 0)
+  expect_equal(ends, c(15, 15, 20))
+})
+
+test_that("a report of one step or two has whole steps on its axis", {
+  mem_report(reset = TRUE)
+  for (count in 1:2) {
+    mem_step()
+    ticks <- lapply(drawn(plot(mem_report(by = "step")), "C_axis"), `[[`, 2)
+    expect_equal(unlist(ticks), seq_len(count))
+  }
+})
