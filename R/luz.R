@@ -51,12 +51,12 @@ manage_luz_call <- function(callback, reset) {
 log_luz_reports <- function(callback) {
   context <- luz_context(callback)
   for (by in c("epoch", "step")) {
-    context$log("torchmem", by, mem_report(by = by, device = callback$device), append = FALSE)
+    context$log("torchmem", by, list(mem_report(by = by, device = callback$device)), index = 1, append = FALSE)
   }
 }
 
 luz_report <- function(fitted, by, call = caller_env()) {
-  fitted$records$torchmem[[by]] %||%
+  fitted$records$torchmem[[by]][[1]][[1]] %||%
     abort_input(
       c(
         "{.arg x} is a luz fit that has no report.",

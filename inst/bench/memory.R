@@ -4,7 +4,8 @@ source(system.file("bench", "protocol.R", package = "torchmem"))
 
 # Median step time, and peaks: resident over idle, and allocated over the weights and their state.
 run_loop <- function(workload, variant, steps) {
-  callr::r(args = list(workload, variant, steps), function(workload, variant, steps) {
+  env <- c(callr::rcmd_safe_env(), if (variant == "portable") c(TORCHMEM_BUILD = "portable"))
+  callr::r(args = list(workload, variant, steps), env = env, function(workload, variant, steps) {
     if (variant != "plain") {
       loadNamespace("torchmem")
     }
@@ -43,7 +44,7 @@ run_loop <- function(workload, variant, steps) {
       as.numeric(Sys.time() - start, units = "secs")
     })
     weights <- 4 * sum(vapply(setup[[1]]$parameters, function(tensor) tensor$numel(), 0))
-    above <- if (variant != "plain") {
+    above <- if (!variant %in% c("plain", "portable")) {
       (as.numeric(torchmem::mem_stats("cpu")$peak) - 4 * weights) / 2^20
     } else {
       NA
@@ -54,9 +55,9 @@ run_loop <- function(workload, variant, steps) {
 }
 
 comparisons <- list(
-  tiny = list(variants = c("plain", "managed"), steps = 1500, rounds = 5),
-  mlp = list(variants = c("plain", "managed"), steps = 120, rounds = 2),
-  tutorial = list(variants = c("plain", "managed"), steps = 15, rounds = 2),
+  tiny = list(variants = c("plain", "managed", "portable"), steps = 1500, rounds = 5),
+  mlp = list(variants = c("plain", "managed", "portable"), steps = 120, rounds = 2),
+  tutorial = list(variants = c("plain", "managed", "portable"), steps = 15, rounds = 2),
   gpt = list(variants = c("managed", "checkpointed"), steps = 11, rounds = 3)
 )
 
@@ -66,8 +67,9 @@ for (name in if (length(wanted) > 0) wanted else names(comparisons)) {
   runs <- replicate(plan$rounds, sapply(plan$variants, run_loop, workload = name, steps = plan$steps))
   medians <- t(apply(runs, 1:2, stats::median))
   table <- data.frame(
-    variant = c(plan$variants, "ratio"),
-    round(rbind(medians, medians[2, ] / medians[1, ]), 2)
+    variant = c(plan$variants, paste(plan$variants[-1], "/", plan$variants[[1]])),
+    round(rbind(medians, sweep(medians[-1, , drop = FALSE], 2, medians[1, ], "/")), 2),
+    row.names = NULL
   )
   show_table(paste0(name, ", ", plan$steps, " steps"), table)
 }

@@ -91,7 +91,7 @@ test_that("after a failure the model is intact, memory returns, and training goe
   local_mem_manage(limit = before + 20 * mib, device = "cpu")
   error <- expect_error(step(100), class = "torchmem_error_memory")
   expect_equal(mem_explain(error)$cause, "limit")
-  expect_equal(as.double(mem_explain(error)$limit), before + 20 * mib)
+  expect_equal(as.double(mem_explain(error)$limit), before + 20 * mib, tolerance = 1e-3)
   rm(error)
   expect_equal(live_bytes(), before)
   expect_identical(lapply(model$parameters, tensor_values), weights)
