@@ -155,7 +155,10 @@ data_tests <- list(
   static = or_null(function(x, fit) is_numbers(x, c(nrow(x), fit_grid(fit)), largest_float)),
   future = or_null(function(x, fit) {
     is_input <- function(input) {
-      is_record(input, c("centre", "scale", "uniform")) && is_scaling(input) && rlang::is_bool(input$uniform)
+      is_record(input, c("centre", "scale", "uniform", "channels")) &&
+        is_scaling(input) &&
+        rlang::is_bool(input$uniform) &&
+        (is.null(input$channels) || rlang::is_bare_character(input$channels, length(input$centre)))
     }
     rlang::is_bare_list(x) && length(x) > 0 && rlang::is_named(x) && all(vapply(x, is_input, TRUE))
   }),
@@ -180,6 +183,10 @@ data_tests <- list(
       is_whole(x$end, min = x$start) &&
       is_numbers(x$fingerprint) &&
       if (is.null(x$clock)) is.null(x$time) else is_clock(x$clock, x$time)
+  }),
+  labels = or_null(function(x, fit) {
+    is_axis <- function(labels, size) is.null(labels) || rlang::is_bare_character(labels, size)
+    is_record(x, c("height", "width")) && all(unlist(Map(is_axis, x, fit_grid(fit))))
   }),
   grid = or_null(function(x, fit) {
     is_record(x, c("x", "y", "lonlat")) &&

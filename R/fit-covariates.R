@@ -64,10 +64,12 @@ read_future <- function(future, x, steps, reason, call = caller_env()) {
   Map(
     function(part, arg) {
       is_grid <- is_raster(part) || length(dim(part)) > 2
-      view <- if (is_grid) {
-        read_in_step(part, x, steps, arg, call)$view
+      if (is_grid) {
+        frames <- read_in_step(part, x, steps, arg, call)
+        view <- c(frames$view, list(channels = frames$channels))
       } else {
-        read_values(part, x, steps, reason, arg, call)
+        view <- read_values(part, x, steps, reason, arg, call)
+        view$channels <- if (is.matrix(part) && is_series(x)) colnames(part)
       }
       check_has_values(view, arg, call)
       view
@@ -113,13 +115,16 @@ is_uniform <- function(view) {
   all(grid_sizes(view) == 1)
 }
 
-# Each input's scaling, and whether it has one value for the whole grid.
+# Each input's scaling, whether it has one value for the whole grid, and the names of its channels.
 describe_future <- function(future, span, rows) {
   if (length(future) > 0) {
     Map(
       function(view, arg) {
         warn_of_fill_values(view, arg)
-        c(measure_scaling(known_view(view, span), rows), uniform = is_uniform(view))
+        c(
+          measure_scaling(known_view(view, span), rows),
+          list(uniform = is_uniform(view), channels = view$channels)
+        )
       },
       future,
       names(future)
@@ -149,6 +154,7 @@ order_future <- function(future, expected, call) {
 match_future <- function(future, expected, call = caller_env()) {
   future <- order_future(future, expected, call)
   for (i in seq_along(future)) {
+    check_channel_order(future[[i]]$channels, expected[[i]]$channels, names(future)[[i]], call)
     channels <- length(expected[[i]]$centre)
     if (future[[i]]$sizes[["channel"]] != channels || is_uniform(future[[i]]) != expected[[i]]$uniform) {
       abort_input(

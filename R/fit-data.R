@@ -193,6 +193,7 @@ describe_task <- function(task, targets, old) {
     x_channels = x$channels,
     y_channels = (task$y %||% x)$channels,
     grid = x$grid,
+    labels = frame_labels(x, c("height", "width")),
     origin = origin,
     weighted = !is.null(task$weights)
   )
@@ -212,7 +213,10 @@ training_samples <- function(fit, views, task, call = caller_env()) {
   samples$row_weights <- row_weights(samples)
   for (part in names(which(lengths(task$rows) > 0))) {
     if (sum(samples$row_weights[task$rows[[part]] + 1]) == 0) {
-      abort_input("{.arg weights} must be above 0 for some target of the {part} part.", call = call)
+      abort_input(
+        "{.arg weights} must be above 0 for some of the {sub('^train$', 'training', part)} targets.",
+        call = call
+      )
     }
   }
   samples

@@ -140,6 +140,11 @@ print.summary.convlstm_fit <- function(x, ...) {
 draw_losses <- function(history, kept_epoch, name) {
   losses <- as.matrix(history[-1])
   colours <- line_colours[seq_len(ncol(losses))]
+  is_positive <- all(losses > 0, na.rm = TRUE)
+  limits <- range(losses, finite = TRUE)
+  if (is_positive && ncol(losses) > 1) {
+    limits[[2]] <- limits[[2]] * (limits[[2]] / limits[[1]])^0.25 # room for the legend
+  }
   graphics::matplot(
     history$epoch,
     losses,
@@ -148,11 +153,14 @@ draw_losses <- function(history, kept_epoch, name) {
     lwd = 2,
     pch = 16,
     col = colours,
-    log = if (all(losses > 0, na.rm = TRUE)) "y" else "",
+    log = if (is_positive) "y" else "",
+    ylim = limits,
+    xaxt = "n",
     xlab = "epoch",
     ylab = name,
     main = "Loss"
   )
+  graphics::axis(1, unique(round(pretty(history$epoch))))
   if (ncol(losses) > 1) {
     graphics::abline(v = kept_epoch, lty = 3)
     graphics::legend("topright", c("training", "validation"), col = colours, lwd = 2, bty = "n")

@@ -113,22 +113,25 @@ read_beside <- function(value, x, layouts, sizes, arg, call) {
   if (any(frames$view$sizes[names(sizes)] != sizes)) {
     refuse(union(layout, names(sizes)[sizes > 1]), shape_text(dim(value)))
   }
-  check_same_labels(frames, x, arg, call)
+  check_label_order(frames, frame_labels(x, setdiff(all_dimensions, "channel")), arg, "`x`", call)
   frames
 }
 
+# An array's own labels along some of its dimensions.
+frame_labels <- function(frames, dimensions) {
+  lapply(stats::setNames(nm = dimensions), function(name) {
+    if (name %in% frames$layout) dimnames(frames$view$data)[[match(name, frames$layout)]]
+  })
+}
+
 # The same labels in another order, such as latitudes from south to north, would misalign two arrays.
-check_same_labels <- function(frames, x, arg, call) {
-  for (dimension in intersect(setdiff(frames$layout, "channel"), x$layout)) {
-    labels <- lapply(list(frames, x), function(each) {
-      dimnames(each$view$data)[[match(dimension, each$layout)]]
-    })
-    if (is_shuffled(labels[[1]], labels[[2]])) {
-      abort_input(
-        "{.arg {arg}} has the labels of {.arg x} along its {dimension}, but in another order.",
-        call = call
-      )
-    }
+check_label_order <- function(frames, expected, arg, whose, call) {
+  shuffled <- unlist(Map(is_shuffled, frame_labels(frames, names(expected)), expected))
+  if (any(shuffled)) {
+    abort_input(
+      "{.arg {arg}} has the labels of {whose} along its {names(expected)[shuffled]}, but in another order.",
+      call = call
+    )
   }
 }
 
@@ -165,6 +168,7 @@ check_frames_suit <- function(fit, x, call = caller_env()) {
     abort_input("{.arg x} must have {fit_inputs(fit)} channel{?s}, not {channels}.", call = call)
   }
   check_channel_order(x$channels, data$x_channels, "x", call)
+  check_label_order(x, data$labels %||% list(), "x", "the fit's data", call)
   check_maps_suit(fit_maps(fit), grid_sizes(x$view), call)
   check_patch_suits(fit$model$patch, fit$architecture$circular, grid_sizes(x$view), call)
   if (length(fit_maps(fit)) > 0 && !is.null(x$grid) && !is.null(data$grid)) {

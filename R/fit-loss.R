@@ -3,7 +3,7 @@
 # A view of the weights that is shaped like that of `targets`, or NULL for equal weights.
 read_loss_weights <- function(weights, x, targets, call = caller_env()) {
   view <- targets$view
-  if (is.null(weights) || identical(weights, 1)) {
+  if (is.null(weights) || (rlang::is_bare_numeric(weights, 1) && isTRUE(weights > 0))) {
     return(NULL)
   }
   if (is.function(weights)) {

@@ -27,6 +27,7 @@ new_data <- function(...) {
     season = NULL, # see describe_season()
     origin = NULL, # see describe_origin()
     grid = NULL, # see new_frames()
+    labels = NULL, # an array's names for the grid's rows and columns
     steps = NULL, # the frames that a forecast sees
     window = NULL, # the same, for a series
     layout = NULL,

@@ -94,7 +94,7 @@ choose_levels <- function(quantiles, fit, call = caller_env()) {
   levels <- unique(check_quantiles(quantiles, call))
   if (!all(levels %in% fit$model$quantiles)) {
     abort_input(
-      "{.arg quantiles} must be among those that the fit was trained with, {describe(fit$model$quantiles)}.",
+      "{.arg quantiles} must be among those that the fit was trained with: {fit$model$quantiles %||% 'none'}.",
       call = call
     )
   }

@@ -116,6 +116,9 @@ terra_restorer <- function(template, time_step, units, is_dataset) {
 stars_roles <- function(x, arg, call) {
   dimensions <- stars::st_dimensions(x)
   grid <- attr(dimensions, "raster")$dimensions
+  if (length(grid) != 2 || anyNA(grid)) {
+    grid <- names(dimensions)[match(c("width", "height"), standard_names(names(dimensions)))]
+  }
   rest <- setdiff(names(dimensions), grid)
   is_time <- vapply(rest, function(name) is_dated(stars::st_get_dimension_values(x, name)), TRUE)
   is_time <- is_time | standard_names(rest) == "time"

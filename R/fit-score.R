@@ -172,7 +172,8 @@ plot.convlstm_score <- function(x, y, ..., which = NULL) {
     } else {
       grDevices::n2mfrow(panels)
     },
-    mar = c(4, 4, 2, 1),
+    mar = c(3, 3.5, 2, 1),
+    mgp = c(1.8, 0.7, 0),
     oma = c(2, 0, 0, 0)
   )
   graphics::par(cex = 0.8)
@@ -204,7 +205,7 @@ draw_score <- function(scores, score, methods, channel, aim) {
   title <- if (is_error) toupper(score) else sub("^csi_", "CSI at ", sub("^coverage$", "Coverage", score))
   graphics::plot(
     range(scores$lead),
-    range(0, scores[[score]], if (!is_error) 1, finite = TRUE),
+    range(scores[[score]], if (!is_error || all(is.na(scores[[score]]))) 0:1, finite = TRUE),
     type = "n",
     xaxt = "n",
     las = 1,

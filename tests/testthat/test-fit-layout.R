@@ -19,6 +19,7 @@ test_that("an array's own names say what its dimensions are, in a fit and in a f
   expect_input_error(predict(fit, array(series, c(x = 8, y = 8, z = 8))), "named \\(x, y, z\\)")
   expect_warning(run(by_dim, layout = c("time", "y", "x")), class = "torchmem_warning_layout")
   expect_input_error(run(labelled, labelled[8:1, , ]), "along its width, but in another order")
+  expect_input_error(predict(run(labelled), labelled[8:1, , ]), "fit's data along its width")
 })
 
 test_that("channels in another order are refused", {
@@ -27,6 +28,9 @@ test_that("channels in another order are refused", {
   fit <- tiny_fit(x, window = 2, scale = TRUE)
   expect_equal(dimnames(predict(fit, x))[[2]], c("heat", "salt"))
   expect_input_error(predict(fit, x[, 2:1, , ]), "order, \\(heat, salt\\), not \\(salt, heat\\)")
+  indices <- cbind(sun = sin(1:17), wind = cos(1:17))
+  fit <- tiny_fit(x, window = 2, scale = TRUE, future = indices[1:16, ])
+  expect_input_error(predict(fit, x, future = indices[, 2:1]), "order, \\(sun, wind\\)")
 })
 
 test_that("a last dimension that looks like the time gets a hint", {

@@ -112,6 +112,9 @@ test_that("a stars object comes back as one, in its own order", {
   expect_equal(c(predict(fit, as_stars(northwards = TRUE))$heat[, 5:1, ]), c(forecast$heat))
   expect_equal(predict(fit, aperm(x, c(3, 1, 2)))$heat, aperm(forecast, c(3, 1, 2))$heat)
 
+  bare <- stars::st_as_stars(list(heat = array(x$heat, c(lon = 8, lat = 5, time = 18))))
+  expect_equal(dim(predict(seasonal_fit(bare), bare)), c(lon = 8, lat = 5, time = 2))
+
   both <- c(x, stats::setNames(x + 100, "salt"))
   bands <- predict(seasonal_fit(both, quantiles = 0.9), both)
   expect_named(bands, c("heat", "salt"))

@@ -118,10 +118,11 @@ at::Tensor Network::roll_out(const at::Tensor& x, const std::vector<at::Tensor>&
   }
 }
 
-void forecast(const Network& network, const Inputs& inputs, Index piece, const at::Tensor& out,
+void forecast(Network network, const Inputs& inputs, Index piece, const at::Tensor& out,
               const Poll& poll) {
   const memory::Manager::CacheHold cache(memory::manager());
   const c10::NoGradGuard no_grad;
+  network.prepare_once();
   const at::Device device = network.device();
   std::vector<Index> all(out.size(0));
   std::iota(all.begin(), all.end(), 0);

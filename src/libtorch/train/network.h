@@ -37,6 +37,10 @@ struct Network {
   at::Device device() const { return stack.layers[0].directions[0].weight.device(); }
   std::vector<at::Tensor> parameters() const;
 
+  // From now on the weights are put in the kernels' layouts once, and not at each lead of each
+  // piece. Call it again whenever they change.
+  void prepare_once() { stack.prepared = std::make_shared<convlstm::PreparedWeights>(); }
+
   // From gathered Inputs, in which NaN counts as the centre, to (sample, lead, level, channel,
   // height, width). Where `truth`, (sample, lead, channel, height, width), is defined and not NaN,
   // it is fed back in place of the forecast.
@@ -46,7 +50,7 @@ struct Network {
 
 // Fills `out`, which is on the CPU and shaped like the result of roll_out(), `piece` samples at a
 // time.
-void forecast(const Network& network, const Inputs& inputs, Index piece, const at::Tensor& out,
+void forecast(Network network, const Inputs& inputs, Index piece, const at::Tensor& out,
               const Poll& poll);
 
 }  // namespace torchmem::train

@@ -68,6 +68,7 @@ Trainer::Trainer(Network network, Inputs inputs, Targets targets, const Checkpoi
     current_.mean.push_back(at::zeros_like(weight));
     current_.variance.push_back(at::zeros_like(weight));
   }
+  network_.prepare_once();
   keep();
 }
 
@@ -121,6 +122,7 @@ void Trainer::update(double learning_rate, double clip_norm) {
     for (const at::Tensor& gradient : gradients) gradient.div_(excess);
   }
   ++current_.step;
+  network_.prepare_once();
   const std::vector<at::Tensor> steps(gradients.size(),
                                       at::full({}, current_.step, gradients.at(0).options()));
   at::_fused_adam_(current_.weights, gradients, current_.mean, current_.variance, {}, steps,

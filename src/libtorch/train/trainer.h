@@ -52,7 +52,7 @@ class Trainer {
   double sum_losses(const Batch& batch, const Poll& poll, const Visit& visit) const;
 
   const memory::Manager::CacheHold cache_{memory::manager()};
-  const Network network_;
+  Network network_;
   const Inputs inputs_;
   const Targets targets_;
   Checkpoint current_, kept_;
