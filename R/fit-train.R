@@ -51,7 +51,7 @@ record_run <- function(fit, run, stopped, device) {
     optimizer = c(arrays[c("mean", "variance")], step = kept$step),
     history = append_rows(fit$history, run$history),
     memory = append_rows(fit$memory, run$memory),
-    exact = !isFALSE(device$exact) && (run$first == 0 || fit$exact),
+    exact = device$exact && (run$first == 0 || fit$exact),
     kept_epoch = run$kept_epoch,
     stopped = stopped,
     device = device$name,

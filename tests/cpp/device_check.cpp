@@ -73,13 +73,27 @@ void check_memory(at::Device device) {
 void check_training(at::Device device) {
   reference::Case c{8, 3, 1, {8, 1}};
   const reference::Problem problem = reference::make_problem(c, at::device(device));
-  const train::Scaling none{at::zeros({1, 1, 1}, at::kDouble), at::ones({1, 1, 1}, at::kDouble)};
+  const auto on_device = at::device(device);
+  train::Network network;
+  network.stack = problem.stack;
+  network.levels = at::ones({1, 1, 1, 1}, on_device).mul(0.5);
+  network.carries = true;
+  network.feedback = {at::ones({1, 1, 1}, on_device), at::zeros({1, 1, 1}, on_device)};
+  const auto source = [](const at::Tensor& values) {
+    return train::Source{values, at::zeros({1, 1, 1}, at::kDouble),
+                         at::ones({1, 1, 1}, at::kDouble)};
+  };
+  // Both leads are half of the last frame.
   const at::Tensor x = at::rand({8, 3, 1, 6, 7}, at::kDouble);
-  train::Trainer trainer({problem.stack, {}, {}, none, none}, x, x.select(1, 2).mul(0.5), {4, 0.02},
-                         {});
-  const auto epoch = [&] { return trainer.train({0, 1, 2, 3, 4, 5, 6, 7}, [] {}); };
+  const at::Tensor y = x.narrow(1, 2, 1).mul(0.5).expand({-1, 2, -1, -1, -1});
+  train::Trainer trainer(network, {source(x), {}}, {source(y), {}}, {});
+  const auto epoch = [&] {
+    const double loss = trainer.differentiate({{0, 1, 2, 3, 4, 5, 6, 7}, 3, {}}, 8, [] {});
+    trainer.update(0.02, 1);
+    return loss;
+  };
   const double first = epoch();
-  for (int i = 0; i < 20; ++i) epoch();
+  for (int i = 0; i < 40; ++i) epoch();
   expect(epoch() < first / 2, "the trainer learns");
 }
 
@@ -90,7 +104,10 @@ int main(int argc, char** argv) try {
   at::globalContext().setAllowTF32CuDNN(false);  // TF32 has ten bits of precision
   const auto is_wanted = [&](const std::string& part) { return argc < 4 || part == argv[3]; };
   const std::tuple<const char*, at::ScalarType, double> tolerances[] = {
-      {"float32", at::kFloat, 1e-4}, {"float64", at::kDouble, 1e-10}, {"float16", at::kHalf, 2e-2}, {"bfloat16", at::kBFloat16, 2e-1}};
+      {"float32", at::kFloat, 1e-4},
+      {"float64", at::kDouble, 1e-10},
+      {"float16", at::kHalf, 2e-2},
+      {"bfloat16", at::kBFloat16, 2e-1}};
   std::string errors;
   for (const auto& [name, dtype, tolerance] : tolerances) {
     if (!is_wanted(name)) continue;

@@ -58,3 +58,16 @@ test_that("a fit moves between engines with its optimizer, and R torch is left a
   )
   expect_identical(state(), before)
 })
+
+test_that("the C++ trainer waits for a card no more often when a batch has more pieces", {
+  skip_without_card()
+  skip_if_not(has_native_trainer("cuda"), "this build has no CUDA kernels")
+  waits <- function(piece) {
+    local_mocked_bindings(samples_at_once = function(...) piece)
+    before <- card_counts()[["synchronisations"]]
+    rich_fit(device = "cuda")
+    card_counts()[["synchronisations"]] - before
+  }
+  waits(4)
+  expect_equal(waits(1), waits(4))
+})

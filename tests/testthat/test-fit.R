@@ -67,7 +67,7 @@ test_that("a longer horizon feeds each forecast back", {
 })
 
 test_that("scaling and a head learn data in kelvin, from the training part alone", {
-  skip_without_fits()
+  skip_without_trainer()
   withr::local_seed(1)
   series <- 280 + 20 * wave(41)
   fit <- tiny_fit(

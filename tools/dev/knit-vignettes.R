@@ -5,13 +5,14 @@ sources <- normalizePath(list.files("vignettes/source", "[.]Rmd$", full.names = 
 if (length(wanted) > 0) {
   sources <- sources[sub("[.]Rmd$", "", basename(sources)) %in% wanted]
 }
-# These need netCDF and GDAL from the system, so they are not installed unasked.
-if (!all(nzchar(c(system.file(package = "ncdf4"), system.file(package = "stars"))))) {
-  is_radar <- basename(sources) == "radar.Rmd"
-  if (any(is_radar)) {
-    message("Leaving out radar.Rmd: install the packages ncdf4 and stars to run it.")
+# These need netCDF or GDAL from the system, so they are not installed unasked.
+needs <- list(radar.Rmd = c("ncdf4", "stars"), forecasting.Rmd = c("remote", "terra"))
+for (name in intersect(names(needs), basename(sources))) {
+  absent <- Filter(function(package) !nzchar(system.file(package = package)), needs[[name]])
+  if (length(absent) > 0) {
+    message("Leaving out ", name, ": install ", toString(absent), " to run it.")
+    sources <- sources[basename(sources) != name]
   }
-  sources <- sources[!is_radar]
 }
 is_full <- torchmem::torchmem_sitrep()$build == "full"
 target <- if (is_full) "vignettes" else ".build/vignettes"
