@@ -64,7 +64,7 @@ target_compile_options(torchmem_core
   PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -Wno-deprecated-gpu-targets>)
 target_link_libraries(torchmem_core PUBLIC torchmem_memory)
 find_package(Threads REQUIRED)
-target_link_libraries(torchmem_core PUBLIC Threads::Threads)
+target_link_libraries(torchmem_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # Loading libtorch_cuda is what registers the CUDA operators, although no symbol of it is used.
 add_library(torchmem_program INTERFACE)
@@ -77,9 +77,9 @@ target_link_libraries(torchmem_bench PRIVATE torchmem_program)
 add_executable(torchmem_check tests/cpp/device_check.cpp tests/cpp/reference.cpp)
 target_link_libraries(torchmem_check PRIVATE torchmem_program)
 
-add_executable(torchmem_peak inst/bench/peak.cpp src/core/threads.cpp)
+add_executable(torchmem_peak inst/bench/peak.cpp src/core/threads.cpp src/core/borrowed_team.cpp)
 target_include_directories(torchmem_peak PRIVATE src)
-target_link_libraries(torchmem_peak PRIVATE Threads::Threads)
+target_link_libraries(torchmem_peak PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 if(TORCHMEM_TESTS)
   add_subdirectory(tests/cpp)

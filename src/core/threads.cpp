@@ -17,6 +17,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/borrowed_team.h"
+
 namespace torchmem {
 namespace {
 
@@ -175,6 +177,7 @@ class Pool {
 }  // namespace
 
 void run_on_threads(int count, Share share) {
+  if (count > 1 && run_on_borrowed_team(count, share)) return;
   if (count > 1 && Pool::of_this_process().try_to_run(count, share)) return;
   for (int i = 0; i < count; ++i) share(i);
 }

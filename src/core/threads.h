@@ -1,4 +1,4 @@
-// Fork-join over a stated number of threads, without OpenMP.
+// Fork-join over a stated number of threads: a pool of our own, or those of borrowed_team.h.
 #pragma once
 
 #include "core/function_ref.h"

@@ -5,12 +5,14 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "core/borrowed_team.h"
 #include "core/convlstm/cpu/select.h"
 #include "core/convlstm/sequence.h"
 #include "libtorch/convlstm/generic/backend.h"
 #include "libtorch/convlstm/generic/row_gates.h"
 #include "libtorch/convlstm/tensor_host.h"
 #include "libtorch/convlstm/views.h"
+#include "libtorch/memory/memory.h"
 
 namespace torchmem::convlstm {
 namespace {
@@ -39,6 +41,13 @@ OutputViews views_of(const LayerOutputs& out) {
   return {view_of(out.y, kSeries), view_of(out.h, kState), view_of(out.c, kState)};
 }
 
+// Returns how many the user wants.
+int lend_threads() {
+  [[maybe_unused]] static const bool has_team =
+      borrow_team_of(reinterpret_cast<const void*>(&at::get_num_threads));
+  return at::get_num_threads();
+}
+
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const LayerInputs& inputs,
                                               const LayerSettings& settings) {
   const at::Tensor& x = inputs.x;
@@ -49,7 +58,7 @@ std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Lay
   if (x.is_cuda()) return with_gates(generic::cuda_gates());
   if (!x.is_cpu() || x.scalar_type() != at::kFloat) return with_gates(generic::tensor_gates());
 
-  const int threads = at::get_num_threads();
+  const int threads = lend_threads();
   const auto own = cpu::select_backend(shape, settings.options, {threads, true},
                                        settings.x_is_output ? View{} : view_of(x, kSeries),
                                        view_of(inputs.h, kState));
@@ -78,10 +87,11 @@ Plan plan_layer(const LayerShape& shape, const LayerInputs& inputs, const LayerS
                 bool needs_gradients) {
   const auto backend = select_backend(shape, inputs, settings);
   if (!needs_gradients) return inference_plan(shape, backend);
-  const Memory memory = settings.options.memory;
-  const Index room =
-      memory == Memory::kAuto ? headroom(inputs.x.device(), headroom_to_store(shape, *backend)) : 0;
-  return training_plan(shape, backend, memory, room);
+  const Memory mode = settings.options.memory;
+  const Index room = mode == Memory::kAuto
+                         ? memory::headroom(inputs.x.device(), headroom_to_store(shape, *backend))
+                         : 0;
+  return training_plan(shape, backend, mode, room);
 }
 
 ForwardResult run_forward(const Plan& plan, const LayerInputs& inputs, PreparedWeights* prepared) {
@@ -108,6 +118,7 @@ LayerInputs run_backward(const Plan& plan, const LayerInputs& inputs, const at::
   const PlainTensorOps guard(inputs.x.device());
   TensorHost host(inputs.parameters.weight, prepared);
   const at::ScalarType dtype = inputs.x.scalar_type();
+  at::internal::lazy_init_num_threads();  // R torch runs backward on threads of its own
   const at::ScalarType state = state_dtype(dtype);
   const auto like = [&](const at::Tensor& input, bool is_wanted, at::ScalarType as) {
     return is_wanted && input.defined() ? host.empty(input.sizes(), as) : at::Tensor();

@@ -6,8 +6,6 @@
 
 namespace torchmem::convlstm {
 
-Index headroom(at::Device device, Index wanted) { return memory::headroom(device, wanted); }
-
 TensorHost::TensorHost(const at::Tensor& weight, PreparedWeights* prepared)
     : weight_(weight), prepared_(prepared) {
   if (prepared != nullptr) lock_ = std::unique_lock<std::mutex>(prepared->in_use_);
@@ -23,7 +21,7 @@ Block TensorHost::allocate(Type type, Index count) {
   return {tensor, view.base, view.handle};
 }
 
-Index TensorHost::headroom(Index wanted) { return convlstm::headroom(weight_.device(), wanted); }
+Index TensorHost::headroom(Index wanted) { return memory::headroom(weight_.device(), wanted); }
 
 std::shared_ptr<PreparedWeight> TensorHost::prepared_weight(const std::string& layout, Type type,
                                                             Index count) {

@@ -5,9 +5,6 @@
 
 namespace torchmem::convlstm {
 
-// The bytes that can still be allocated on a device, under its limit, up to `wanted`.
-Index headroom(at::Device device, Index wanted);
-
 // For one pass of the layer that has this weight, on its device.
 class TensorHost final : public Host {
  public:
