@@ -1,11 +1,11 @@
 # Each target does its own set-up, under .build/. CONTRIBUTING.md describes them.
-.PHONY: demo test test-cuda test-sanitize lint check tarball bench bench-sweep bench-tutorial bench-memory soak vignettes docs clean
+.PHONY: demo test test-cuda test-sanitize test-platforms lint check tarball bench bench-sweep bench-tutorial bench-memory soak vignettes docs clean
 .NOTPARALLEL:
 
 demo test lint check tarball:
 	@bash tools/dev/$@.sh
 
-test-cuda test-sanitize:
+test-cuda test-sanitize test-platforms:
 	@bash tools/dev/$(@:test-%=%).sh
 
 bench:

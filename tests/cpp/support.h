@@ -7,6 +7,7 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "core/kernels/cpu_kernels.h"
+#include "libtorch/memory/memory.h"
 #include "reference.h"
 
 #undef CHECK
@@ -21,6 +22,10 @@ class Threads {
  private:
   const int saved_ = at::get_num_threads();
 };
+
+inline torchmem::memory::Bytes allocated() {
+  return torchmem::memory::manager().stats(torchmem::memory::pool_of(at::kCPU)).allocated;
+}
 
 // Each float32 algorithm on each instruction set that this processor has.
 inline std::vector<torchmem::convlstm::Options> every_algorithm(torchmem::convlstm::Memory memory) {

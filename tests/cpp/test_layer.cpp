@@ -1,13 +1,8 @@
 #include <ATen/autocast_mode.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/ones.h>
-#include <ATen/ops/rand.h>
-#include <ATen/ops/zeros.h>
 
 #include "core/error.h"
 #include "libtorch/convlstm/generic/threaded_gates.h"
 #include "libtorch/memory/memory.h"
-#include "libtorch/train/trainer.h"
 #include "support.h"
 
 using namespace reference;
@@ -27,8 +22,6 @@ struct HostLauncher {
 };
 
 const generic::GateKernels kGpuBodies = generic::ThreadedGates<HostLauncher>::table();
-
-memory::Bytes allocated() { return memory::manager().stats(memory::pool_of(at::kCPU)).allocated; }
 
 }  // namespace
 
@@ -219,18 +212,4 @@ TEST_CASE("bad calls are refused with what was expected and what came") {
   CHECK_THAT(message(p.x, {{p.x, p.x}}), ContainsSubstring("(2, 5, 6, 7), not (2, 3, 2, 6, 7)"));
   CHECK_THAT(message(p.x, {{}, {}}), ContainsSubstring("1 layers, not 2"));
   CHECK_THAT(message(p.x, {}, {1, 4}), ContainsSubstring("3 steps of `x`, not 4"));
-}
-
-TEST_CASE("the trainer's working memory does not grow with the batch") {
-  const auto peak = [](Index batch) {
-    const Problem p = make_problem({1, 1, 1, {64, 1}}, at::kFloat);
-    const train::Scaling none{at::zeros({1, 1, 1}, at::kDouble), at::ones({1, 1, 1}, at::kDouble)};
-    const at::Tensor x = at::rand({1, 5, 1, 24, 24}, at::kDouble).expand({batch, -1, -1, -1, -1});
-    train::Trainer trainer({p.stack, {}, {}, none, none}, x, x.select(1, 0), {batch}, {});
-    const memory::Bytes before = allocated();
-    memory::Manager::PeakWatch watch(memory::manager(), memory::pool_of(at::kCPU));
-    CHECK(std::isfinite(trainer.train(std::vector<Index>(batch, 0), [] {})));
-    return watch.take() - before;
-  };
-  CHECK(peak(72) == peak(24));
 }

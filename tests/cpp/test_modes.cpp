@@ -46,6 +46,10 @@ TEST_CASE("forward-mode derivatives match the reference") {
 }
 
 TEST_CASE("anomaly mode passes sound gradients, and names the op that makes a NaN") {
+  struct : c10::WarningHandler {
+    void process(const c10::Warning& /*warning*/) override {}
+  } silence;
+  const c10::WarningUtils::WarningHandlerGuard quietly(&silence);
   const torch::autograd::DetectAnomalyGuard detect;
   Case c;
   c.lengths = {3, 1};

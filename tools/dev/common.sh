@@ -50,6 +50,20 @@ tally() {
     END { printf "%d passed, %d failed, %d skipped\n", p, f, s; exit f > 0 }'
 }
 
+# ensure_debian_packages NAME...: installs those that are missing.
+ensure_debian_packages() {
+  local name missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get)
+  command -v dpkg-query >/dev/null || fail "this needs Debian or Ubuntu, for the packages $*"
+  for name; do
+    [ "$(dpkg-query --show --showformat='${db:Status-Status}' "$name" 2>/dev/null)" = installed ] || missing+=("$name")
+  done
+  [ ${#missing[@]} = 0 ] && return
+  say "Installing from Debian: ${missing[*]}"
+  [ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
+  logged apt-update "${apt[@]}" update
+  logged apt-install "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
+}
+
 conda_tool() {
   command -v micromamba || command -v mamba || command -v conda
 }
@@ -155,6 +169,27 @@ build_core() {
   logged "configure-$name" cmake -S . -B "$build/$name" "$@"
   # shellcheck disable=SC2086
   logged "build-$name" cmake --build "$build/$name" --parallel "$jobs" --target $targets
+}
+
+# build_core_tests FOLDER [CMAKE OPTIONS...]: builds tests/core, which needs no LibTorch.
+build_core_tests() {
+  local name=$1
+  shift
+  say "Building the core's tests in .build/$name"
+  logged "configure-$name" cmake -S tests/core -B "$build/$name" "$@"
+  logged "build-$name" cmake --build "$build/$name" --parallel "$jobs"
+}
+
+# run_doctest NAME COMMAND...: runs doctest's tests and records their counts.
+run_doctest() {
+  local name=$1 log=$build/logs/$1.log status=0 passed failed skipped
+  shift
+  say "Running $name"
+  timeout 600 "$@" --no-colors >"$log" 2>&1 || status=$?
+  cat "$log"
+  read -r passed failed skipped < <(awk '/test cases:/ { p = $6; f = $9; s = $12 } END { print p + 0, f + 0, s + 0 }' "$log")
+  # A crash or a sanitizer's report is a failure that no case owns.
+  record "$name" "$passed" $((failed == 0 && (status != 0 || passed == 0) ? 1 : failed)) "$skipped"
 }
 
 # run_catch NAME PROGRAM [ARGUMENTS...]: runs Catch2 tests and records their counts.

@@ -4,11 +4,20 @@
 
 #include "libtorch/memory/pages.h"
 
+// AddressSanitizer has to be told which of our own pages are free.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(data, size)
+#define ASAN_UNPOISON_MEMORY_REGION(data, size)
+#endif
+
 namespace torchmem::memory {
 
 void BlockCache::put(const Block& block, const Moment& now) {
   index(by_age_.insert(by_age_.end(), {block, now, ++serial_}));
   size_ += block.size;
+  ASAN_POISON_MEMORY_REGION(block.data, block.size);
 }
 
 void BlockCache::index(Entries::iterator entry) {
@@ -40,6 +49,7 @@ Block BlockCache::cut(char* data, Bytes size) {
   by_size_.erase({entry->block.size, -entry->serial});
   size = std::min(size, entry->block.size);
   size_ -= size;
+  ASAN_UNPOISON_MEMORY_REGION(data, size);
   entry->block = {data + size, entry->block.size - size};
   if (entry->block.size > 0) {
     index(entry);

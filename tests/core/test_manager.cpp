@@ -1,9 +1,11 @@
 // The parts of the memory layer that need no allocator, on a pool that is only numbers.
-#include <catch2/catch_test_macros.hpp>
+#include <doctest.h>
+
 #include <filesystem>
 #include <fstream>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "core/memory/control_groups.h"
 #include "core/memory/manager.h"

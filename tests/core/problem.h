@@ -1,0 +1,49 @@
+// Seeded problems for one layer, and the means to run the core on them.
+#pragma once
+
+#include <random>
+#include <string>
+
+#include "core/convlstm/sequence.h"
+#include "reference.h"
+
+namespace problem {
+
+using namespace torchmem::convlstm;
+
+// Counts what it lends, and fills it with NaN, so that reading it unwritten shows.
+class HeapHost final : public Host {
+ public:
+  Block allocate(Type type, Index count) override;
+
+  Index allocated = 0;
+  Index peak = 0;
+};
+
+struct Features {
+  bool bias = true, state = true, peephole = true;
+};
+
+struct Problem {
+  Problem(const LayerShape& layer, const Features& features, unsigned seed = 1);
+  std::string describe() const;
+
+  LayerShape shape;
+  // Float32 holds all of these values exactly.
+  reference::Inputs<double> inputs;
+  reference::Outputs<double> upstream;
+};
+
+// With a square, odd and undilated kernel on a 2-D grid if `for_winograd`.
+Problem random_problem(std::mt19937& random, bool for_winograd);
+
+// Every output, and then every gradient.
+using Arrays = std::vector<std::vector<double>>;
+
+Arrays run_reference(const Problem& problem);
+Arrays run_core(const Problem& problem, const Plan& plan, Host& host);
+
+// The largest, over the arrays, of max |actual - expected| / max |expected|. NaN gives infinity.
+double relative_error(const Arrays& actual, const Arrays& expected);
+
+}  // namespace problem

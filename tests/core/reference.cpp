@@ -1,0 +1,166 @@
+#include "reference.h"
+
+#include <cmath>
+
+namespace reference {
+namespace {
+
+using Values = std::vector<double>;
+
+double sigmoid(double z) { return 1 / (1 + std::exp(-z)); }
+
+// The pixel that each tap of each pixel reads, or -1 in the padding of zeros.
+std::vector<Index> find_sources(const LayerShape& shape) {
+  std::vector<Index> sources;
+  for (Index pixel = 0; pixel < shape.pixels(); ++pixel) {
+    for (Index tap = 0; tap < shape.taps(); ++tap) {
+      Index source = 0, stride = 1, cell = pixel, k = tap;
+      bool inside = true;
+      for (auto axis = shape.axes.rbegin(); axis != shape.axes.rend(); ++axis) {
+        Index at = cell % axis->size + k % axis->kernel * axis->dilation -
+                   axis->dilation * (axis->kernel - 1) / 2;
+        if (axis->circular) at = (at % axis->size + axis->size) % axis->size;
+        inside = inside && at >= 0 && at < axis->size;
+        source += at * stride;
+        stride *= axis->size;
+        cell /= axis->size;
+        k /= axis->kernel;
+      }
+      sources.push_back(inside ? source : -1);
+    }
+  }
+  return sources;
+}
+
+class Layer {
+ public:
+  Layer(const LayerShape& shape, const Inputs<double>& in, const Outputs<double>& upstream)
+      : shape_(shape), in_(in), upstream_(upstream) {
+    result.outputs = {Values(upstream.y.size()), Values(upstream.h.size()),
+                      Values(upstream.c.size())};
+    result.gradients = {Values(in.x.size()),    Values(in.h.size()),
+                        Values(in.c.size()),    Values(in.weight.size()),
+                        Values(in.bias.size()), Values(in.peephole.size())};
+    for (Index sample = 0; sample < shape.batch; ++sample) backward(sample, forward(sample));
+  }
+
+  Result<double> result;
+
+ private:
+  struct Step {
+    Values xh;     // x, then the h before
+    Values gates;  // after their activations
+    Values c_before, c;
+  };
+
+  Values frame(const Values& all, Index index, Index size) const {
+    return all.empty() ? Values(size) : Values(&all[index * size], &all[index * size] + size);
+  }
+
+  void put(const Values& frame, Values& all, Index index) const {
+    if (!all.empty()) std::copy(frame.begin(), frame.end(), &all[index * frame.size()]);
+  }
+
+  double peephole(Index row, Index i) const {
+    return in_.peephole.empty() ? 0 : in_.peephole[row * shape_.hidden + i / pixels_];
+  }
+
+  // Calls visit(index in z, index in the weight, index in xh) for each product.
+  template <class Visit>
+  void for_each_product(const Visit& visit) const {
+    const Index channels = shape_.inputs + shape_.hidden;
+    for (Index z = 0; z < 4 * state_; ++z) {
+      const Index* sources = &sources_[z % pixels_ * taps_];
+      for (Index channel = 0, w = z / pixels_ * channels * taps_; channel < channels; ++channel) {
+        for (Index tap = 0; tap < taps_; ++tap, ++w) {
+          if (sources[tap] >= 0) visit(z, w, channel * pixels_ + sources[tap]);
+        }
+      }
+    }
+  }
+
+  std::vector<Step> forward(Index sample) {
+    std::vector<Step> steps;
+    Values h = frame(in_.h, sample, state_);
+    Values c = frame(in_.c, sample, state_);
+    for (Index t = 0; t < shape_.length(sample); ++t) {
+      Values xh = frame(in_.x, sample * shape_.steps + t, input_);
+      xh.insert(xh.end(), h.begin(), h.end());
+      Values z(4 * state_);
+      for (Index i = 0; i < 4 * state_ && !in_.bias.empty(); ++i) z[i] = in_.bias[i / pixels_];
+      for_each_product([&](Index to, Index w, Index from) { z[to] += in_.weight[w] * xh[from]; });
+
+      const Values before = c;
+      for (Index n = 0; n < state_; ++n) {
+        double &i = z[n], &f = z[state_ + n], &o = z[2 * state_ + n], &g = z[3 * state_ + n];
+        i = sigmoid(i + peephole(0, n) * c[n]);
+        f = sigmoid(f + peephole(1, n) * c[n]);
+        g = std::tanh(g);
+        c[n] = f * c[n] + i * g;
+        o = sigmoid(o + peephole(2, n) * c[n]);
+        h[n] = o * std::tanh(c[n]);
+      }
+      put(h, result.outputs.y, sample * shape_.steps + t);
+      steps.push_back({xh, z, before, c});
+    }
+    put(h, result.outputs.h, sample);
+    put(c, result.outputs.c, sample);
+    return steps;
+  }
+
+  void backward(Index sample, const std::vector<Step>& steps) {
+    Inputs<double>& d = result.gradients;
+    Values dh = frame(upstream_.h, sample, state_);
+    Values dc = frame(upstream_.c, sample, state_);
+    for (Index t = shape_.length(sample) - 1; t >= 0; --t) {
+      const Step& s = steps[t];
+      const Values dy = frame(upstream_.y, sample * shape_.steps + t, state_);
+      Values dz(4 * state_);
+      for (Index n = 0; n < state_; ++n) {
+        const double i = s.gates[n], f = s.gates[state_ + n];
+        const double o = s.gates[2 * state_ + n], g = s.gates[3 * state_ + n];
+        double &di = dz[n], &df = dz[state_ + n], &d_o = dz[2 * state_ + n];
+        const double squashed = std::tanh(s.c[n]);
+        d_o = (dh[n] + dy[n]) * squashed * o * (1 - o);
+        dc[n] += (dh[n] + dy[n]) * o * (1 - squashed * squashed) + d_o * peephole(2, n);
+        di = dc[n] * g * i * (1 - i);
+        df = dc[n] * s.c_before[n] * f * (1 - f);
+        dz[3 * state_ + n] = dc[n] * i * (1 - g * g);
+        dc[n] = dc[n] * f + di * peephole(0, n) + df * peephole(1, n);
+        if (d.peephole.empty()) continue;
+        d.peephole[n / pixels_] += di * s.c_before[n];
+        d.peephole[shape_.hidden + n / pixels_] += df * s.c_before[n];
+        d.peephole[2 * shape_.hidden + n / pixels_] += d_o * s.c[n];
+      }
+      for (Index i = 0; i < 4 * state_ && !d.bias.empty(); ++i) d.bias[i / pixels_] += dz[i];
+
+      Values dxh(input_ + state_);
+      for_each_product([&](Index z, Index w, Index from) {
+        d.weight[w] += dz[z] * s.xh[from];
+        dxh[from] += dz[z] * in_.weight[w];
+      });
+      put({dxh.begin(), dxh.begin() + input_}, d.x, sample * shape_.steps + t);
+      dh.assign(dxh.begin() + input_, dxh.end());
+    }
+    put(dh, d.h, sample);
+    put(dc, d.c, sample);
+  }
+
+  const LayerShape& shape_;
+  const Inputs<double>& in_;
+  const Outputs<double>& upstream_;
+  const Index pixels_ = shape_.pixels();
+  const Index taps_ = shape_.taps();
+  const Index input_ = shape_.inputs * pixels_;
+  const Index state_ = shape_.hidden * pixels_;
+  const std::vector<Index> sources_ = find_sources(shape_);
+};
+
+}  // namespace
+
+Result<double> run(const LayerShape& shape, const Inputs<double>& inputs,
+                   const Outputs<double>& upstream) {
+  return Layer(shape, inputs, upstream).result;
+}
+
+}  // namespace reference

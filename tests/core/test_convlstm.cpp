@@ -1,0 +1,149 @@
+#include <doctest.h>
+
+#include <cmath>
+
+#include "core/convlstm/cpu/select.h"
+#include "core/error.h"
+#include "problem.h"
+
+using namespace problem;
+using torchmem::InputError;
+
+namespace {
+
+Plan make_plan(const LayerShape& shape, const std::string& memory, const std::string& convolution,
+               const std::string& isa = "auto", int threads = 1) {
+  const Options options = options_named(memory, convolution, isa);
+  Plan plan =
+      training_plan(shape, cpu::select_backend(shape, options, {threads}), options.memory, 0);
+  REQUIRE(plan.backend->name() == convolution);
+  return plan;
+}
+
+void check_each_instruction_set(const Problem& p, const std::string& convolution, int threads) {
+  INFO(p.describe());
+  const Arrays expected = run_reference(p);
+  for (const auto* kernels : torchmem::kernels::supported_kernels()) {
+    for (const std::string memory : {"store", "recompute"}) {
+      INFO(convolution, ", ", std::string(kernels->isa), ", ", memory, ", threads ", threads);
+      HeapHost host;
+      const Plan plan = make_plan(p.shape, memory, convolution, kernels->isa, threads);
+      CHECK(relative_error(run_core(p, plan, host), expected) < 1e-4);
+      CHECK(host.allocated == 0);
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the reference's gradients agree with finite differences") {
+  const Problem p({2, 3, 2, 2, {{3, 2, 1, true}, {4, 3, 2}}, {3, 2}}, {});
+  const auto loss = [&](const reference::Inputs<double>& inputs) {
+    const reference::Outputs<double> out = reference::run(p.shape, inputs, p.upstream).outputs;
+    double total = 0;
+    for (const auto part : {&decltype(out)::y, &decltype(out)::h, &decltype(out)::c}) {
+      for (std::size_t i = 0; i < (out.*part).size(); ++i)
+        total += (out.*part)[i] * (p.upstream.*part)[i];
+    }
+    return total;
+  };
+  using In = reference::Inputs<double>;
+  const In gradients = reference::run(p.shape, p.inputs, p.upstream).gradients;
+  for (const auto part : {&In::x, &In::h, &In::c, &In::weight, &In::bias, &In::peephole}) {
+    constexpr double kStep = 1e-6;
+    In above = p.inputs, below = p.inputs;
+    double slope = 0;
+    for (std::size_t i = 0; i < (gradients.*part).size(); ++i) {
+      const double direction = std::cos(static_cast<double>(7 * i));
+      (above.*part)[i] += kStep * direction;
+      (below.*part)[i] -= kStep * direction;
+      slope += (gradients.*part)[i] * direction;
+    }
+    CHECK((loss(above) - loss(below)) / (2 * kStep) == doctest::Approx(slope).epsilon(1e-6));
+  }
+}
+
+TEST_CASE("values and gradients match the reference on each instruction set") {
+  std::mt19937 random(1);
+  for (int i = 0; i < 30; ++i) {
+    check_each_instruction_set(random_problem(random, true), "winograd", 1 + i % 3);
+    check_each_instruction_set(random_problem(random, false), "planar", 1 + i % 3);
+  }
+}
+
+TEST_CASE("threads that split one sample match the reference, and repeat their bits") {
+  const Problem p({1, 2, 2, 17, {{22, 3}, {23, 3, 1, true}}}, {});
+  for (const std::string convolution : {"winograd", "planar"}) {
+    check_each_instruction_set(p, convolution, 3);
+    HeapHost host;
+    const Plan plan = make_plan(p.shape, "store", convolution, "auto", 3);
+    CHECK(plan.backend->start({true}, host)->partition().workers == 1);
+    CHECK(run_core(p, plan, host) == run_core(p, plan, host));
+  }
+}
+
+TEST_CASE("a rehearsal allocates just what the real run does") {
+  std::mt19937 random(2);
+  for (int i = 0; i < 8; ++i) {
+    const Problem p = random_problem(random, true);
+    INFO(p.describe());
+    const Plan plan = make_plan(p.shape, i % 2 == 0 ? "store" : "recompute",
+                                i % 4 < 2 ? "winograd" : "planar", "auto", 2);
+    HeapHost real, dry;
+    run_core(p, plan, real);
+    rehearse_forward(plan, !p.inputs.peephole.empty(), dry);
+    rehearse_backward(plan, !p.inputs.peephole.empty(), true, dry);
+    CHECK(dry.peak == real.peak);
+  }
+}
+
+TEST_CASE("a value too large for Winograd picks the planar algorithm, unless it is never read") {
+  const LayerShape shape{2, 3, 1, 8, {{5, 3}, {7, 3}}, {3, 2}};
+  for (const auto* kernels : torchmem::kernels::supported_kernels()) {
+    const auto choice = [&](Index at, float value) -> std::string {
+      std::vector<float> x(2 * 3 * 35, -300);
+      x[at] = value;
+      return cpu::select_backend(shape, options_named("auto", "winograd", kernels->isa), {},
+                                 dense_view(x.data(), Type::kFloat32, 2, 3, 35))
+          ->name();
+    };
+    for (const float value : {1e20F, -9999.0F, INFINITY, NAN}) {
+      for (const Index at : {0, 17, 34, 5 * 35 - 1}) CHECK(choice(at, value) == "planar");
+      CHECK(choice(5 * 35, value) == "winograd");
+    }
+  }
+}
+
+TEST_CASE("\"auto\" stores a tape that fits four times in the headroom") {
+  const LayerShape shape{2, 100, 1, 16, {{8, 3}, {8, 3}}};
+  const auto backend = make_plan(shape, "store", "winograd").backend;
+  const Index state = 16 * 64;
+  const Index tape_bytes = 2 * 500 * state * 4;
+  CHECK(training_plan(shape, backend, Memory::kAuto, 4 * tape_bytes).kept_size() == 500 * state);
+  CHECK(training_plan(shape, backend, Memory::kAuto, 4 * tape_bytes - 1).kept_size() == 9 * state);
+  CHECK(inference_plan(shape, backend).kept_size() == 0);
+}
+
+TEST_CASE("what does not suit the plan is refused before any memory is touched") {
+  const Problem sound({2, 3, 2, 4, {{5, 3}}}, {});
+  const Plan plan = make_plan(sound.shape, "store", "planar");
+  HeapHost host;
+  using In = reference::Inputs<double>;
+  for (const auto part : {&In::x, &In::h, &In::c, &In::weight, &In::bias, &In::peephole}) {
+    Problem p = sound;
+    (p.inputs.*part).resize((p.inputs.*part).size() / 2);
+    CHECK_THROWS_AS(run_core(p, plan, host), InputError);
+  }
+  CHECK(host.peak == 0);
+
+  LayerShape shape = sound.shape;
+  for (const std::vector<Index>& lengths : {std::vector<Index>{1, 3}, {4, 1}, {3, 0}, {3}}) {
+    shape.lengths = lengths;
+    CHECK_THROWS_AS(inference_plan(shape, plan.backend), InputError);
+  }
+  CHECK_THROWS_AS(make_plan(sound.shape, "store", "aten"), InputError);
+
+  const Index sizes[] = {2, 3, 4}, transposed[] = {12, 1, 3};
+  CHECK_THROWS_AS(view_of(nullptr, Type::kFloat32, {sizes, transposed, 3}, Leading::kSamples),
+                  InputError);
+}
