@@ -30,28 +30,39 @@ native_obstacle <- function(recorded, runtime, torch_version, wants_portable = F
   NULL
 }
 
+library_path <- function(folder) {
+  normalizePath(file.path(folder, paste0("torchmem", .Platform$dynlib.ext)), "/", mustWork = FALSE)
+}
+
+is_loaded <- function(path) {
+  path %in% vapply(getLoadedDLLs(), `[[`, "", "path")
+}
+
 # A library is never unloaded, as dyn.load() would do to one that it has loaded before.
-load_library <- function(folder) {
-  path <- normalizePath(file.path(folder, paste0("torchmem", .Platform$dynlib.ext)), "/")
-  if (!path %in% vapply(getLoadedDLLs(), `[[`, "", "path")) {
+load_library <- function(path) {
+  if (!is_loaded(path)) {
     dyn.load(path)
   }
+  NULL
 }
 
 # Loads the recorded build's library, or else the portable one. Returns why it is the portable one,
-# or NULL.
+# or NULL. Both have the same name, under which R finds the one that was loaded last.
 load_native_code <- function(package, recorded, runtime, wants_portable) {
-  own <- file.path(package, "libs", .Platform$r_arch)
-  obstacle <- native_obstacle(recorded, runtime, format(utils::packageVersion("torch")), wants_portable) %||%
-    tryCatch(
-      {
-        load_library(own)
-        NULL
-      },
-      error = function(error) paste("its library did not load:", conditionMessage(error))
-    )
+  own <- library_path(file.path(package, "libs", .Platform$r_arch))
+  portable <- if (recorded$Kind == "portable") own else library_path(file.path(package, "fallback"))
+  obstacle <- native_obstacle(recorded, runtime, format(utils::packageVersion("torch")), wants_portable)
+  if (is.null(obstacle)) {
+    obstacle <- if (is_loaded(portable)) {
+      "this session has already loaded the portable library"
+    } else {
+      tryCatch(load_library(own), error = function(error) {
+        paste("its library did not load:", conditionMessage(error))
+      })
+    }
+  }
   if (!is.null(obstacle)) {
-    load_library(if (recorded$Kind == "portable") own else file.path(package, "fallback"))
+    load_library(portable)
   }
   obstacle
 }
