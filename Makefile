@@ -1,5 +1,5 @@
 # Each target does its own set-up, under .build/. CONTRIBUTING.md describes them.
-.PHONY: demo test test-cuda test-sanitize test-platforms lint check tarball bench bench-sweep bench-tutorial bench-memory soak vignettes docs clean
+.PHONY: demo test test-cuda test-sanitize test-platforms lint check tarball bench bench-builds bench-sweep bench-tutorial bench-memory soak vignettes docs clean
 .NOTPARALLEL:
 
 demo test lint check tarball:
@@ -10,6 +10,9 @@ test-cuda test-sanitize test-platforms:
 
 bench:
 	@bash tools/dev/bench.sh convlstm $(SHAPES)
+
+bench-builds:
+	@bash tools/dev/run-r.sh processx inst/bench/builds.R $(SHAPES)
 
 bench-sweep:
 	@bash tools/dev/bench.sh sweep $(ISA)

@@ -21,10 +21,6 @@ native_threads <- function(count) {
     .Call('_torchmem_native_threads', PACKAGE = 'torchmem', count)
 }
 
-native_has_openmp <- function() {
-    .Call('_torchmem_native_has_openmp', PACKAGE = 'torchmem')
-}
-
 native_dry_run <- function(stack, input, device) {
     .Call('_torchmem_native_dry_run', PACKAGE = 'torchmem', stack, input, device)
 }

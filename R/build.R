@@ -108,9 +108,7 @@ load_build <- function(libname, pkgname) {
     # torchmem's own allocator, with its exact counts, cache and limit.
     cpu_allocator = linked,
     cuda_allocator = linked && recorded$CudaAllocator == "TRUE",
-    cuda_kernels = linked && recorded$CudaKernels == "TRUE",
-    native = linked,
-    has_cuda = linked && recorded$CudaKernels == "TRUE"
+    cuda_kernels = linked && recorded$CudaKernels == "TRUE"
   )
 }
 
@@ -120,29 +118,9 @@ need_torch <- function(what, call = caller_env()) {
       c(
         "{what} needs R torch's runtime, which is not installed.",
         i = "Run {.run torch::install_torch()}, reinstall torchmem and restart R.",
-        i = if (the$build$native) "{.fn convlstm_fit} works without it."
+        i = if (the$build$trainer) "{.fn convlstm_fit} works without it."
       ),
       call = call
     )
-  }
-}
-
-need_native <- function(what, call = caller_env()) {
-  if (!the$build$native) {
-    abort_build(
-      c(
-        "{what} needs torchmem's native code, and this is the portable build.",
-        i = "That is because {the$build$reason}.",
-        i = "See {.run torchmem::torchmem_sitrep()}."
-      ),
-      call = call
-    )
-  }
-}
-
-# GNU OpenMP's threads do not survive a fork, and the child would wait for them for ever.
-use_one_thread_if_forked <- function() {
-  if (Sys.getpid() != the$pid) {
-    native_threads(1L)
   }
 }

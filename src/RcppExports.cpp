@@ -63,15 +63,6 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
-// native_has_openmp
-bool native_has_openmp();
-RcppExport SEXP _torchmem_native_has_openmp() {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    rcpp_result_gen = Rcpp::wrap(native_has_openmp());
-    return rcpp_result_gen;
-END_RCPP
-}
 // native_dry_run
 Rcpp::NumericVector native_dry_run(const Rcpp::List& stack, SEXP input, const Rcpp::List& device);
 RcppExport SEXP _torchmem_native_dry_run(SEXP stackSEXP, SEXP inputSEXP, SEXP deviceSEXP) {
@@ -447,7 +438,6 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_bind_lantern", (DL_FUNC) &_torchmem_native_bind_lantern, 1},
     {"_torchmem_native_instruction_sets", (DL_FUNC) &_torchmem_native_instruction_sets, 0},
     {"_torchmem_native_threads", (DL_FUNC) &_torchmem_native_threads, 1},
-    {"_torchmem_native_has_openmp", (DL_FUNC) &_torchmem_native_has_openmp, 0},
     {"_torchmem_native_dry_run", (DL_FUNC) &_torchmem_native_dry_run, 3},
     {"_torchmem_native_can_fuse", (DL_FUNC) &_torchmem_native_can_fuse, 1},
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},

@@ -21,12 +21,3 @@ std::vector<std::string> native_instruction_sets() {
 int native_threads(int count) {
   return guarded([&] { return exchange_threads(count); });
 }
-
-// [[Rcpp::export(rng = false)]]
-bool native_has_openmp() {
-#ifdef _OPENMP
-  return true;
-#else
-  return false;
-#endif
-}

@@ -1,4 +1,5 @@
 // The bindings that only the portable library has.
+#include "core/borrowed_team.h"
 #include "lantern/library.h"
 #include "lantern/stack.h"
 #include "stack_values.h"
@@ -20,6 +21,9 @@ Rcpp::RObject wrap_tensor(const lantern::Tensor& tensor) {
 }
 
 lantern::Stack as_stack(const Rcpp::List& stack) {
+  // Any symbol of LibTorch's own leads to the OpenMP team that it uses.
+  [[maybe_unused]] static const bool has_team =
+      borrow_team_of(lantern::find_symbol("aoti_torch_get_dim"));
   auto result = read_stack<lantern::Stack>(stack, as_tensor);
   result.threads = get_num_threads();
   return result;

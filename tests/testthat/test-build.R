@@ -106,7 +106,7 @@ test_that("torch may be loaded, and used, first", {
 test_that("the situation report names the build", {
   report <- torchmem_sitrep()
   expect_output(print(report), paste0("Build +", the$build$kind, ", because .*CUDA"))
-  expect_true("portable" %in% native_instruction_sets())
+  expect_true("portable" %in% report$instruction_sets)
 })
 
 test_that("configure quotes paths, and picks CUDA sources and architectures", {

@@ -4,11 +4,7 @@
 # is the shared sources and LibTorch's. Whatever these two patterns do not match is shared.
 
 lantern_sources <- "^lantern/(?!library[.]|counters/)|^bind_lantern[.]"
-libtorch_sources <- paste(
-  "^libtorch/|/cuda/|/no_cuda[.]",
-  "^(bind_convlstm|bind_train|convert)[.]",
-  sep = "|"
-)
+libtorch_sources <- "^libtorch/|/cuda/|/no_cuda[.]|^(bind_convlstm|bind_train|convert)[.]"
 
 # A folder named cuda is compiled only with CUDA, and the no_cuda.cpp beside it only without.
 wanted_sources <- function(sources, cuda) {
