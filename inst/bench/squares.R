@@ -22,7 +22,7 @@ bouncing_squares <- function(n, steps = 20, size = 32, side = 5) {
 }
 
 set.seed(1)
-training <- bouncing_squares(400)
+training <- bouncing_squares(1000)
 held_out <- bouncing_squares(100)
 
 score <- function(horizon) {
@@ -31,13 +31,14 @@ score <- function(horizon) {
     fit <- convlstm_fit(
       training[, seq_len(10 + horizon), , , , drop = FALSE],
       horizon = horizon,
-      patch = 2,
-      hidden_dims = 32,
+      patch = 4,
+      hidden_dims = 64,
       loss = "cross_entropy",
-      epochs = 14,
+      epochs = 8,
       batch_size = 4,
-      learning_rate = 0.01,
+      learning_rate = 0.005,
       schedule = "cosine",
+      teacher_epochs = 2,
       clip = 1,
       threads = threads,
       progress = FALSE
@@ -48,20 +49,23 @@ score <- function(horizon) {
     horizon,
     time[["user.self"]] + time[["sys.self"]]
   ))
-  convlstm_score(fit, held_out, horizon = 10, threads = threads)
+  scores <- convlstm_score(fit, held_out, horizon = 10, threads = threads)
+  scores$mse <- scores$rmse^2
+  scores
 }
 
 all_leads <- score(10)
 one_lead <- score(1)
 lit <- apply(held_out[, 11:20, , , ], 2, mean)
-for (measure in c("rmse", "mae")) {
+own <- function(scores, measure, method = "convlstm") scores[[measure]][scores$method == method]
+for (measure in c("mse", "rmse", "mae")) {
   errors <- rbind(
-    "horizon = 10" = all_leads[[measure]][all_leads$method == "convlstm"],
-    "horizon = 1" = one_lead[[measure]][one_lead$method == "convlstm"],
-    persistence = all_leads[[measure]][all_leads$method == "persistence"],
+    "horizon = 10" = own(all_leads, measure),
+    "horizon = 1" = own(one_lead, measure),
+    persistence = own(all_leads, measure, "persistence"),
     "blank frame" = if (measure == "rmse") sqrt(lit) else lit
   )
   colnames(errors) <- 1:10
   cat("\n", toupper(measure), " by lead, on 100 held-out movies\n", sep = "")
-  print(round(cbind(errors, mean = rowMeans(errors)), 3), width = 120)
+  print(round(cbind(errors, mean = rowMeans(errors)), 4), width = 120)
 }
