@@ -12,6 +12,12 @@ replace_field <- function(x, path, value) {
   structure(plain, class = oldClass(x))
 }
 
+# Formatting a thousand messages would take most of the time.
+local_quick_errors <- function(frame = parent.frame()) {
+  quick <- function(...) stop(errorCondition("refused", class = "torchmem_error_input"))
+  testthat::local_mocked_bindings(abort_input = quick, .env = frame)
+}
+
 test_that("the damage that crashed R, or changed the loss, is named", {
   fit <- readRDS(test_path("fixtures", "saved-1.rds"))$fit
   expect_input_error(print(replace_field(fit, c("data", "steps"), 0)), "damaged: `\\$data\\$steps`")
@@ -25,6 +31,7 @@ test_that("the damage that crashed R, or changed the loss, is named", {
 })
 
 test_that("a field of the wrong kind is always refused", {
+  local_quick_errors()
   for (name in c("saved-1.rds", "fit-2.rds")) {
     fit <- readRDS(test_path("fixtures", name))$fit
     accepted <- Filter(x = field_paths(unclass(fit)), function(path) {
@@ -60,6 +67,7 @@ test_that("with any field changed, a fit is refused with a classed error, or wor
     function(x) c(x, x),
     function(x) utils::head(x, -1)
   )
+  local_quick_errors()
   withr::local_seed(1)
   unclassed <- list()
   for (path in field_paths(unclass(saved$fit))) {
