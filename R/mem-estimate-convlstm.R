@@ -9,19 +9,22 @@ convlstm_step_model <- function(model, device, budget, fixed, call) {
   target <- list(
     is_cpu = device == "cpu",
     has_aten = the$build$native_stack,
-    fused_gates = startsWith(device, "cuda") && (the$build$cuda_kernels || !the$build$native_stack),
-    room = as.double(budget %||% memory_room(device)) - fixed
+    fused_gates = startsWith(device, "cuda") && (the$build$cuda_kernels || !the$build$native_stack)
   )
-  function(shape) with_native_errors(native_dry_run(stack, shape, target), call)
+  room <- as.double(budget %||% memory_room(device)) - fixed
+  function(shape) {
+    input <- prod(shape) * op_dtype_bytes[[stack$type]]
+    with_native_errors(native_dry_run(stack, shape, c(target, room = room - input)), call)
+  }
 }
 
 # In the order of the core's types.
-op_dtypes <- c("Half", "BFloat16", "Float", "Double")
+op_dtype_bytes <- c(Half = 2, BFloat16 = 2, Float = 4, Double = 8)
 
 # A stack with sizes in place of its tensors.
 outline_stack <- function(stack, call) {
   dtype <- as.character(stack$layers[[1]]$directions[[1]]$weight$dtype)
-  stack$type <- match(dtype, op_dtypes)
+  stack$type <- match(dtype, names(op_dtype_bytes))
   if (is.na(stack$type)) {
     abort_input("The weights must be float16, bfloat16, float32 or float64, not {dtype}.", call = call)
   }
@@ -38,7 +41,7 @@ outline_stack <- function(stack, call) {
 }
 
 runs_fused <- function(device, type) {
-  the$build$native_stack || (the$build$lantern && device == "cpu" && op_dtypes[[type]] == "Float")
+  the$build$native_stack || (the$build$lantern && device == "cpu" && names(op_dtype_bytes)[[type]] == "Float")
 }
 
 warn_of_plain_operations <- function(device, call) {
