@@ -59,7 +59,7 @@ safetensors_data_size <- function(entries, path, call) {
   sound <- vapply(entries, is_sound_entry, TRUE) & !duplicated(names(entries))
   if (!all(sound)) {
     abort_input(
-      "{.file {path}} is damaged, or has a type that R cannot read: see its entr{?y/ies} {.val {names(entries)[!sound]}}.",
+      "{.file {path}} is damaged, or has a type that R cannot read: see {.val {names(entries)[!sound]}}.",
       call = call
     )
   }

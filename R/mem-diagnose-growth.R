@@ -101,14 +101,31 @@ find_climb <- function(rows, least) {
 # How much of the growth the largest single steps account for. `added` is by row, from the second.
 explained_by_jumps <- function(added, bound, marks) {
   usual <- max(stats::median(added), 0)
-  stretch <- findInterval(seq_along(added), marks)
-  rise <- diff(bound[marks])
-  jumps <- lapply(seq_along(rise), function(i) {
-    excess <- utils::head(sort(pmax(added[stretch == i] - usual, 0), decreasing = TRUE), forgiven_jumps)
-    # No more of a jump lasted than its stretch rose, but for garbage at the start of that.
-    diff(c(0, pmin(cumsum(excess), rise[[i]] + (rise[[i]] > 0) * usual)))
-  })
-  sum(utils::head(sort(unlist(jumps), decreasing = TRUE), forgiven_jumps))
+  excess <- without_repeats(pmax(added - usual, 0), 2 * usual)
+  stretch <- factor(findInterval(seq_along(added), marks), seq_along(marks[-1]))
+  largest <- function(sizes) utils::head(sort(sizes, decreasing = TRUE), forgiven_jumps)
+  # No more of a jump lasted than its stretch rose, but for garbage at the start of that.
+  lasting <- function(sizes, rise) diff(c(0, pmin(cumsum(largest(sizes)), rise + (rise > 0) * usual)))
+  rises <- diff(bound[marks])
+  # A stretch that rose no faster than most had no jump, whatever garbage came and went in it.
+  rates <- rises / diff(marks)
+  if (length(rates) > 2 * forgiven_jumps && all(rates > 0)) {
+    rises[rates < 1.5 * stats::median(rates)] <- 0
+  }
+  jumps <- sum(largest(unlist(Map(lasting, split(excess, stretch), rises))))
+  # The troughs before a jump hold what earlier collections promoted, and make it look smaller.
+  jumps + min(0.1 * jumps, usual * length(marks))
+}
+
+# A large addition that has come twice before, as a validation pass does, is no single jump.
+without_repeats <- function(sizes, large) {
+  at <- which(sizes > large)
+  earlier <- vapply(
+    seq_along(at),
+    function(i) sum(abs(sizes[at[seq_len(i - 1)]] / sizes[at[[i]]] - 1) < 0.3),
+    0
+  )
+  replace(sizes, at[earlier >= 2], 0)
 }
 
 # Whether an optimizer's history would have made this climb. The gradients are no larger than what a

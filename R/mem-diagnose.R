@@ -112,6 +112,7 @@ read_run <- function(report, settled) {
     capacity = if (is.finite(limit)) limit else about$capacity,
     settled = settled,
     is_process = is_process,
+    least = least,
     timeline = timeline,
     climb = proven_climb(timeline, settled, least),
     resident = if (!is_process) resident_climb(timeline, about$device, least_growth[["process"]])
@@ -148,7 +149,7 @@ find_leak <- function(run) {
     "leak",
     c(
       paste0(grew_text(live_words(run), climb), ", and a full collection does not undo that."),
-      sprintf("That is about %s each %s.", format_bytes(climb$rate), climb$to$unit),
+      sprintf("That is at least %s each %s.", format_bytes(climb$rate), climb$to$unit),
       if (climb$has_ended) "It seems to have stopped there.",
       if (is.finite(left) && left > 0) {
         sprintf("At that rate %s runs out in %.0f more %ss.", format_bytes(run$capacity), left, climb$to$unit)
@@ -316,6 +317,7 @@ find_unexplained <- function(run) {
 
 find_healthy <- function(run) {
   count <- if (run$unit == "step") sum(run$trace$steps) else nrow(run$trace)
+  lowest <- min(run$timeline$kept[-1], Inf)
   verdict(
     "healthy",
     c(
@@ -329,6 +331,12 @@ find_healthy <- function(run) {
         )
       } else if (nrow(run$timeline) < fewest_growth_rows) {
         "There is no pile of garbage, but the log is too short to show a leak."
+      } else if (isTRUE(run$settled[["after"]] > lowest + run$least)) {
+        with_sizes(
+          "What is live grew from %s to %s, but no more than one or two single steps added.",
+          lowest,
+          run$settled[["after"]]
+        )
       } else {
         "There is no steady growth, no pile of garbage and no spike."
       }

@@ -115,6 +115,33 @@ test_that("real loops of the kinds that were once misjudged are named rightly", 
   expect_match(mem_diagnose(recovered)$evidence, "In 1 step.*a retry", all = FALSE)
 })
 
+test_that("real loops are told apart from sampled figures too", {
+  skip_without_torch()
+  skip_if(find_device("cpu")$exact, "this build's figures are exact")
+  kept <- new.env()
+  cause <- function(keep, managed = TRUE) {
+    on.exit(kept$tensors <- NULL)
+    diagnose_loop(steps = 16, managed = managed, function(step, model, optimizer) {
+      train_step(model, optimizer, rows(20))
+      kept$tensors <- c(if (keep) kept$tensors, torch::torch_ones(40 * mib / 4))
+      if (!managed) mem_step()
+    })$cause
+  }
+  expect_equal(c(cause(FALSE), cause(TRUE), cause(FALSE, managed = FALSE)), c("healthy", "leak", "garbage"))
+})
+
+test_that("of the recorded loops, 95% are named rightly and none that climbs is called steady", {
+  records <- readRDS(test_path("fixtures", "loops.rds"))
+  verdicts <- judge_loops(records)
+  expect_setequal(verdicts$kind, names(loop_kinds))
+  expect_gte(mean(verdicts$named == verdicts$cause), 0.95)
+  climbs <- verdicts$cause %in% c("leak", "resident") & verdicts$kind != "stopped_leak"
+  expect_equal(verdicts$seed[climbs & verdicts$named == "healthy"], numeric())
+  for (record in records[verdicts$kind == "stopped_leak"]) {
+    expect_match(diagnose_report(record$report, record$settled)$evidence, "grew from", all = FALSE)
+  }
+})
+
 # A report in which each step leaves `kept` MiB. `columns` are in MiB too.
 made_report <- function(kept, ..., exact = 0, managed = 1, about = list()) {
   sizes <- utils::modifyList(list(peak = kept, allocated = kept, kept = kept, limit = Inf), list(...))

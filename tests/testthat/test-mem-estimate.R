@@ -96,6 +96,7 @@ test_that("a profile splits the peak by module", {
 
 # Whether two steps of training run with `budget` bytes for the model, its input and all else.
 trains_within <- function(model, input, budget) {
+  force(input)
   base <- live_bytes() - tensor_bytes(c(model$parameters, model$buffers, input))
   on.exit(lapply(model$parameters, function(weights) weights$set_grad_(undefined)))
   undefined <- torch::torch_empty(0)$grad
@@ -145,14 +146,14 @@ test_that("there is an answer under the limit that has just been hit", {
   skip_unless_full()
   model <- models$mlp(hidden = 1000)
   input <- torch::torch_rand(2000, 100)
-  roomy <- list(estimate = mem_estimate(model, input), profile = mem_profile(model, input))
+  roomy <- mem_estimate(model, input)
   limit <- live_bytes() + mib / 4
   local_mem_manage(limit, "cpu")
   expect_true(is_out_of_memory(tryCatch(model(input), error = identity)))
   report <- mem_report(by = "step", device = "cpu")
-  expect_equal(mem_estimate(model, input)$peak, roomy$estimate$peak, tolerance = 0.1)
+  expect_equal(mem_estimate(model, input)$peak, roomy$peak, tolerance = 0.1)
   expect_message(profile <- mem_profile(model, input), "extrapolated")
-  expect_equal(profile$activations, roomy$profile$activations, tolerance = 0.05)
+  expect_equal(as.double(sum(profile$activations)), 2000 * (1000 + 100) * 4, tolerance = 0.05)
   expect_equal(as.double(mem_stats("cpu")$limit), limit)
   expect_equal(mem_report(by = "step", device = "cpu")$refused, report$refused)
 })
@@ -178,6 +179,15 @@ test_that("bad requests are refused", {
   expect_input_error(mem_estimate(model, c(8, 100), optimizer = "lion"), "not \"lion\"")
   expect_input_error(mem_estimate(model, c(8, 100), loss = identity), "one element")
   expect_input_error(mem_estimate(nn_convlstm(1, 2, 3), c(8, 5, 24, 24)), "5 dimensions")
+})
+
+test_that("where figures are sampled, trials are refused and the arithmetic works", {
+  skip_without_torch()
+  skip_if(find_device("cpu")$exact, "this build's figures are exact")
+  for (measure in list(mem_estimate, mem_profile)) {
+    expect_error(measure(torch::nn_linear(4, 3), c(8, 4)), "sampled", class = "torchmem_error_build")
+  }
+  expect_false(mem_estimate(nn_convlstm(1, 64, 3), c(100, 5, 1, 24, 24), budget = "10 MiB")$fits)
 })
 
 test_that("the search and the fit need no model", {

@@ -3,18 +3,16 @@
 #   Rscript tools/dev/judge-diagnosis.R FIRST_SEED LAST_SEED [traces.rds]
 
 arguments <- commandArgs(trailingOnly = TRUE)
-stopifnot("Give the first and the last seed" = length(arguments) >= 2)
+stopifnot(
+  "Give the first and the last seed" = length(arguments) >= 2,
+  "The loops need the full build's exact figures" = !torchmem::mem_stats("cpu")$sampled
+)
 
 loops <- new.env(parent = asNamespace("torchmem"))
 sys.source("tests/testthat/helper-loops.R", loops)
 torch::torch_set_num_threads(1)
 
 seeds <- seq(as.integer(arguments[[1]]), as.integer(arguments[[2]]))
-if (torchmem::mem_stats("cpu")$sampled) {
-  # Sampled figures take no limit, and do not see a tensor whose pages are never touched.
-  loops$loop_kinds[c("recovered", "spike", "full")] <- NULL
-  loops$untouched_mib <- function(count) torch::torch_ones(round(count * 2^18))
-}
 records <- lapply(seeds, loops$record_loop)
 if (length(arguments) > 2) {
   saveRDS(records, arguments[[3]], compress = "xz")
