@@ -74,10 +74,10 @@ check_other_entries <- function(arrays, keys, positions, call) {
     "Conv3D" = any(lengths(shapes) == 5),
     "Conv2D" = any(lengths(shapes) == 4)
   )
-  entries <- paste(keys %||% paste("number", positions), vapply(shapes, shape_text, ""))
+  keys <- paste(keys %||% paste("number", positions), vapply(shapes, shape_text, ""))
   abort_input(
     c(
-      "Only ConvLSTM layers can be carried over, and {.arg weights} has other entries: {entries}.",
+      "Only ConvLSTM layers can be carried over, and {.arg weights} has other entries: {keys}.",
       i = if (any(kinds)) "They look like those of {names(which(kinds))}.",
       i = paste0(keras_layer_rule, "."),
       i = "Import each unbroken run of ConvLSTM layers by itself, and rebuild the rest with torch's own modules."

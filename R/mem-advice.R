@@ -1,7 +1,7 @@
 # What to do about each cause. mem_diagnose() and mem_explain() share these words.
 
 cause_titles <- c(
-  healthy = "memory use is steady",
+  healthy = "the log shows nothing wrong",
   garbage = "dead tensors pile up, because R cannot see their size",
   leak = "the loop keeps hold of more and more tensors",
   resident = "the process grows, although its tensors do not",

@@ -318,11 +318,16 @@ find_unexplained <- function(run) {
 find_healthy <- function(run) {
   count <- if (run$unit == "step") sum(run$trace$steps) else nrow(run$trace)
   lowest <- min(run$timeline$kept[-1], Inf)
+  has_grown <- !is.null(run$climb) || isTRUE(run$settled[["after"]] > lowest + run$least)
   verdict(
     "healthy",
     c(
-      cli::pluralize(
-        "The peak was {format_bytes(max(run$trace$peak))} in {count} {run$unit}{cli::qty(count)}{?s}."
+      sprintf(
+        "The peak was %s in %.0f %s%s.",
+        format_bytes(max(run$trace$peak)),
+        count,
+        run$unit,
+        if (count == 1) "" else "s"
       ),
       if (!is.null(run$climb)) {
         paste0(
@@ -331,7 +336,7 @@ find_healthy <- function(run) {
         )
       } else if (nrow(run$timeline) < fewest_growth_rows) {
         "There is no pile of garbage, but the log is too short to show a leak."
-      } else if (isTRUE(run$settled[["after"]] > lowest + run$least)) {
+      } else if (has_grown) {
         with_sizes(
           "What is live grew from %s to %s, but no more than one or two single steps added.",
           lowest,
@@ -340,7 +345,8 @@ find_healthy <- function(run) {
       } else {
         "There is no steady growth, no pile of garbage and no spike."
       }
-    )
+    ),
+    advice = if (has_grown) "If you did not expect that growth, run the loop for longer and diagnose again."
   )
 }
 
