@@ -120,7 +120,8 @@ test_that("a stars object comes back as one, in its own order", {
   expect_named(bands, c("heat", "salt"))
   expect_equal(stars::st_get_dimension_values(bands, "quantile"), c(0.5, 0.9))
   merged <- merge(both)
-  expect_equal(c(predict(seasonal_fit(merged, quantiles = 0.9), merged)[[1]][,,, 2, ]), c(bands$salt)) # nolint: commas_linter.
+  along <- predict(seasonal_fit(merged, quantiles = 0.9), merged)
+  expect_equal(c(along[[1]][,,, 2, ]), c(bands$salt)) # nolint: commas_linter.
 
   skip_if_not_installed("terra")
   expect_equal(c(terra::as.array(predict(fit, as_terra()))), c(array_forecast()))
