@@ -14,7 +14,9 @@ test_that("Keras weights give Keras's output through the array interface", {
   keras <- read_keras()
   architecture <- new_architecture(2, c(3, 2), list(3, c(2, 3)))
   weights <- unlist(imported_layers(keras$weights, "keras"), recursive = FALSE)
-  fit <- new_fit(architecture, stats::setNames(weights, names(parameter_shapes(architecture))))
+  names(weights) <- names(parameter_shapes(architecture))
+  data <- new_data(x_scaling = no_scaling(2), y_scaling = no_scaling(2))
+  fit <- new_fit(architecture, weights, "mse", plain_model(data), data)
   expect_equal(predict(fit, keras$x)[, 1, , , ], keras$h, tolerance = 1e-5)
 })
 
