@@ -37,7 +37,7 @@ class GenericPass final : public Pass {
     const std::vector<Index> weight_sizes =
         shape_.with_kernel({kGates * shape_.hidden, shape_.inputs + shape_.hidden});
     const at::Tensor weight = shaped(parameters.weight, weight_sizes);
-    convolver_.emplace(shape_, weight.device());
+    convolver_ = std::make_unique<Convolver>(shape_, weight.device());
     wx_ = channels_last(weight.narrow(1, 0, shape_.inputs));
     wh_ = channels_last(weight.narrow(1, shape_.inputs, shape_.hidden));
     bias_ = shaped(parameters.bias, {-1});
@@ -163,7 +163,7 @@ class GenericPass final : public Pass {
   const LayerShape& shape_;
   const GateKernels& gates_;
   const Chunking chunking_;
-  std::optional<Convolver> convolver_;
+  std::unique_ptr<Convolver> convolver_;
   at::Tensor wx_, wh_, bias_, peephole_;
   at::Tensor dweight_, dbias_, dpeephole_;
 };
