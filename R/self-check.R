@@ -144,7 +144,7 @@ device_checks <- list(
     if (device == "mps") {
       abort_build("R torch has no autocast on mps.")
     }
-    step <- function(model, x) torch::with_autocast(last_state_loss(model, x), x$device$type)$backward()
+    step <- function(model, x) torch::with_autocast(last_state_loss(model, x), device_type = x$device$type)$backward()
     check_step(device, step, tolerance = check_tolerance[["autocast"]])
   },
   `nn_checkpoint()` = function(device) {

@@ -186,7 +186,6 @@ test_that("the card's figures are torch's own", {
   new_mib(50, device = "cuda")
   gc()
   theirs <- torch::cuda_memory_stats()
-  gc()
   ours <- mem_stats()
   expect_equal(
     as.double(c(ours$allocated, ours$reserved, ours$split, ours$cache_released)),
