@@ -121,8 +121,8 @@ native_set_aside <- function(on) {
     invisible(.Call('_torchmem_native_set_aside', PACKAGE = 'torchmem', on))
 }
 
-native_least_garbage <- function(on_cpu) {
-    .Call('_torchmem_native_least_garbage', PACKAGE = 'torchmem', on_cpu)
+native_least_garbage <- function() {
+    .Call('_torchmem_native_least_garbage', PACKAGE = 'torchmem')
 }
 
 native_watch <- function(device) {

@@ -51,7 +51,13 @@ manage_luz_call <- function(callback, reset) {
 log_luz_reports <- function(callback) {
   context <- luz_context(callback)
   for (by in c("epoch", "step")) {
-    context$log("torchmem", by, list(mem_report(by = by, device = callback$device)), index = 1, append = FALSE)
+    context$log(
+      "torchmem",
+      by,
+      list(mem_report(by = by, device = callback$device)),
+      index = 1,
+      append = FALSE
+    )
   }
 }
 

@@ -22,7 +22,8 @@
 #' small, and the limit is lifted while they run.
 #'
 #' A GPU also needs room for CUDA's context, some hundreds of MiB, and for cuDNN's
-#' workspace. The estimate assumes that R does not collect in the middle of a step;
+#' workspace, and where its steps are very short, for up to 128 MiB more of
+#' garbage. The estimate assumes that R does not collect in the middle of a step;
 #' when it does, the real peak is lower.
 #'
 #' @param model An `nn_module`.
@@ -78,7 +79,7 @@ mem_estimate <- function(
   } else {
     trial_step_model(model, example, new_objective(model, loss, example), along, !is.null(budget))
   }
-  least <- native_least_garbage(device == "cpu")
+  least <- native_least_garbage()
   parts_at <- function(shape) peak_parts(fixed, example$bytes(shape), step(shape), least)
 
   parts <- parts_at(example$shape)

@@ -38,7 +38,7 @@ mem_profile <- function(model, input, loss = NULL, ..., target = NULL, optimizer
   device <- local_trials(model)
 
   step <- profile_step(model, modules, example, objective, device)
-  totals <- peak_parts(fixed, example$bytes(example$shape), step, native_least_garbage(device$name == "cpu"))
+  totals <- peak_parts(fixed, example$bytes(example$shape), step, native_least_garbage())
 
   weights <- module_weights(modules, model)
   rows <- data.frame(

@@ -27,6 +27,7 @@ torchmem_check <- function(device = NULL) {
     tryCatch(
       c("ok", check(device$name)),
       torchmem_error_build = function(error) c("skipped", first_line(error)),
+      torchmem_warning_build = function(warning) c("skipped", first_line(warning)),
       error = function(error) c("FAILED", first_line(error))
     )
   })
@@ -69,16 +70,21 @@ report_error <- function(actual, expected, tolerance = check_tolerance[["float32
 }
 
 # Holds the loss and the gradients that `step(model, x)` leaves against a plain step on the CPU in float64.
-check_step <- function(device, step, ..., tolerance = check_tolerance[["float32"]]) {
+check_step <- function(device, step, memory = "auto", tolerance = check_tolerance[["float32"]]) {
   need_torch("This check")
-  model <- nn_convlstm(2, c(16, 3), 3, peephole = TRUE, ...)
+  model <- nn_convlstm(2, c(16, 3), 3, peephole = TRUE)
   x <- torch::torch_randn(4, 10, 2, 12, 14)
-  result <- function(step, ...) {
+  result <- function(step, memory, ...) {
     copy <- model$clone(deep = TRUE)$to(...)
+    copy$memory <- memory
     step(copy, x$to(...))
     lapply(copy$parameters, function(parameter) tensor_values(parameter$grad))
   }
-  report_error(result(step, device = device), result(whole_step, dtype = torch::torch_float64()), tolerance)
+  report_error(
+    result(step, memory, device = device),
+    result(whole_step, "auto", dtype = torch::torch_float64()),
+    tolerance
+  )
 }
 
 last_state_loss <- function(model, x) {
@@ -144,7 +150,9 @@ device_checks <- list(
     if (device == "mps") {
       abort_build("R torch has no autocast on mps.")
     }
-    step <- function(model, x) torch::with_autocast(last_state_loss(model, x), device_type = x$device$type)$backward()
+    step <- function(model, x) {
+      torch::with_autocast(last_state_loss(model, x), device_type = x$device$type)$backward()
+    }
     check_step(device, step, tolerance = check_tolerance[["autocast"]])
   },
   `nn_checkpoint()` = function(device) {

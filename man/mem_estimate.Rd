@@ -71,7 +71,8 @@ It may be called under a limit that has just been hit. The trials are then kept
 small, and the limit is lifted while they run.
 
 A GPU also needs room for CUDA's context, some hundreds of MiB, and for cuDNN's
-workspace. The estimate assumes that R does not collect in the middle of a step;
+workspace, and where its steps are very short, for up to 128 MiB more of
+garbage. The estimate assumes that R does not collect in the middle of a step;
 when it does, the real peak is lower.
 }
 \examples{

@@ -302,12 +302,11 @@ BEGIN_RCPP
 END_RCPP
 }
 // native_least_garbage
-double native_least_garbage(bool on_cpu);
-RcppExport SEXP _torchmem_native_least_garbage(SEXP on_cpuSEXP) {
+double native_least_garbage();
+RcppExport SEXP _torchmem_native_least_garbage() {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< bool >::type on_cpu(on_cpuSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_least_garbage(on_cpu));
+    rcpp_result_gen = Rcpp::wrap(native_least_garbage());
     return rcpp_result_gen;
 END_RCPP
 }
@@ -463,7 +462,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_steps", (DL_FUNC) &_torchmem_native_steps, 1},
     {"_torchmem_native_clear_log", (DL_FUNC) &_torchmem_native_clear_log, 0},
     {"_torchmem_native_set_aside", (DL_FUNC) &_torchmem_native_set_aside, 1},
-    {"_torchmem_native_least_garbage", (DL_FUNC) &_torchmem_native_least_garbage, 1},
+    {"_torchmem_native_least_garbage", (DL_FUNC) &_torchmem_native_least_garbage, 0},
     {"_torchmem_native_watch", (DL_FUNC) &_torchmem_native_watch, 1},
     {"_torchmem_native_watch_take", (DL_FUNC) &_torchmem_native_watch_take, 1},
     {"_torchmem_native_trainer", (DL_FUNC) &_torchmem_native_trainer, 3},

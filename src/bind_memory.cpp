@@ -198,7 +198,7 @@ void native_set_aside(bool on) {
 }
 
 // [[Rcpp::export(rng = false)]]
-double native_least_garbage(bool on_cpu) { return wrap_bytes(memory::least_garbage(on_cpu)); }
+double native_least_garbage() { return wrap_bytes(memory::least_garbage(true)); }
 
 // [[Rcpp::export(rng = false)]]
 SEXP native_watch(const std::string& device) {

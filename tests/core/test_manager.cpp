@@ -65,8 +65,8 @@ struct Host : Pool {
   Manager manager;
 };
 
-// The requests of one step, in MiB, as recorded from R torch 0.17.0 on the CPU. A positive one is
-// kept for backward, and a negative one is garbage at once.
+// The tensors that one forward pass makes, in MiB, from the shapes of the example models. A positive
+// one is kept for backward, and a negative one is garbage at once.
 struct Trace {
   std::vector<int> requests;
   int repeats = 1;
@@ -138,6 +138,14 @@ TEST_CASE("where garbage may hide, minor collections also run by the clock") {
     CHECK_FALSE(policy.end_step(0, 0, true, 100.1));
     CHECK(policy.end_step(0, 0, true, 101) == !sees_garbage);
   }
+}
+
+TEST_CASE("a GPU collects a little garbage only when its steps can afford that") {
+  Policy policy(least_garbage(false), 0);
+  policy.collected(Collection::kMinor, 0, 0, 100, 100.01);
+  CHECK_FALSE(policy.end_step(40 * kMiB, 40 * kMiB, true, 100.05));
+  CHECK(policy.end_step(40 * kMiB, 40 * kMiB, true, 100.2));
+  CHECK(policy.end_step(130 * kMiB, 130 * kMiB, true, 100.05));
 }
 
 TEST_CASE("when the system is short it collects, whatever has or has not built up") {

@@ -7,6 +7,7 @@ namespace {
 
 // Shares of the time. The first is spent on loops that may have no garbage at all, so it is small.
 constexpr double kMinorByTheClock = 0.03;
+constexpr double kMinorForLittleGarbage = 0.1;
 constexpr double kFullCollections = 0.05;
 
 // The memory of one unusually large step fades by this part at each later step.
@@ -33,7 +34,7 @@ Policy::Policy(Bytes least, Bytes allocated, bool sees_garbage)
       sees_garbage_(sees_garbage),
       levels_{allocated, allocated},
       step_{allocated},
-      minor_time_(kMinorByTheClock),
+      minor_time_(sees_garbage ? kMinorForLittleGarbage : kMinorByTheClock),
       full_time_(kFullCollections) {}
 
 bool Policy::end_step(Bytes allocated, Bytes peak, bool rest, double now) {
@@ -42,8 +43,11 @@ bool Policy::end_step(Bytes allocated, Bytes peak, bool rest, double now) {
   step_.ended = true;
   // Steps 2, 4, 8 and so on end in a collection anyway, so that the log shows a small leak too.
   const bool is_probe = !rest && ++steps_ > 1 && (steps_ & (steps_ - 1)) == 0;
-  return is_probe || allocated - levels_.after_any >= least_ || holds_promoted(allocated) ||
-         (!sees_garbage_ && minor_time_.allows(now));
+  // A GPU is held to the CPU's lower threshold whenever its steps are slow enough to afford that.
+  const Bytes garbage = allocated - levels_.after_any;
+  const bool is_worth_a_try = !sees_garbage_ || garbage >= least_garbage(true);
+  return is_probe || garbage >= least_ || holds_promoted(allocated) ||
+         (is_worth_a_try && minor_time_.allows(now));
 }
 
 bool Policy::is_overdue(Bytes allocated) {
