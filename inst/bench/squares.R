@@ -22,7 +22,7 @@ bouncing_squares <- function(n, steps = 20, size = 32, side = 5) {
 }
 
 set.seed(1)
-training <- bouncing_squares(1000)
+training <- bouncing_squares(2000)
 held_out <- bouncing_squares(100)
 
 score <- function(horizon) {
@@ -33,12 +33,11 @@ score <- function(horizon) {
       horizon = horizon,
       patch = 4,
       hidden_dims = 64,
-      loss = "cross_entropy",
-      epochs = 8,
+      epochs = 4,
       batch_size = 4,
       learning_rate = 0.005,
       schedule = "cosine",
-      teacher_epochs = 2,
+      teacher_epochs = 1,
       clip = 1,
       threads = threads,
       progress = FALSE
