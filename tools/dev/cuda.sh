@@ -21,7 +21,8 @@ for architecture in 52 75 80 90; do
   expect "nvcc-sm_$architecture" compiles_without_spills "$architecture"
 done
 
-card=$build/card
+# GCC calls a system header by its real path if that is shorter, and ccache then knows it from `make test`.
+card=$build/simulated-card
 build_card "$card" "$build/main"
 
 build_core card-core "torchmem_cuda_tests torchmem_check" -DTORCHMEM_CUDA=ON -DLIBTORCH_HOME="$card" \
@@ -35,7 +36,7 @@ expect card-layer-and-trainer on_card "$card" "$build/card-core/torchmem_check" 
 install_for_card() {
   local copy=$build/$1-package library=$build/$1-library
   mkdir -p "$library" && copy_sources "$copy" &&
-    CCACHE_BASEDIR=$copy TORCH_CUDA_ARCH_LIST=5.2 on_card "$2" R CMD INSTALL --no-docs --library="$library" "$copy" &&
+    TORCH_CUDA_ARCH_LIST=5.2 on_card "$2" R CMD INSTALL --no-docs --library="$library" "$copy" &&
     grep "$3" "$library/torchmem/build.dcf"
 }
 
