@@ -12,4 +12,4 @@ reference:
   - title: Measure and explain it
     contents: [mem_stats, mem_epoch, mem_report, mem_diagnose, mem_explain, mem_estimate, mem_profile, torchmem_bytes]
   - title: Installation
-    contents: [torchmem_sitrep]
+    contents: [torchmem_sitrep, torchmem_check]

@@ -65,8 +65,8 @@ struct Host : Pool {
   Manager manager;
 };
 
-// The tensors that one forward pass makes, in MiB, from the shapes of the example models. A positive
-// one is kept for backward, and a negative one is garbage at once.
+// The tensors that one forward pass makes, in MiB, from the shapes of the example models. A
+// positive one is kept for backward, and a negative one is garbage at once.
 struct Trace {
   std::vector<int> requests;
   int repeats = 1;
