@@ -22,8 +22,8 @@
 #' The limit counts the memory that tensors reserve, and not R's own objects or
 #' the libraries.
 #'
-#' The portable build (see [torchmem_sitrep()]) keeps a loop flat too, but it has
-#' no cache of its own and refuses a `limit`. While it manages, it wraps R torch's
+#' The portable build (see [torchmem_sitrep()]) keeps a loop flat too, but it
+#' caches little and refuses a `limit`. While it manages, it wraps R torch's
 #' backward functions and replaces its collecting callback. `mem_unmanage()` puts
 #' both back.
 #'

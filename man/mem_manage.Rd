@@ -64,8 +64,8 @@ and its log unless you give \code{limit} or \code{reset}.
 The limit counts the memory that tensors reserve, and not R's own objects or
 the libraries.
 
-The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) keeps a loop flat too, but it has
-no cache of its own and refuses a \code{limit}. While it manages, it wraps R torch's
+The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) keeps a loop flat too, but it
+caches little and refuses a \code{limit}. While it manages, it wraps R torch's
 backward functions and replaces its collecting callback. \code{mem_unmanage()} puts
 both back.
 }

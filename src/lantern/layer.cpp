@@ -7,6 +7,7 @@
 #include "core/convlstm/sequence.h"
 #include "core/huge_pages.h"
 #include "core/memory/system.h"
+#include "lantern/tapes.h"
 
 namespace torchmem::lantern {
 namespace {
@@ -61,6 +62,14 @@ convlstm::OutputViews views_of(const Outputs& outputs) {
   return {outputs.y.view(kSeries), outputs.h.view(kState), outputs.c.view(kState)};
 }
 
+convlstm::View kept_view(const Plan& plan, const Tensor& tape) {
+  if (!tape.defined()) return {};
+  const Index batch = plan.shape.batch;
+  return tape.narrow(0, 0, batch * plan.kept_size())
+      .reshape({batch, plan.kept_size()})
+      .view(kState);
+}
+
 }  // namespace
 
 Inputs conform(const Inputs& inputs) {
@@ -103,8 +112,9 @@ ForwardResult run_forward(const Plan& plan, const Inputs& inputs) {
   ForwardResult result{{host.empty(shape.with_grid({shape.batch, shape.steps, shape.hidden})),
                         host.empty(state), host.empty(state)},
                        {}};
-  if (plan.kept_size() > 0) result.kept = host.empty({shape.batch, plan.kept_size()});
-  run_forward(plan, views_of(inputs), views_of(result.outputs), result.kept.view(kState), host);
+  if (plan.kept_size() > 0)
+    result.kept = take_tape(inputs[kWeight], shape.batch * plan.kept_size());
+  run_forward(plan, views_of(inputs), views_of(result.outputs), kept_view(plan, result.kept), host);
   return result;
 }
 
@@ -121,7 +131,7 @@ Inputs run_backward(const Plan& plan, const Inputs& inputs, const Tensor& y, con
   }
   const Outputs dense{upstream.y.with_dense_frames(kSeries), upstream.h.with_dense_frames(kState),
                       upstream.c.with_dense_frames(kState)};
-  run_backward(plan, views_of(inputs), y.view(kSeries), kept.view(kState), views_of(dense),
+  run_backward(plan, views_of(inputs), y.view(kSeries), kept_view(plan, kept), views_of(dense),
                views_of(gradients), host);
   return gradients;
 }

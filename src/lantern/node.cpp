@@ -5,6 +5,7 @@
 
 #include "core/convlstm/cpu/select.h"
 #include "lantern/library.h"
+#include "lantern/tapes.h"
 #include "lantern/unfused.h"
 
 namespace torchmem::lantern {
@@ -35,11 +36,12 @@ enum Saved : std::uint8_t { kY = kInputs, kKept, kSettings };
 
 // R torch deletes a lambda's custom pointer as an object of its own, so ours is null. All that
 // backward needs is in saved tensors instead, and autograd decides how long they live.
-Tensor as_tensor(const Settings& settings, const Tensor& like) {
+Tensor as_tensor(const Settings& settings, Index stamp, const Tensor& like) {
   const convlstm::LayerShape& shape = settings.shape;
   const auto& builds = kernels::supported_kernels();
   const auto* build = &convlstm::cpu::find_kernels(settings.options.isa);
-  Sizes numbers{settings.threads,
+  Sizes numbers{stamp,
+                settings.threads,
                 static_cast<Index>(settings.options.memory),
                 static_cast<Index>(settings.options.convolution),
                 std::find(builds.begin(), builds.end(), build) - builds.begin(),
@@ -59,10 +61,12 @@ Tensor as_tensor(const Settings& settings, const Tensor& like) {
   return tensor;
 }
 
-Settings as_settings(const Tensor& tensor) {
+// With the stamp that the tape had.
+std::pair<Settings, Index> as_settings(const Tensor& tensor) {
   const auto* next = reinterpret_cast<const Index*>(tensor.data());
   const auto* end = reinterpret_cast<const Index*>(tensor.data() + tensor.size(0));
   const auto read = [&] { return *next++; };
+  const Index stamp = read();
   Settings settings;
   settings.threads = static_cast<int>(read());
   settings.options.memory = static_cast<convlstm::Memory>(read());
@@ -72,7 +76,7 @@ Settings as_settings(const Tensor& tensor) {
   settings.shape.axes.resize(read());
   for (convlstm::Axis& axis : settings.shape.axes) axis = {read(), read(), read(), read() != 0};
   settings.shape.lengths.assign(next, end);
-  return settings;
+  return {settings, stamp};
 }
 
 // The node's outputs are h, c and perhaps y.
@@ -127,12 +131,17 @@ Tensors backward(void* context, const Tensors& upstream) {
   const Tensors saved = as_tensors(adopt_variables(c::saved(context)));
   Inputs inputs;
   std::copy_n(saved.begin(), kInputs, inputs.begin());
-  const Settings settings = as_settings(saved[kSettings]);
+  const auto [settings, stamp] = as_settings(saved[kSettings]);
   if (c::grad_mode()) {
     return where_defined(inputs, differentiable_gradients(settings, inputs, upstream));
   }
-  return where_defined(inputs, run_backward(replan_layer(settings), inputs, saved[kY], saved[kKept],
-                                            unflatten(upstream)));
+  const convlstm::Plan plan = replan_layer(settings);
+  // A retained graph whose tape has been lent out gets the same bits by running forward again.
+  const Tensor tape =
+      stamp_of(saved[kKept]) == stamp ? saved[kKept] : run_forward(plan, inputs).kept;
+  const Inputs gradients = run_backward(plan, inputs, saved[kY], tape, unflatten(upstream));
+  give_back_tape(tape);
+  return where_defined(inputs, gradients);
 }
 
 template <Tensors (*Body)(void*, const Tensors&)>
@@ -164,8 +173,9 @@ Outputs apply_layer(const Inputs& given, const Settings& settings, Place place) 
   Finished all{flatten(result.outputs, place.uses_y), {inputs.begin(), inputs.end()}};
   if (!records) return unflatten(all.outputs);
 
-  all.saved.insert(all.saved.end(), {result.outputs.y, result.kept,
-                                     as_tensor(as_planned(settings, plan), inputs[kWeight])});
+  all.saved.insert(all.saved.end(),
+                   {result.outputs.y, result.kept,
+                    as_tensor(as_planned(settings, plan), stamp_of(result.kept), inputs[kWeight])});
   const VariableList edges = as_variables(where_defined(inputs, inputs));
   finished = &all;
   // Lantern takes over both lambdas.

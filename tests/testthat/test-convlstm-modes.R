@@ -181,3 +181,38 @@ test_that("a request that no machine can meet is a memory error, on every route"
     expect_no_match(conditionMessage(error), "frame #")
   }
 })
+
+test_that("a retained graph gives the same gradients after later steps have had its tape", {
+  skip_without_torch()
+  local_mem_manage()
+  for (memory in c("store", "recompute")) {
+    model <- nn_convlstm(1, c(3, 3), 3, memory = memory)
+    new_loss <- function() last_state_loss(model, torch::torch_randn(2, 20, 1, 5, 5))
+    gradients <- function(loss) torch::autograd_grad(loss, model$parameters, retain_graph = TRUE)
+    losses <- list(new_loss())
+    first <- list(gradients(losses[[1]]))
+    expect_close(gradients(losses[[1]]), first[[1]], 0)
+    losses[[2]] <- new_loss()
+    expect_close(gradients(losses[[1]]), first[[1]], 0)
+    first[[2]] <- gradients(losses[[2]])
+    new_loss()
+    expect_close(lapply(losses, gradients), first, 0)
+  }
+})
+
+test_that("the portable build keeps tapes as its cache, until it is told to release them", {
+  skip_without_torch()
+  skip_if(the$build$cpu_allocator, "the full build caches every block")
+  model <- nn_convlstm(1, 16, 3, memory = "store")
+  cached_after_step <- function() {
+    whole_step(model, torch::torch_ones(2, 4, 1, 8, 8))
+    as.double(mem_stats("cpu")$cached)
+  }
+  expect_equal(cached_after_step(), 0)
+  local_mem_manage()
+  tape <- cached_after_step()
+  expect_gte(tape, 5 * 4 * 2 * 4 * 16 * 64)
+  expect_equal(cached_after_step(), tape)
+  gc()
+  expect_equal(as.double(mem_stats("cpu")$cached), 0)
+})

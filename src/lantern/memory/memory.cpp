@@ -4,6 +4,7 @@
 #include "core/memory/system.h"
 #include "lantern/counters/cuda.h"
 #include "lantern/library.h"
+#include "lantern/tapes.h"
 
 namespace torchmem::memory {
 namespace {
@@ -18,14 +19,19 @@ class ResidentPool final : public SampledPool {
   ResidentPool() : SampledPool("cpu", true) {}
 
   Capacity capacity() override { return system_memory(); }
-  void release() override { trim_heap(); }
+  void set_caching(bool on) override { lantern::keep_spare_tapes(on); }
+  void release_idle(const Moment& cutoff) override { lantern::free_spare_tapes(cutoff.seconds); }
+  void release() override {
+    lantern::free_spare_tapes(steady_seconds());
+    trim_heap();
+  }
   // Otherwise malloc would keep what the collection freed, and hide the next step's garbage in it.
   void collected() override { trim_heap(); }
 
  private:
   Usage read() override {
     const Bytes resident = std::max<Bytes>(resident_bytes(), 0);
-    return {resident, resident};
+    return {std::max<Bytes>(resident - lantern::spare_tape_bytes(), 0), resident};
   }
 };
 
