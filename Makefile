@@ -24,7 +24,7 @@ bench-memory:
 	@bash tools/dev/run-r.sh callr inst/bench/memory.R
 
 soak:
-	@bash tools/dev/run-r.sh ps inst/bench/soak.R
+	@bash tools/dev/run-r.sh "" inst/bench/soak.R
 
 vignettes:
 	@bash tools/dev/run-r.sh "knitr callr" tools/dev/knit-vignettes.R $(NAMES)

@@ -132,7 +132,7 @@ ensure_packages() {
 ensure_torch() {
   # The standalone build needs torch's headers and never runs its code, so it goes unoptimised.
   r_has_torch || R_MAKEVARS_USER=$root/tools/dev/unoptimised.mk ensure_packages torch
-  ensure_packages Rcpp cli ps rlang withr
+  ensure_packages Rcpp cli rlang withr
 }
 
 ensure_torchmem() {
