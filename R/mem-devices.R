@@ -52,7 +52,7 @@ device_name <- function(device, call) {
   pattern <- "^((cpu|mps)(:0)?|cuda(:(0|[1-9][0-9]?))?)$"
   if (!is.null(device) && (!rlang::is_string(device) || !grepl(pattern, device, useBytes = TRUE))) {
     abort_input(
-      '{.arg device} must be "cpu", "cuda", "mps", a name like "cuda:0", a torch device or NULL, not {describe(device)}.',
+      '{.arg device} must be a name such as "cpu", "cuda", "cuda:1" or "mps", or a device, not {describe(device)}.',
       call = call
     )
   }

@@ -124,8 +124,14 @@ test_that("it works in forked and in separate workers", {
   environment(work) <- globalenv()
   losses <- function(fits) lapply(fits, function(fit) fit$history$loss)
   here <- losses(lapply(1:2, work))
-  expect_equal(losses(parallel::mclapply(1:2, work, mc.cores = 2)), here, tolerance = 1e-5)
   expect_equal(losses(list(callr::r(work, list(1)))), here[1], tolerance = 1e-5)
+  forked <- suppressWarnings(parallel::mclapply(1:2, work, mc.cores = 2))
+  if (find_device(NULL)$name == "cpu") {
+    expect_equal(losses(forked), here, tolerance = 1e-5)
+  } else {
+    expect_s3_class(attr(forked[[1]], "condition"), "torchmem_error_torch")
+    expect_match(forked[[1]], "fork")
+  }
 })
 
 test_that("bad data is refused, and an ambiguous shape is never guessed", {
