@@ -27,6 +27,8 @@ target_include_directories(libtorch SYSTEM INTERFACE
   "${TORCH_INCLUDE}" "${TORCH_INCLUDE}/torch/csrc/api/include")
 target_link_directories(libtorch INTERFACE "${LIBTORCH_HOME}/lib")
 target_link_libraries(libtorch INTERFACE torch_cpu c10)
+# First, as the folder of a CUDA toolkit may hold another LibTorch.
+target_link_options(libtorch INTERFACE "LINKER:-rpath,${LIBTORCH_HOME}/lib")
 
 # collect(VARIABLE WITH_CUDA FOLDER...): their sources, with either cuda/ or no_cuda.cpp left out.
 function(collect variable with_cuda)

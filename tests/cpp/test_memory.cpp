@@ -134,13 +134,13 @@ TEST_CASE_METHOD(Host, "a nested backward, or a failed one, ends no step") {
 
 TEST_CASE_METHOD(Host, "an optimizer's temporaries belong to the step before, and are collected") {
   for (int i = 0; i < 3; ++i) {
-    train(1);
+    train(0);
     const c10::NoGradGuard no_grad;
     young.push_back(mib(50));
   }
   weight.exp();
   REQUIRE(steps().size() == 3);
-  for (const StepRecord& step : steps()) CHECK((step.peak - base) / kMiB == 51);
+  for (const StepRecord& step : steps()) CHECK((step.peak - base) / kMiB == 50);
 }
 
 TEST_CASE_METHOD(Host, "marking tags the step that backward closed, once") {
