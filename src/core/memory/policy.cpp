@@ -38,11 +38,14 @@ Policy::Policy(Bytes least, Bytes allocated, bool sees_garbage)
       full_time_(kFullCollections) {}
 
 bool Policy::end_step(Bytes allocated, Bytes peak, bool rest, double now) {
-  if (!rest) step_growth_ -= step_growth_ / kGrowthFades;
+  if (!rest) {
+    ++steps_;
+    step_growth_ -= step_growth_ / kGrowthFades;
+  }
   step_growth_ = std::max(step_growth_, peak - step_.start + step_.freed);
   step_.ended = true;
   // Steps 2, 4, 8 and so on end in a collection anyway, so that the log shows a small leak too.
-  const bool is_probe = !rest && ++steps_ > 1 && (steps_ & (steps_ - 1)) == 0;
+  const bool is_probe = !rest && steps_ > 1 && (steps_ & (steps_ - 1)) == 0;
   // A GPU is held to the CPU's lower threshold whenever its steps are slow enough to afford that.
   const Bytes garbage = allocated - levels_.after_any;
   const bool is_worth_a_try = !sees_garbage_ || garbage >= least_garbage(true);

@@ -58,8 +58,8 @@ void Worker::backward(const Span& span, const SpanGradients& gradients) {
   load(Field::kDc, frames(gradients.dc), samples, false);
   for (Index t = span.x.steps - 1; t >= 0; --t) {
     const Frames h = t > 0 ? frames(span.y, t - 1) : frames(span.h_before);
-    const Step step{samples, frames(span.tape, t), h.data != nullptr, gradients.dx.defined(),
-                    t > 0 || gradients.wants_dh};
+    const Step step{samples, frames(span.tape, t), t > 0 || span.h_before.defined(),
+                    gradients.dx.defined(), t > 0 || gradients.wants_dh};
     load(Field::kX, frames(span.x, t), samples, false);
     if (step.has_h) load(Field::kH, h, samples, false);
     if (gradients.dy.defined()) load(Field::kDh, frames(gradients.dy, t), samples, true);
