@@ -8,7 +8,7 @@
 #   free().
 
 has_native_trainer <- function(device) {
-  the$build$trainer && (device == "cpu" || (startsWith(device, "cuda") && the$build$cuda_kernels))
+  the$build$trainer && (device == "cpu" || (startsWith(device, "cuda") && the$build$cuda_allocator))
 }
 
 # The engine for a device, with its thread count set until `frame` exits.

@@ -101,6 +101,7 @@ use_private_tools() {
   export R_ENVIRON_USER=/dev/null R_PROFILE_USER=/dev/null R_MAKEVARS_USER=$root/tools/dev/ccache.mk
   export CCACHE_DIR=$build/ccache CCACHE_NOHASHDIR=1 CMAKE_CXX_COMPILER_LAUNCHER=ccache
   export CMAKE_PREFIX_PATH=$build/main CMAKE_GENERATOR=Ninja TORCHMEM_BUILD=standalone TORCH_INSTALL=0
+  export PROJ_DATA=$build/main/share/proj GDAL_DATA=$build/main/share/gdal
   unset TORCH_HOME R_HOME
 }
 

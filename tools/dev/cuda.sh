@@ -74,7 +74,7 @@ if [ -n "${runtime:-}" ]; then
   # A copy, so that it looks for LibTorch beside itself.
   cp --remove-destination "$runtime/lib/liblantern.so" "$home/lib"
   # shellcheck disable=SC2046
-  unset $(compgen -e | grep -E '^(R_|CCACHE_|TORCHMEM_BUILD$|LIBTORCH_HOME$|CXX$)')
+  unset $(compgen -e | grep -E '^(R_|CCACHE_|(PROJ|GDAL)_DATA$|TORCHMEM_BUILD$|LIBTORCH_HOME$|CXX$)')
   eval "$own_environment"
   use_r
   ensure_packages testthat callr
