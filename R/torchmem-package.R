@@ -3,7 +3,7 @@
 #'   float32 layer on the CPU. `"direct"` rules out Winograd's, whose rounding
 #'   errors are larger (about 1e-6 of a result's range, against 1e-7).
 #'   `"winograd"`, `"planar"` and `"aten"` force one algorithm wherever it applies.
-#'   Input that is not finite, or beyond 512 in magnitude, never takes Winograd's,
+#'   Input that is not finite, or beyond 256 in magnitude, never takes Winograd's,
 #'   where one large value would spoil its neighbours.
 #'   In the portable build, `"aten"` means plain torch operations.
 #' * `torchmem.isa`: `"auto"`, or one of the instruction sets that

@@ -13,7 +13,7 @@ namespace {
 
 // Winograd's transforms spread a value's rounding error over its whole tile, whose other pixels may
 // be on the steep part of their gates. Up to here that error stays under 1e-4, at usual weights.
-constexpr float kLargestForWinograd = 512;
+constexpr float kLargestForWinograd = 256;
 
 // Frames past a sample's length are never read, so they may hold anything.
 bool suits_winograd(const LayerShape& shape, const View& view, const kernels::CpuKernels& kernels,
