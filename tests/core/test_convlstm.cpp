@@ -101,7 +101,7 @@ TEST_CASE("a value too large for Winograd picks the planar algorithm, unless it 
   const LayerShape shape{2, 3, 1, 8, {{5, 3}, {7, 3}}, {3, 2}};
   for (const auto* kernels : torchmem::kernels::supported_kernels()) {
     const auto choice = [&](Index at, float value) -> std::string {
-      std::vector<float> x(2 * 3 * 35, -300);
+      std::vector<float> x(2 * 3 * 35, -200);
       x[at] = value;
       return cpu::select_backend(shape, options_named("auto", "winograd", kernels->isa), {},
                                  dense_view(x.data(), Type::kFloat32, 2, 3, 35))
