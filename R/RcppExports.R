@@ -37,6 +37,22 @@ native_lantern_cell <- function(stack, x, state) {
     .Call('_torchmem_native_lantern_cell', PACKAGE = 'torchmem', stack, x, state)
 }
 
+native_open_journal <- function(path, heading) {
+    invisible(.Call('_torchmem_native_open_journal', PACKAGE = 'torchmem', path, heading))
+}
+
+native_close_journal <- function() {
+    invisible(.Call('_torchmem_native_close_journal', PACKAGE = 'torchmem'))
+}
+
+native_journal_note <- function(is_epoch, number, lines) {
+    invisible(.Call('_torchmem_native_journal_note', PACKAGE = 'torchmem', is_epoch, number, lines))
+}
+
+native_journal_trouble <- function() {
+    .Call('_torchmem_native_journal_trouble', PACKAGE = 'torchmem')
+}
+
 native_connect <- function(minor_hook, full_hook) {
     invisible(.Call('_torchmem_native_connect', PACKAGE = 'torchmem', minor_hook, full_hook))
 }

@@ -35,14 +35,41 @@ new_bytes <- function(x) {
   structure(as.double(x), names = names(x), class = "torchmem_bytes")
 }
 
-# NA where `text` is not a size.
-parse_bytes <- function(text) {
-  pattern <- "^\\s*([0-9]+\\.?[0-9]*(?:e\\+?[0-9]+)?|\\.[0-9]+)\\s*([a-z]*)\\s*$"
-  text <- tolower(iconv(gsub("\u00a0", " ", enc2utf8(text), useBytes = TRUE), "UTF-8", "ASCII"))
+# NA where `text` is not a number with one of `units`, which are named factors.
+parse_quantity <- function(text, units) {
+  pattern <- "^\\s*([0-9]+\\.?[0-9]*(?:e\\+?[0-9]+)?|\\.[0-9]+)\\s*([a-z%]*)\\s*$"
+  text <- tolower(iconv(gsub("\u00a0|\u202f", " ", enc2utf8(text), useBytes = TRUE), "UTF-8", "ASCII"))
   text[!grepl(pattern, text, perl = TRUE)] <- NA
   unit <- sub(pattern, "\\2", text, perl = TRUE)
   number <- as.numeric(sub(pattern, "\\1", text, perl = TRUE))
-  unname(number * byte_units[ifelse(unit %in% "", "b", as.character(unit))])
+  unname(number * units[ifelse(unit %in% "", "b", as.character(unit))])
+}
+
+parse_bytes <- function(text) {
+  parse_quantity(text, byte_units)
+}
+
+# A size, or a share of all that `device` has.
+check_memory_limit <- function(x, device, arg = caller_arg(x), call = caller_env()) {
+  is_share <- rlang::is_string(x) && grepl("%", x, fixed = TRUE, useBytes = TRUE)
+  if (!is_share && !(is.numeric(x) && length(x) == 1 && isTRUE(x > 0 && x < 1))) {
+    return(check_size(x, arg, call))
+  }
+  percent <- if (is_share) parse_quantity(x, c(`%` = 1))
+  if (!isTRUE(percent > 0 & percent <= 100)) {
+    abort_input(
+      '{.arg {arg}} as a share must be text such as "80%" or "12.5%", above 0 and up to 100, not {describe(x)}.',
+      call = call
+    )
+  }
+  total <- native_stats(device$name)[["total"]]
+  if (is.na(total)) {
+    abort_build(
+      "{.arg {arg}} cannot be a share, as this build cannot tell the size of {device$name}.",
+      call = call
+    )
+  }
+  max(floor(total * percent / 100), 1)
 }
 
 check_size <- function(x, arg = caller_arg(x), call = caller_env()) {

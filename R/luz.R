@@ -14,18 +14,20 @@
 #' data <- list(torch::torch_randn(64, 4), torch::torch_randn(64, 1))
 #' fitted <- luz::fit(model, data, epochs = 2, callbacks = list(luz_callback_memory()))
 #' mem_report(fitted)
-luz_callback_memory <- function(limit = NULL, device = NULL) {
+luz_callback_memory <- function(limit = NULL, device = NULL, log = NULL) {
   need_torch("`luz_callback_memory()`")
   if (!rlang::is_installed("luz")) {
     abort_build("{.fn luz_callback_memory} needs the luz package, which is not installed.")
   }
-  limit <- if (!is.null(limit)) check_size(limit)
-  device <- find_device(device)$name
+  device <- find_device(device)
+  limit <- if (!is.null(limit)) check_memory_limit(limit, device)
+  log <- check_log_path(log)
   luz::luz_callback(
     "torchmem_callback",
-    initialize = function(limit, device) {
+    initialize = function(limit, device, log) {
       self$limit <- limit
       self$device <- device
+      self$log <- log
     },
     on_fit_begin = function() manage_luz_call(self, reset = NULL),
     on_valid_begin = function() manage_luz_call(self, reset = FALSE),
@@ -34,7 +36,7 @@ luz_callback_memory <- function(limit = NULL, device = NULL) {
     on_epoch_end = function() mem_epoch(),
     on_fit_end = function() log_luz_reports(self),
     parent_env = topenv()
-  )(limit, device)
+  )(limit, device$name, log)
 }
 
 # Manages until the luz function that runs `callback` exits. It calls no hook after an error.
@@ -43,7 +45,7 @@ manage_luz_call <- function(callback, reset) {
     return(invisible())
   }
   frame <- luz_frame(callback) %||% globalenv()
-  local_mem_manage(callback$limit, callback$device, reset = reset, .env = frame)
+  local_mem_manage(callback$limit, callback$device, reset = reset, .env = frame, log = callback$log)
   callback$active <- TRUE
   withr::defer(callback$active <- FALSE, envir = frame)
 }

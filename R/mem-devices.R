@@ -16,6 +16,7 @@ stop_memory <- function() {
 # Called from the allocator too, between two lines of someone else's C++.
 collect_garbage <- function(full) {
   suspendInterrupts(gc(verbose = FALSE, full = full))
+  announce_log_trouble()
   invisible()
 }
 

@@ -37,7 +37,7 @@ growth_timeline <- function(report) {
     steps$allocated[is_failed] <- (steps$kept + steps$garbage_freed)[is_failed]
     steps$exact[is_failed] <- 0
     idle <- which(epochs$steps == 0)
-    after <- c(steps$step, cumsum(epochs$steps)[idle])
+    after <- c(steps$step, (epochs$last_step %||% cumsum(epochs$steps))[idle])
     epochs$steps <- rep(1, nrow(epochs))
     rows <- rbind(steps[columns], epochs[idle, columns])[order(after), ]
   }

@@ -46,19 +46,25 @@ mem_diagnose <- function(report = mem_report()) {
 
 diagnose_report <- function(report, settled) {
   run <- read_run(report, settled)
+  ending <- attr(report, "about")$ending
   found <- if (is.null(run)) {
-    verdict("unknown", "The report has no steps or epochs.", advice = marking_advice)
+    find_shortage(ending) %||%
+      find_cut(ending) %||%
+      verdict("unknown", "The report has no steps or epochs.", advice = marking_advice)
   } else {
     find_leak(run) %||%
       find_garbage(run) %||%
       find_failure(run) %||%
+      find_last_spike(run) %||%
+      find_shortage(ending) %||%
       find_spike(run) %||%
       find_full(run) %||%
       find_resident(run) %||%
       find_unexplained(run) %||%
+      find_cut(ending) %||%
       find_healthy(run)
   }
-  found$evidence <- c(found$evidence, if (!is.null(run)) run_notes(run, found$cause))
+  found$evidence <- c(found$evidence, ending_text(ending), if (!is.null(run)) run_notes(run, found$cause))
   found$advice <- found$advice %||% advice_for(found$cause, device_type(attr(report, "about")$device))
   rlang::exec(new_finding, !!!found, class = "torchmem_diagnosis")
 }
@@ -91,6 +97,8 @@ settled_bytes <- function(about) {
 least_growth <- c(tensors = 2^15, process = 2^26)
 # A managed loop may let this much garbage stand.
 standing_garbage <- 2^25
+# By how much a spike must stand out.
+least_spike <- 2^24
 
 # All that the verdicts go by, or NULL if the report is empty.
 read_run <- function(report, settled) {
@@ -138,7 +146,7 @@ find_leak <- function(run) {
     return(NULL)
   }
   room <- run$capacity - max(utils::tail(run$steps$peak, 1), climb$to$kept)
-  left <- if (!is.null(run$failure)) {
+  left <- if (!is.null(run$failure) || ran_short(run$about$ending)) {
     0
   } else if (climb$has_ended) {
     Inf
@@ -257,7 +265,7 @@ find_spike <- function(run) {
   usual <- stats::quantile(need, 0.8, names = FALSE)
   # Garbage from a validation pass raises a step's peak too, but not the work of its backward pass.
   is_larger_batch <- steps$backward >= 1.5 * stats::median(steps$backward)
-  spikes <- which(is_larger_batch & steps$recovered == 0 & need >= 2 * usual & need - usual >= 2^24)
+  spikes <- which(is_larger_batch & steps$recovered == 0 & need >= 2 * usual & need - usual >= least_spike)
   if (length(spikes) == 0) {
     return(NULL)
   }

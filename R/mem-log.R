@@ -30,18 +30,27 @@ mem_epoch <- function(...) {
     the$log$marks[[device$name]] <- now
     epoch_row(epoch, peak, since, now)
   })
-  assign(log_key(epoch), list(rows = rows, values = values, managed = the$managing), the$log$epochs)
+  closed <- list(
+    rows = rows,
+    values = values,
+    managed = the$managing,
+    last_step = the$log$marks$cpu[["steps"]]
+  )
+  assign(log_key(epoch), closed, the$log$epochs)
+  write_epoch(epoch)
   invisible(epoch)
 }
 
 #' @rdname mem_epoch
 #' @export
 mem_step <- function(...) {
-  tags <- check_tags(list(...), step_columns)
+  # A tag of this name is older than the column, and takes its place.
+  tags <- check_tags(list(...), setdiff(step_columns, "spilled"))
   step <- native_mark_step()
   if (length(tags) > 0) {
     store_tags(step, tags)
   }
+  write_step_tags(step)
   invisible(step)
 }
 

@@ -15,20 +15,36 @@
 #'
 #' `mem_unmanage()` stops all this and lifts every limit, but keeps the log.
 #' `with_mem_manage()` and `local_mem_manage()` manage for a while, and then
-#' restore the state before. Where memory is already managed, they keep its limit
-#' and its log unless you give `limit` or `reset`.
+#' restore the state before. Where memory is already managed, they keep its limit,
+#' its log and its log file unless you give `limit`, `reset` or `log`.
 #'
 #' @details
 #' The limit counts the memory that tensors reserve, and not R's own objects or
-#' the libraries.
+#' the libraries. So a share of a container should leave room for those.
 #'
 #' The portable build (see [torchmem_sitrep()]) keeps a loop flat too, but it
 #' caches little and refuses a `limit`. While it manages, it wraps R torch's
 #' backward functions and replaces its collecting callback. `mem_unmanage()` puts
 #' both back.
 #'
-#' @param limit The most memory that tensors may reserve on `device`: bytes, or
-#'   text such as `"2 GiB"`. `NULL` for no limit.
+#' @section A log that outlives the process:
+#' With `log = "file"`, each step, epoch and tag is written as it happens, and so
+#' is the step under way whenever memory reaches a new height. After the process
+#' has been killed, `mem_diagnose(mem_report("file"))` says what it was doing. The
+#' file stays under 8 MiB with one GPU. It follows the running log, so it starts
+#' again when that is reset, and it is closed when managing ends or R exits.
+#'
+#' An earlier log at that path is replaced, but one that was never closed is
+#' first renamed to `file.previous`. Any other file is left alone, and so is the
+#' log of a process that is still running on this machine. In those cases, and
+#' when the file cannot be written, you get a message of class
+#' `torchmem_message_log`, and the loop goes on. A forked process needs a `log` of
+#' its own.
+#'
+#' @param limit The most memory that tensors may reserve on `device`: bytes, text
+#'   such as `"2 GiB"`, or a share such as `"80%"`. That is a share of the card, or
+#'   on the CPU of what the container or the machine allows. `NULL` for no limit.
+#' @param log A file to write the log to as it goes, or `NULL` for none.
 #' @param device `"cpu"`, `"cuda"`, `"cuda:1"`, `"mps"` or a torch device. `NULL` means the
 #'   current CUDA device where there is one, and else the CPU.
 #' @param ... Must be empty.
@@ -53,16 +69,17 @@
 #' }
 #' mem_unmanage()
 #' mem_report()
-mem_manage <- function(limit = NULL, device = NULL, ..., reset = TRUE) {
+mem_manage <- function(limit = NULL, device = NULL, ..., reset = TRUE, log = NULL) {
   check_no_dots(...)
-  start_managing(limit %||% Inf, device, reset)
+  start_managing(limit %||% Inf, device, reset, check_log_path(log) %||% NA)
 }
 
-# A `limit` of NULL leaves the device's own as it is.
-start_managing <- function(limit, device, reset, call = caller_env()) {
-  limit <- if (!is.null(limit)) check_size(limit, call = call)
+# A `limit` or a `log` of NULL stays as it is. A `log` of NA is no file.
+start_managing <- function(limit, device, reset, log, call = caller_env()) {
   check_flag(reset, call = call)
+  force(log)
   device <- find_device(device, call)
+  limit <- if (!is.null(limit)) check_memory_limit(limit, device, call = call)
   if (!device$exact && isTRUE(is.finite(limit))) {
     abort_build(
       c(
@@ -77,8 +94,14 @@ start_managing <- function(limit, device, reset, call = caller_env()) {
   if (!is.null(limit)) {
     with_native_errors(native_set_limit(device$name, limit), call)
   }
+  if (!is.null(log)) {
+    close_log_file()
+  }
   if (reset) {
     reset_log()
+  }
+  if (is.character(log)) {
+    open_log_file(log, device$name)
   }
   invisible(was_managing)
 }
@@ -87,6 +110,9 @@ start_managing <- function(limit, device, reset, call = caller_env()) {
 set_managing <- function(on, call = caller_env()) {
   was_managing <- the$managing
   if (on != was_managing) {
+    if (!on) {
+      close_log_file()
+    }
     if (!the$build$cpu_allocator) {
       watch_torch(on, call)
     }
@@ -106,12 +132,14 @@ mem_unmanage <- function() {
   invisible(set_managing(FALSE))
 }
 
-# A function that puts managing and the limits back as they are now.
+# A function that puts managing, the limits and the log file back as they are now.
 manager_restorer <- function() {
   was_managing <- the$managing
   limits <- vapply(native_devices(), function(device) native_stats(device)[["limit"]], 0)
+  log_file <- the$log_file
   function() {
     set_managing(was_managing)
+    restore_log_file(log_file)
     for (device in native_devices()) {
       native_set_limit(device, min(limits[device], Inf, na.rm = TRUE))
     }
@@ -120,16 +148,23 @@ manager_restorer <- function() {
 
 #' @rdname mem_manage
 #' @export
-with_mem_manage <- function(code, limit = NULL, device = NULL, ..., reset = NULL) {
-  local_mem_manage(limit, device, ..., reset = reset)
+with_mem_manage <- function(code, limit = NULL, device = NULL, ..., reset = NULL, log = NULL) {
+  local_mem_manage(limit, device, ..., reset = reset, log = log)
   code
 }
 
 #' @rdname mem_manage
 #' @export
-local_mem_manage <- function(limit = NULL, device = NULL, ..., reset = NULL, .env = parent.frame()) {
+local_mem_manage <- function(
+  limit = NULL,
+  device = NULL,
+  ...,
+  reset = NULL,
+  .env = parent.frame(),
+  log = NULL
+) {
   check_no_dots(...)
   restore <- manager_restorer()
   withr::defer(restore(), envir = .env)
-  start_managing(limit, device, reset %||% !the$managing)
+  start_managing(limit, device, reset %||% !the$managing, check_log_path(log))
 }

@@ -73,7 +73,7 @@ draw_band <- function(at, low, high, colour) {
 #' @export
 plot.torchmem_report <- function(x, y, ..., main = NULL) {
   about <- attr(x, "about")
-  trace <- memory_trace(x)
+  trace <- memory_trace(x, unfinished = TRUE)
   if (nrow(trace) == 0) {
     abort_input("The report has no steps or epochs to plot.")
   }

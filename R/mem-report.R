@@ -5,11 +5,14 @@
 #' it manages. Epochs need [mem_epoch()]. `plot()` draws
 #' live tensors, garbage, the cache, the peak and the limit over time.
 #'
-#' @param x `NULL` for the running log, a fit from [convlstm_fit()], or one from
-#'   luz that had [luz_callback_memory()].
+#' @param x `NULL` for the running log, the path of a file that
+#'   `mem_manage(log = )` wrote, a fit from [convlstm_fit()], or one from luz that
+#'   had [luz_callback_memory()].
 #' @param by Whether a row is an `"epoch"` or a `"step"`.
 #' @param ... Must be empty.
-#' @inheritParams mem_manage
+#' @param device `"cpu"`, `"cuda"`, `"cuda:1"`, `"mps"` or a torch device. `NULL` means
+#'   the current CUDA device where there is one, and else the CPU. For a file it
+#'   means the device that was managed, or the CPU if main memory ran out.
 #' @param reset Whether to start a new log afterwards.
 #' @returns A data frame, with sizes as [bytes][torchmem_bytes], and your own
 #'   columns last. [mem_stats()] defines the words.
@@ -20,9 +23,14 @@
 #'
 #'   By step: its `epoch`; its exact `peak`; `allocated` as it ended, and `live`,
 #'   what a collection then left, if one ran; `cached`, `limit`, `garbage_freed`,
-#'   `collections` and `seconds`; and `refused`, the size of a request that failed.
+#'   `collections` and `seconds`; `refused`, the size of a request that failed; and
+#'   `spilled`, what was moved off the device to make room.
 #'   The log holds 8192 rows. After that, old rows are merged: such a row covers
 #'   several `steps`, and shows the one with the highest peak.
+#'
+#'   A file may be read while it is written, or after it was cut short. Its last
+#'   row may then be a step that never ended, as it was last seen. A file keeps
+#'   the latest 1 MiB of epochs and of tags, and 200 characters of a tag's text.
 #' @seealso [mem_diagnose()], which reads a report for you.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
@@ -35,6 +43,9 @@ mem_report <- function(x = NULL, by = c("epoch", "step"), ..., device = NULL, re
   check_flag(reset)
   if (inherits(x, "luz_module_fitted")) {
     return(luz_report(x, by))
+  }
+  if (is.character(x)) {
+    return(file_report(x, by, device, reset))
   }
   if (!is.null(x)) {
     return(fit_report(x, by))
@@ -49,7 +60,12 @@ mem_report <- function(x = NULL, by = c("epoch", "step"), ..., device = NULL, re
     epoch_columns
   )
   managed <- as.double(vapply(closed, `[[`, TRUE, "managed"))
-  steps <- logged_steps(device, epochs)
+  steps <- list2DF(native_steps(device$name))
+  steps <- annotate_steps(
+    steps,
+    findInterval(steps$step, cumsum(epochs$steps), left.open = TRUE) + 1,
+    the$log$tags
+  )
   stats <- device_stats(device)
   about <- list(
     device = device$name,
@@ -98,7 +114,8 @@ step_columns <- c(
   "garbage_freed",
   "collections",
   "refused",
-  "seconds"
+  "seconds",
+  "spilled"
 )
 # What the recorder logs besides.
 step_internals <- c("kept", "split", "backward", "exact", "managed", "resident", "recovered")
@@ -112,7 +129,8 @@ size_columns <- c(
   "limit",
   "garbage_freed",
   "cache_released",
-  "refused"
+  "refused",
+  "spilled"
 )
 
 # A data frame from named rows, with NA where a row lacks a column.
@@ -125,21 +143,23 @@ rows_to_columns <- function(rows, first = character()) {
   list2DF(columns, nrow = length(rows))
 }
 
-logged_steps <- function(device, epochs) {
-  steps <- list2DF(native_steps(device$name))
-  steps$epoch <- findInterval(steps$step, cumsum(epochs$steps), left.open = TRUE) + 1
+# `tags` is an environment, by log_key() of the step.
+annotate_steps <- function(steps, epoch, tags) {
+  steps$epoch <- epoch
   steps$live <- ifelse(steps$collections > 0, steps$kept, NA_real_)
-  tags <- mget(log_key(steps$step), the$log$tags, ifnotfound = list(NULL))
+  tags <- mget(log_key(steps$step), tags, ifnotfound = list(NULL))
   attr(steps, "tags") <- rows_to_columns(tags)
   steps
 }
 
 public_steps <- function(steps) {
-  list2DF(c(steps[step_columns], attr(steps, "tags")), nrow = nrow(steps))
+  tags <- attr(steps, "tags")
+  list2DF(c(steps[setdiff(step_columns, names(tags))], tags), nrow = nrow(steps))
 }
 
 new_report <- function(rows, by, about) {
-  sizes <- intersect(size_columns, if (by == "epoch") epoch_columns else step_columns)
+  own <- if (by == "epoch") epoch_columns else setdiff(step_columns, names(attr(about$steps, "tags")))
+  sizes <- intersect(size_columns, own)
   rows[sizes] <- lapply(rows[sizes], new_bytes)
   structure(rows, about = c(about, by = by), class = c("torchmem_report", "data.frame"))
 }
@@ -159,6 +179,7 @@ new_report <- function(rows, by, about) {
 print.torchmem_report <- function(x, ..., n = 12) {
   about <- attr(x, "about")
   writeLines(memory_heading(paste("Memory by", about$by), about$device, about$managed, about$sampled))
+  writeLines(strwrap(ending_text(about$ending)))
   if (nrow(x) == 0) {
     writeLines(
       if (about$by == "epoch") {
@@ -177,7 +198,8 @@ print.torchmem_report <- function(x, ..., n = 12) {
   idle <- c(
     limit = all(is.infinite(x$limit)),
     steps = about$by == "step" && all(x$steps == 1),
-    refused = about$by == "step" && all(x$refused == 0)
+    refused = about$by == "step" && all(x$refused == 0),
+    spilled = about$by == "step" && all(x$spilled == 0)
   )
   print(shown[setdiff(names(shown), names(which(idle)))], row.names = FALSE, digits = 3)
   if (length(rows) < nrow(x)) {

@@ -2,15 +2,17 @@
 # lack some columns, which get defaults here.
 
 # The finest record: by step where there are steps, else by epoch.
-memory_trace <- function(report) {
-  steps <- step_trace(report)
+memory_trace <- function(report, unfinished = FALSE) {
+  steps <- step_trace(report, unfinished)
   if (NROW(steps) > 0) steps else epoch_trace(report)
 }
 
-step_trace <- function(report) {
+# The step in which a log file breaks off has no final figures, and is left out unless `unfinished`.
+step_trace <- function(report, unfinished = FALSE) {
   about <- attr(report, "about")
   if (!is.null(about$steps)) {
-    structure(with_defaults(about$steps, about), unit = "step")
+    steps <- about$steps[unfinished | !about$steps$step %in% about$unfinished, ]
+    structure(with_defaults(steps, about), unit = "step", tags = attr(about$steps, "tags"))
   }
 }
 
@@ -30,6 +32,7 @@ with_defaults <- function(trace, about) {
     resident = NA,
     recovered = 0,
     refused = 0,
+    spilled = 0,
     backward = 0,
     exact = 0,
     split = NA

@@ -4,14 +4,17 @@
 \alias{luz_callback_memory}
 \title{Manage and record memory in luz}
 \usage{
-luz_callback_memory(limit = NULL, device = NULL)
+luz_callback_memory(limit = NULL, device = NULL, log = NULL)
 }
 \arguments{
-\item{limit}{The most memory that tensors may reserve on \code{device}: bytes, or
-text such as \code{"2 GiB"}. \code{NULL} for no limit.}
+\item{limit}{The most memory that tensors may reserve on \code{device}: bytes, text
+such as \code{"2 GiB"}, or a share such as \code{"80\%"}. That is a share of the card, or
+on the CPU of what the container or the machine allows. \code{NULL} for no limit.}
 
 \item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"}, \code{"mps"} or a torch device. \code{NULL} means the
 current CUDA device where there is one, and else the CPU.}
+
+\item{log}{A file to write the log to as it goes, or \code{NULL} for none.}
 }
 \value{
 A \code{luz_callback}.

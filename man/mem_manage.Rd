@@ -7,23 +7,32 @@
 \alias{local_mem_manage}
 \title{Keep a torch loop in flat memory}
 \usage{
-mem_manage(limit = NULL, device = NULL, ..., reset = TRUE)
+mem_manage(limit = NULL, device = NULL, ..., reset = TRUE, log = NULL)
 
 mem_unmanage()
 
-with_mem_manage(code, limit = NULL, device = NULL, ..., reset = NULL)
+with_mem_manage(
+  code,
+  limit = NULL,
+  device = NULL,
+  ...,
+  reset = NULL,
+  log = NULL
+)
 
 local_mem_manage(
   limit = NULL,
   device = NULL,
   ...,
   reset = NULL,
-  .env = parent.frame()
+  .env = parent.frame(),
+  log = NULL
 )
 }
 \arguments{
-\item{limit}{The most memory that tensors may reserve on \code{device}: bytes, or
-text such as \code{"2 GiB"}. \code{NULL} for no limit.}
+\item{limit}{The most memory that tensors may reserve on \code{device}: bytes, text
+such as \code{"2 GiB"}, or a share such as \code{"80\%"}. That is a share of the card, or
+on the CPU of what the container or the machine allows. \code{NULL} for no limit.}
 
 \item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"}, \code{"mps"} or a torch device. \code{NULL} means the
 current CUDA device where there is one, and else the CPU.}
@@ -32,6 +41,8 @@ current CUDA device where there is one, and else the CPU.}
 
 \item{reset}{Whether to start a new log for \code{\link[=mem_report]{mem_report()}}. \code{NULL} starts one
 unless memory is already managed.}
+
+\item{log}{A file to write the log to as it goes, or \code{NULL} for none.}
 
 \item{code}{The code to run.}
 
@@ -57,18 +68,34 @@ that can be caught, and that \code{\link[=mem_diagnose]{mem_diagnose()}} and \co
 
 \code{mem_unmanage()} stops all this and lifts every limit, but keeps the log.
 \code{with_mem_manage()} and \code{local_mem_manage()} manage for a while, and then
-restore the state before. Where memory is already managed, they keep its limit
-and its log unless you give \code{limit} or \code{reset}.
+restore the state before. Where memory is already managed, they keep its limit,
+its log and its log file unless you give \code{limit}, \code{reset} or \code{log}.
 }
 \details{
 The limit counts the memory that tensors reserve, and not R's own objects or
-the libraries.
+the libraries. So a share of a container should leave room for those.
 
 The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) keeps a loop flat too, but it
 caches little and refuses a \code{limit}. While it manages, it wraps R torch's
 backward functions and replaces its collecting callback. \code{mem_unmanage()} puts
 both back.
 }
+\section{A log that outlives the process}{
+
+With \code{log = "file"}, each step, epoch and tag is written as it happens, and so
+is the step under way whenever memory reaches a new height. After the process
+has been killed, \code{mem_diagnose(mem_report("file"))} says what it was doing. The
+file stays under 8 MiB with one GPU. It follows the running log, so it starts
+again when that is reset, and it is closed when managing ends or R exits.
+
+An earlier log at that path is replaced, but one that was never closed is
+first renamed to \code{file.previous}. Any other file is left alone, and so is the
+log of a process that is still running on this machine. In those cases, and
+when the file cannot be written, you get a message of class
+\code{torchmem_message_log}, and the loop goes on. A forked process needs a \code{log} of
+its own.
+}
+
 \examples{
 \dontshow{if (torchmem_sitrep()$torch) withAutoprint(\{ # examplesIf}
 model <- torch::nn_linear(100, 1)

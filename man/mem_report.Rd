@@ -19,8 +19,9 @@ mem_report(
 \method{print}{torchmem_report}(x, ..., n = 12)
 }
 \arguments{
-\item{x}{\code{NULL} for the running log, a fit from \code{\link[=convlstm_fit]{convlstm_fit()}}, or one from
-luz that had \code{\link[=luz_callback_memory]{luz_callback_memory()}}.}
+\item{x}{\code{NULL} for the running log, the path of a file that
+\code{mem_manage(log = )} wrote, a fit from \code{\link[=convlstm_fit]{convlstm_fit()}}, or one from luz that
+had \code{\link[=luz_callback_memory]{luz_callback_memory()}}.}
 
 \item{y}{Not used.}
 
@@ -30,8 +31,9 @@ luz that had \code{\link[=luz_callback_memory]{luz_callback_memory()}}.}
 
 \item{by}{Whether a row is an \code{"epoch"} or a \code{"step"}.}
 
-\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"}, \code{"mps"} or a torch device. \code{NULL} means the
-current CUDA device where there is one, and else the CPU.}
+\item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"}, \code{"mps"} or a torch device. \code{NULL} means
+the current CUDA device where there is one, and else the CPU. For a file it
+means the device that was managed, or the CPU if main memory ran out.}
 
 \item{reset}{Whether to start a new log afterwards.}
 
@@ -48,9 +50,14 @@ By epoch: \code{allocated}, \code{cached}, \code{resident} and \code{limit} at i
 
 By step: its \code{epoch}; its exact \code{peak}; \code{allocated} as it ended, and \code{live},
 what a collection then left, if one ran; \code{cached}, \code{limit}, \code{garbage_freed},
-\code{collections} and \code{seconds}; and \code{refused}, the size of a request that failed.
+\code{collections} and \code{seconds}; \code{refused}, the size of a request that failed; and
+\code{spilled}, what was moved off the device to make room.
 The log holds 8192 rows. After that, old rows are merged: such a row covers
 several \code{steps}, and shows the one with the highest peak.
+
+A file may be read while it is written, or after it was cut short. Its last
+row may then be a step that never ended, as it was last seen. A file keeps
+the latest 1 MiB of epochs and of tags, and 200 characters of a tag's text.
 }
 \description{
 The log starts when torchmem is loaded, and again at each \code{\link[=mem_manage]{mem_manage()}}.

@@ -110,6 +110,44 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_open_journal
+void native_open_journal(const std::string& path, const std::string& heading);
+RcppExport SEXP _torchmem_native_open_journal(SEXP pathSEXP, SEXP headingSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< const std::string& >::type path(pathSEXP);
+    Rcpp::traits::input_parameter< const std::string& >::type heading(headingSEXP);
+    native_open_journal(path, heading);
+    return R_NilValue;
+END_RCPP
+}
+// native_close_journal
+void native_close_journal();
+RcppExport SEXP _torchmem_native_close_journal() {
+BEGIN_RCPP
+    native_close_journal();
+    return R_NilValue;
+END_RCPP
+}
+// native_journal_note
+void native_journal_note(bool is_epoch, double number, const std::string& lines);
+RcppExport SEXP _torchmem_native_journal_note(SEXP is_epochSEXP, SEXP numberSEXP, SEXP linesSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< bool >::type is_epoch(is_epochSEXP);
+    Rcpp::traits::input_parameter< double >::type number(numberSEXP);
+    Rcpp::traits::input_parameter< const std::string& >::type lines(linesSEXP);
+    native_journal_note(is_epoch, number, lines);
+    return R_NilValue;
+END_RCPP
+}
+// native_journal_trouble
+std::string native_journal_trouble();
+RcppExport SEXP _torchmem_native_journal_trouble() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_journal_trouble());
+    return rcpp_result_gen;
+END_RCPP
+}
 // native_connect
 void native_connect(SEXP minor_hook, SEXP full_hook);
 RcppExport SEXP _torchmem_native_connect(SEXP minor_hookSEXP, SEXP full_hookSEXP) {
@@ -441,6 +479,10 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_can_fuse", (DL_FUNC) &_torchmem_native_can_fuse, 1},
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
     {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},
+    {"_torchmem_native_open_journal", (DL_FUNC) &_torchmem_native_open_journal, 2},
+    {"_torchmem_native_close_journal", (DL_FUNC) &_torchmem_native_close_journal, 0},
+    {"_torchmem_native_journal_note", (DL_FUNC) &_torchmem_native_journal_note, 3},
+    {"_torchmem_native_journal_trouble", (DL_FUNC) &_torchmem_native_journal_trouble, 0},
     {"_torchmem_native_connect", (DL_FUNC) &_torchmem_native_connect, 2},
     {"_torchmem_native_disconnect", (DL_FUNC) &_torchmem_native_disconnect, 0},
     {"_torchmem_native_set_managing", (DL_FUNC) &_torchmem_native_set_managing, 1},

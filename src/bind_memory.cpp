@@ -159,28 +159,22 @@ double native_close_epoch(const std::string& device) {
 Rcpp::List native_steps(const std::string& device) {
   using Record = memory::StepRecord;
   const std::vector<Record> records = guarded([&] { return manager().steps(as_pool(device)); });
-  const auto column = [&](auto Record::* member) {
-    Rcpp::NumericVector values(records.size());
-    std::transform(records.begin(), records.end(), values.begin(), [&](const Record& record) {
-      if constexpr (std::is_same_v<decltype(member), memory::Bytes Record::*>) {
-        return wrap_bytes(record.*member);
+  Rcpp::List columns;
+  Record{}.for_each_column([&](const char* name, auto /*value*/) {
+    columns.push_back(Rcpp::NumericVector(records.size()), name);
+  });
+  for (std::size_t row = 0; row < records.size(); ++row) {
+    R_xlen_t column = 0;
+    records[row].for_each_column([&](const char* /*name*/, auto value) {
+      double& cell = REAL(VECTOR_ELT(columns, column++))[row];
+      if constexpr (std::is_same_v<decltype(value), memory::Bytes>) {
+        cell = wrap_bytes(value);
       } else {
-        return static_cast<double>(record.*member);
+        cell = static_cast<double>(value);
       }
     });
-    return values;
-  };
-  // Stored reports call the level that a collection left "kept".
-  return Rcpp::List::create(
-      Named("step") = column(&Record::step), Named("steps") = column(&Record::steps),
-      Named("peak") = column(&Record::peak), Named("allocated") = column(&Record::allocated),
-      Named("kept") = column(&Record::left), Named("cached") = column(&Record::cached),
-      Named("split") = column(&Record::split), Named("limit") = column(&Record::limit),
-      Named("garbage_freed") = column(&Record::garbage_freed),
-      Named("refused") = column(&Record::refused), Named("recovered") = column(&Record::recovered),
-      Named("resident") = column(&Record::resident), Named("backward") = column(&Record::backward),
-      Named("collections") = column(&Record::collections), Named("exact") = column(&Record::exact),
-      Named("managed") = column(&Record::managed), Named("seconds") = column(&Record::seconds));
+  }
+  return columns;
 }
 
 // [[Rcpp::export(rng = false)]]

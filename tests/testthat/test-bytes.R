@@ -30,3 +30,19 @@ test_that("a bad size is refused, and its text stays text", {
   }
   expect_input_error(check_size("{stop('run')}"), "stop\\('run'\\)")
 })
+
+test_that("a limit may be a share of the device", {
+  cpu <- find_device("cpu")
+  total <- as.double(mem_stats("cpu")$total)
+  shares <- c("80%", " 80 % ", "80\u202f%", "12.5%", "100%")
+  expect_equal(
+    unname(vapply(shares, check_memory_limit, 0, cpu)),
+    floor(total * c(80, 80, 80, 12.5, 100) / 100)
+  )
+  expect_equal(check_memory_limit("2 GiB", cpu), 2^31)
+  for (bad in list("0%", "101%", "-5%", "12,5%", "%", "80%%", "{stop()}%", 0.8)) {
+    expect_input_error(check_memory_limit(bad, cpu), "as a share must be")
+  }
+  skip_without_allocator()
+  expect_equal(as.double(with_mem_manage(mem_stats("cpu")$limit, "50%", "cpu")), floor(total / 2))
+})

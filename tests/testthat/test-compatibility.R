@@ -63,3 +63,20 @@ test_that("a fit of format 2, and its state dict, forecast what they did", {
     tolerance = 1e-6
   )
 })
+
+test_that("a log file of version 1 opens whole, and is diagnosed", {
+  path <- test_path("fixtures", "killed-1.tsv")
+  epochs <- expect_no_warning(mem_report(path))
+  expect_equal(
+    c(epochs[c("steps", "loss", "best")]),
+    list(steps = rep(8, 3), loss = 1 / 1:3, best = 1:3 == 3)
+  )
+  steps <- mem_report(path, "step")
+  expect_equal(steps$step, 1:25)
+  expect_equal(steps$epoch, c(rep(1:3, each = 8), 4))
+  expect_equal(steps$batch, c(rep(1:8, 3), NA))
+  found <- mem_diagnose(steps)
+  expect_equal(found$cause, "leak")
+  expect_equal(as.double(found$growth), 8 * mib, tolerance = 0.1)
+  expect_match(found$evidence, "asking for 64.0 MiB more", all = FALSE)
+})

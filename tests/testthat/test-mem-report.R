@@ -80,3 +80,14 @@ test_that("bad values are refused", {
   expect_input_error(mem_report(by = "day"), "not \"day\"")
   expect_input_error(mem_report(1), "must be a fit")
 })
+
+test_that("what was spilled is printed only if there was any, and a tag may take its name", {
+  with_mem_manage(mem_step())
+  steps <- mem_report(by = "step")
+  expect_equal(as.double(steps$spilled), 0)
+  expect_no_match(capture_output(print(steps)), "spilled")
+  steps$spilled <- new_bytes(3 * mib)
+  expect_output(print(steps), "(?s)spilled.*3.00 MiB", perl = TRUE)
+  with_mem_manage(mem_step(spilled = "milk"))
+  expect_equal(mem_report(by = "step")$spilled, "milk")
+})

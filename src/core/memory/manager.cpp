@@ -35,7 +35,7 @@ Manager::Device::Device(Pool& device_pool)
 
 void Manager::add(Pool& pool) {
   const Lock lock(mutex_);
-  devices_.emplace_back(pool);
+  journal_.add(pool, devices_.emplace_back(pool).recorder);
   pool.start_step(step_start_.step);
   pool.set_caching(managing_ || cache_holds_ > 0);
 }
@@ -92,6 +92,7 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
     Device& asked = device(pool);
     if (tracker_.running_passes() > 0) asked.recorder.note_backward(size);
     if (!managing_) return;
+    journal_.note_request(pool, size);
     for (Device& each : devices_) {
       // A sampled pool has no requests of its own, so it is read along with main memory.
       if (&each != &asked && (each.pool.traits.exact || !pool.traits.is_main_memory)) continue;
@@ -118,6 +119,7 @@ bool Manager::relieve(Pool& pool, Bytes size, int attempt, Caller caller) {
   }
   const Lock lock(mutex_);
   device(pool).recorder.note_refusal(size, attempt == kReliefAttempts);
+  journal_.note_request(pool, 0);
   return false;
 }
 
@@ -172,6 +174,7 @@ void Manager::host_collected(bool by_user) {
   // During a pass, R torch collects on behalf of a thread that holds a GPU allocator's lock.
   if (collector_.is_running() || tracker_.running_passes() > 0) return;
   const Lock lock(mutex_);
+  journal_.note_process();
   if (!by_user) return release_idle();
   for (Device& each : devices_) each.pool.release();
 }
@@ -210,6 +213,7 @@ void Manager::close(Boundary boundary) {
     each.recorder.log_step(end);
     each.pool.start_step(step_start_.step);
   }
+  journal_.note_step();
 }
 
 void Manager::begin_pieces() {
@@ -246,8 +250,17 @@ Bytes Manager::close_epoch(Pool& pool) {
 std::vector<StepRecord> Manager::steps(Pool& pool) {
   close_finished_step();
   const Lock lock(mutex_);
-  return device(pool).recorder.records({logged_steps_ + 1, steady_seconds() - step_start_.seconds,
-                                        false, false, managing_, resident_bytes()});
+  return device(pool).recorder.records(open_step());
+}
+
+StepEnd Manager::open_step() const {
+  const double seconds = steady_seconds() - step_start_.seconds;
+  return {logged_steps_ + 1, seconds, false, false, managing_, resident_bytes()};
+}
+
+void Manager::with_journal(FunctionRef<void(Journal&)> use) {
+  const Lock lock(mutex_);
+  use(journal_);
 }
 
 void Manager::clear_log() {
@@ -260,6 +273,7 @@ void Manager::clear_log() {
   }
   logged_steps_ = 0;
   step_start_.seconds = steady_seconds();
+  journal_.restart();
 }
 
 Stats Manager::stats(Pool& pool) {

@@ -6,7 +6,9 @@
 #include <list>
 #include <mutex>
 
+#include "core/function_ref.h"
 #include "core/memory/collector.h"
+#include "core/memory/journal.h"
 #include "core/memory/policy.h"
 #include "core/memory/recorder.h"
 #include "core/memory/shortage.h"
@@ -68,6 +70,8 @@ class Manager {
   // The log, with the open step last if a request failed in it.
   std::vector<StepRecord> steps(Pool& pool);
   void clear_log();
+  // Calls `use`, under the lock, with what copies the log to a file.
+  void with_journal(FunctionRef<void(Journal&)> use);
 
   Stats stats(Pool& pool);
   // Returns the old peak.
@@ -130,6 +134,7 @@ class Manager {
   void hold_cache(int change);
   bool is_in_loop() const;
   void settle_steps();
+  StepEnd open_step() const;
   void close(Boundary boundary);
   bool collect_in_stages();
   void release_idle();
@@ -148,6 +153,7 @@ class Manager {
   double last_step_seconds_ = 0;
   std::int64_t collections_ = 0;
   double collection_seconds_ = 0;
+  Journal journal_{[this] { return open_step(); }};
 };
 
 // What a pool can still give: the least of what its limit and its device have left.

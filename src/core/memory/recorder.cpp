@@ -55,6 +55,12 @@ std::vector<StepRecord> Recorder::records(const StepEnd& open) {
   return all;
 }
 
+StepRecord Recorder::so_far(const StepEnd& open) {
+  StepRecord record = open_record(open);
+  record.allocated = record.left;
+  return record;
+}
+
 void Recorder::restart() {
   resume({});
   log_.clear();

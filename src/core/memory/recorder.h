@@ -23,6 +23,7 @@ class Recorder {
   explicit Recorder(Pool& pool) : pool_(pool) {}
 
   void note_backward(Bytes size) { open_.backward += size; }
+  void note_spill(Bytes size) { open_.spilled += size; }
   void note_collection(Bytes freed);
   // `exact` says that garbage was collected first.
   void note_refusal(Bytes size, bool exact);
@@ -35,6 +36,9 @@ class Recorder {
   void log_step(const StepEnd& end);
   // The log, with the open step last if a request failed in it.
   std::vector<StepRecord> records(const StepEnd& open);
+  const std::vector<StepRecord>& closed_records() const { return log_.records(); }
+  // The open step, as far as it has come.
+  StepRecord so_far(const StepEnd& open);
   void restart();
 
   // The pool keeps a single peak, and each reader has a watch of its own on it.

@@ -14,6 +14,7 @@ void StepRecord::merge(const StepRecord& later) {
   backward = std::max(earlier.backward, later.backward);
   steps = earlier.steps + later.steps;
   garbage_freed = earlier.garbage_freed + later.garbage_freed;
+  spilled = earlier.spilled + later.spilled;
   collections = earlier.collections + later.collections;
   seconds = earlier.seconds + later.seconds;
 }

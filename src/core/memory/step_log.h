@@ -21,6 +21,7 @@ struct StepRecord {
   Bytes recovered = 0;        // the size of one that failed, after which the step found another way
   Bytes resident = kUnknown;  // the whole process, as the step ended
   Bytes backward = 0;         // requested by backward: it follows the batch, whatever the garbage
+  Bytes spilled = 0;          // moved off the device, to make room
   std::int64_t collections = 0;
   bool exact = false;  // a full collection ended the step, so `left` holds no garbage
   bool managed = false;
@@ -35,6 +36,29 @@ struct StepRecord {
 
   // Absorbs the record that follows this one.
   void merge(const StepRecord& later);
+
+  // Calls visit(name, value) for each column. Stored reports and log files rely on these names.
+  template <class Visit>
+  void for_each_column(const Visit& visit) const {
+    visit("step", step);
+    visit("steps", steps);
+    visit("peak", peak);
+    visit("allocated", allocated);
+    visit("kept", left);
+    visit("cached", cached);
+    visit("split", split);
+    visit("limit", limit);
+    visit("garbage_freed", garbage_freed);
+    visit("refused", refused);
+    visit("recovered", recovered);
+    visit("resident", resident);
+    visit("backward", backward);
+    visit("spilled", spilled);
+    visit("collections", collections);
+    visit("exact", exact);
+    visit("managed", managed);
+    visit("seconds", seconds);
+  }
 };
 
 // When full, it merges neighbours in its older half, so the distant past grows coarser but no
