@@ -84,6 +84,7 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
     const Activity now = activity_();
     close(tracker_.take_finished(now));
     close(tracker_.follow(now));
+    step_marks_.note_request(now.nodes);
   }
   bool overdue = false;
   bool is_short = false;
@@ -207,6 +208,7 @@ void Manager::close(Boundary boundary) {
     last_step_seconds_ = end.seconds;
     ++step_start_.step;
     ++logged_steps_;
+    step_marks_.end_step();
   }
   end.step = logged_steps_;
   for (Device& each : devices_) {

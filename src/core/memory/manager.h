@@ -12,6 +12,7 @@
 #include "core/memory/policy.h"
 #include "core/memory/recorder.h"
 #include "core/memory/shortage.h"
+#include "core/memory/step_marks.h"
 #include "core/memory/steps.h"
 
 namespace torchmem::memory {
@@ -44,6 +45,8 @@ class Manager {
   void set_managing(bool on);
   bool is_managing() const { return managing_; }
   StepTracker& tracker() { return tracker_; }
+  // For the main thread, which alone changes them.
+  const StepMarks& step_marks() const { return step_marks_; }
 
   // What an allocator calls: this before each request, or now and then if it is sampled,
   void before_request(Pool& pool, Bytes size, Caller caller);
@@ -141,6 +144,7 @@ class Manager {
 
   const std::function<Activity()> activity_;
   StepTracker tracker_;
+  StepMarks step_marks_;
   Collector collector_;
   std::atomic<bool> managing_{false};
   std::atomic<int> asides_{0};
