@@ -61,10 +61,8 @@ parse_log_rows <- function(cells, lines, labels, wanted) {
     text <- rows[[label]] <- table[match(label, labels) + 1, ]
     if (!label %in% text_columns) {
       number <- rows[[label]] <- suppressWarnings(as.double(text))
-      is_sound <- is_sound &
-        ((is.finite(number) & number >= 0) |
-          (text == "Inf" & label == "limit") |
-          (text == "NA" & label %in% unknowable_columns))
+      is_word <- (text == "Inf" & label == "limit") | (text == "NA" & label %in% unknowable_columns)
+      is_sound <- is_sound & (is_word | (is.finite(number) & number >= 0))
     }
   }
   list(rows = list2DF(rows)[is_sound, ], damaged = setdiff(lines, whole[is_sound]))
