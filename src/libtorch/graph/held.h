@@ -2,16 +2,16 @@
 // and mem_holders() counts those.
 #pragma once
 
-#include <c10/core/Storage.h>
+#include <ATen/core/Tensor.h>
 
 #include "core/function_ref.h"
 
 namespace torchmem::graph {
 
-struct HoldsStorages {
-  virtual ~HoldsStorages() = default;
+struct HoldsTensors {
+  virtual ~HoldsTensors() = default;
   // Visits what is in memory now. It must not reload or recompute anything.
-  virtual void visit_held(FunctionRef<void(const c10::Storage&)> visit) const = 0;
+  virtual void visit_held(FunctionRef<void(const at::Tensor&)> visit) const = 0;
 };
 
 }  // namespace torchmem::graph
