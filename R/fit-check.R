@@ -177,6 +177,13 @@ data_tests <- list(
       is_climatology(x$y, fit_outputs(fit)) &&
       !is.null(fit$data$origin)
   }),
+  stretch = function(x, fit) {
+    if (length(fit_levels(fit)) == 1) {
+      return(is.null(x))
+    }
+    shape <- c(fit$model$horizon, length(fit_levels(fit)), fit_outputs(fit))
+    is_numbers(x, shape, largest_float) && all(x >= 0, x[, median_level(fit), ] == 1)
+  },
   origin = or_null(function(x, fit) {
     is_record(x, c("start", "end", "fingerprint", "time", "clock")) &&
       is_whole(x$start, min = -.Machine$integer.max) &&

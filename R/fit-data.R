@@ -57,12 +57,12 @@ target_view <- function(view, span, has_y) {
 
 # The last samples are held out, so a series is split in time order. Windows whose targets would reach
 # into the held-out ones are in neither part. Rows count from zero.
-split_rows <- function(span, validation, call = caller_env()) {
-  held_out <- if (validation > 0) max(round(span$count * validation), 1) else 0
+split_rows <- function(span, share, arg, call) {
+  held_out <- if (share > 0) max(round(span$count * share), 1) else 0
   training <- span$count - held_out - if (held_out > 0 && span$is_series) span$horizon - 1 else 0
   if (training < 1) {
     abort_input(
-      "{.arg validation} must leave some of the {span$count} sample{?s} for training, not none.",
+      "{.arg {arg}} must leave some of the {span$count} sample{?s} for training, not none.",
       call = call
     )
   }

@@ -86,6 +86,7 @@ fit_lines <- function(fit) {
     },
     data_line(fit$data),
     forecast_line(fit),
+    bands_line(fit),
     layout_hint(fit$data),
     constant_verdict(fit)
   )

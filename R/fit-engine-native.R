@@ -51,7 +51,7 @@ native_network <- function(fit, device, memory, call) {
     head_bias = fit$weights$head.bias,
     loss = fit$loss,
     levels = fit_levels(fit),
-    median = match(0.5, fit_levels(fit)) - 1,
+    median = median_level(fit) - 1,
     patch = fit$model$patch,
     residual = fit$model$residual,
     carries = fit$model$horizon > 1,

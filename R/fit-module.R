@@ -25,8 +25,8 @@
 #' @param fit A fit from [convlstm_fit()].
 #' @param module A module from `as_nn_module()` or [nn_convlstm()].
 #' @returns `as_nn_module()` returns an `nn_module` with the children `convlstm`
-#'   and, if the fit has one, `head`. Its buffers hold the scaling, the climatology
-#'   and the static fields, so its state dict has them too.
+#'   and, if the fit has one, `head`. Its buffers hold the scaling, the climatology,
+#'   the static fields and the bands' calibration, so its state dict has them too.
 #'
 #'   `as_convlstm_fit()` returns a fit, for `predict()` or `convlstm_fit(resume = )`.
 #' @export
@@ -60,6 +60,7 @@ buffer_paths <- function(data) {
     y_scale = c("y_scaling", "scale")
   )
   paths$static <- if (!is.null(data$static)) "static"
+  paths$stretch <- if (!is.null(data$stretch)) "stretch"
   if (!is.null(data$season$x)) {
     paths[c("x_climatology", "y_climatology")] <- list(c("season", "x"), c("season", "y"))
   }

@@ -76,7 +76,7 @@ roll_out <- function(module, x, known, horizon, truth = NULL) {
   fit <- module_description(module)
   model <- fit$model
   levels <- fit_levels(fit)
-  median <- match(0.5, levels)
+  median <- median_level(fit)
   feed_back <- if (horizon > 1) feedback_function(module, fit, x)
   frames <- zero_missing(x)
   states <- NULL

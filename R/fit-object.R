@@ -25,6 +25,7 @@ new_data <- function(...) {
     static = NULL, # see read_static()
     future = NULL, # see describe_future()
     season = NULL, # see describe_season()
+    stretch = NULL, # see fit-bands.R
     origin = NULL, # see describe_origin()
     grid = NULL, # see new_frames()
     labels = NULL, # an array's names for the grid's rows and columns
@@ -70,6 +71,10 @@ fit_outputs <- function(fit) {
 # A point forecast counts as the median.
 fit_levels <- function(fit) {
   fit$model$quantiles %||% 0.5
+}
+
+median_level <- function(fit) {
+  match(0.5, fit_levels(fit))
 }
 
 has_head <- function(fit) {

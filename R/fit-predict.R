@@ -23,7 +23,7 @@
 #'   quantile and then those of the next, in layers with names like `q0.05_2011-01-01`.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
-#' beams <- moving_beams(8)
+#' beams <- moving_beams(30)
 #' fit <- convlstm_fit(beams, hidden_dims = 4, horizon = 2, quantiles = c(0.1, 0.9), epochs = 2)
 #' dim(predict(fit, beams[, 1:4, , , , drop = FALSE]))
 #' dim(predict(fit, beams[, 1:4, , , , drop = FALSE], horizon = 3, quantiles = 0.5))
@@ -114,7 +114,7 @@ forecast_span <- function(fit, x, future, span, start, engine, call = caller_env
 # frame of the first sample.
 forecast_samples <- function(fit, samples, horizon, first, engine, call) {
   in_pieces <- piece_runner(samples_at_once(fit, samples, horizon, engine), call)
-  values <- in_pieces(function(piece) engine$forecast(fit, samples, horizon, piece))
+  values <- stretch_array(in_pieces(function(piece) engine$forecast(fit, samples, horizon, piece)), fit)
   data <- fit$data
   sizes <- dim(values)
   each <- prod(sizes[1:3])

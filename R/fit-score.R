@@ -32,7 +32,7 @@
 #'   `channel` if there are several. `rmse` and `mae` are in the data's units, with
 #'   all cells counted alike, and are those of the median for a fit with quantiles.
 #'   Such a fit also has `coverage`, the share of values from its lowest quantile to
-#'   its highest. Each threshold adds a column like `csi_5`, the critical success
+#'   its highest, as `predict()` gives them. Each threshold adds a column like `csi_5`, the critical success
 #'   index: hits over hits, misses and false alarms.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
@@ -105,7 +105,7 @@ check_targets_suit <- function(fit, targets, has_y, call = caller_env()) {
 sum_errors <- function(fit, case, thresholds) {
   sizes <- dim(case$forecast)
   level <- function(index) c(take_along(case$forecast, 3, index))
-  forecasts <- c(list(convlstm = level(match(0.5, fit_levels(fit)))), case$baselines)
+  forecasts <- c(list(convlstm = level(median_level(fit))), case$baselines)
   truth <- replace(c(case$truth), is.na(forecasts$convlstm), NA)
   total <- function(values) rowSums(colSums(array(values, sizes[-3]), na.rm = TRUE), dims = 2)
   inside <- total(truth >= level(1) & truth <= level(sizes[[3]]))

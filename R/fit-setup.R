@@ -27,7 +27,7 @@ read_task <- function(
     x = x,
     y = y,
     span = span,
-    rows = split_rows(span, validation, call),
+    rows = split_rows(span, validation, "validation", call),
     future = read_future(future, x, span_steps(span), "the times of the inputs and of the targets", call),
     weights = read_loss_weights(weights, x, y %||% x, call),
     guessed = guessed
@@ -85,7 +85,8 @@ start_fit <- function(task, options, start, static, new_stack_of, forget_bias, c
       call
     ),
     static = read_static(static, task$x, call),
-    future = describe_future(task$future, task$span, task$rows$train)
+    future = describe_future(task$future, task$span, task$rows$train),
+    stretch = no_stretch(model, task_outputs(task))
   )
   views <- training_views(data, task)
   targets <- measure_all_targets(views$y, task$rows, call)

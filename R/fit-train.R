@@ -1,7 +1,21 @@
 # The epochs of a fit. An engine finds gradients and takes Adam's steps. All else happens here, for every
 # engine: shuffling, batches, schedules, progress, and the decision to stop.
 
-train_fit <- function(fit, samples, task, settings, engine, call = caller_env()) {
+train_fit <- function(setup, settings, engine, call = caller_env()) {
+  run <- run_training(setup$fit, setup$samples, setup$task$rows, settings, engine, call)
+  fit <- run$fit
+  # The picture is not worth the fit.
+  fit$example <- tryCatch(
+    example_forecast(fit, setup$samples, setup$task, engine, call),
+    error = function(error) NULL,
+    interrupt = function(condition) NULL
+  )
+  report_stop(fit, run)
+  fit
+}
+
+# Returns the run, with the trained `fit`, the epochs `done`, and the `error` if one ended it.
+run_training <- function(fit, samples, rows, settings, engine, call) {
   trainer <- with_native_errors(engine$trainer(fit, samples, settings$memory), call)
   withr::defer(trainer$free())
   run <- rlang::env(
@@ -18,7 +32,7 @@ train_fit <- function(fit, samples, task, settings, engine, call = caller_env())
     memory = list()
   )
   stopped <- tryCatch(
-    with_native_errors(run_epochs(run, task$rows, settings, engine$device), call),
+    with_native_errors(run_epochs(run, rows, settings, engine$device), call),
     interrupt = function(condition) "interrupted",
     error = function(error) {
       if (run$done == run$first) {
@@ -29,17 +43,10 @@ train_fit <- function(fit, samples, task, settings, engine, call = caller_env())
     }
   )
   suspendInterrupts({
-    fit <- record_run(fit, run, stopped, engine$device)
+    run$fit <- record_run(fit, run, stopped, engine$device)
     trainer$free()
   })
-  # The picture is not worth the fit.
-  fit$example <- tryCatch(
-    example_forecast(fit, samples, task, engine, call),
-    error = function(error) NULL,
-    interrupt = function(condition) NULL
-  )
-  report_stop(fit, run)
-  fit
+  run
 }
 
 record_run <- function(fit, run, stopped, device) {
@@ -74,7 +81,7 @@ run_epochs <- function(run, rows, settings, device) {
   take_peak <- watch_peak(device$name)
   mark <- epoch_mark(device)
   if (settings$progress) {
-    cli::cli_progress_bar("Fitting", total = settings$epochs)
+    cli::cli_progress_bar(settings$title %||% "Fitting", total = settings$epochs)
   }
   while (run$done - run$first < settings$epochs) {
     losses <- list(loss = train_epoch(run, rows$train[sample.int(length(rows$train))], settings))
@@ -109,13 +116,13 @@ train_epoch <- function(run, rows, settings) {
     if (weight == 0) {
       next
     }
-    teaching <- draw_teaching(length(batch), run$taught_leads, run$done, settings$teacher_epochs)
+    done <- run$done + (i - 1) / length(batches)
+    teaching <- draw_teaching(length(batch), run$taught_leads, done, settings$teacher_epochs)
     total <- total + run$in_pieces(function(piece) run$trainer$differentiate(batch, piece, teaching, weight))
     if (!is.finite(total)) {
       break
     }
-    progress <- (run$done - run$first + (i - 1) / length(batches)) / settings$epochs
-    run$trainer$update(scheduled_rate(settings, progress), settings$clip)
+    run$trainer$update(scheduled_rate(settings, (done - run$first) / settings$epochs), settings$clip)
   }
   total / sum(run$row_weights[rows + 1])
 }
@@ -130,6 +137,7 @@ scheduled_rate <- function(settings, progress) {
 }
 
 # (sample, lead, 1, 1, 1): 0 where the true frame is fed back and NA where the forecast is. NULL if all are.
+# `done` counts epochs, with their fraction.
 draw_teaching <- function(samples, leads, done, teacher_epochs) {
   if (leads > 0 && done < teacher_epochs) {
     array(
@@ -213,6 +221,6 @@ example_forecast <- function(fit, samples, task, engine, call) {
   rows <- sort(seq_len(grid[[1]]), decreasing = points_up)
   list(
     truth = array(truth[1, 1, 1, rows, ], grid),
-    forecast = array(forecast[1, 1, match(0.5, fit_levels(fit)), 1, rows, ], grid)
+    forecast = array(forecast[1, 1, median_level(fit), 1, rows, ], grid)
   )
 }

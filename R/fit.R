@@ -35,9 +35,30 @@
 #' With a `horizon` above 1, the loss covers all leads. The network reads the
 #' window and then takes one step for each lead, with its own last forecast as the
 #' input. In the first `teacher_epochs` it is sometimes given the true frame
-#' instead, with a probability that falls from 1 to 0 (scheduled sampling).
+#' instead, with a probability that falls from 1 to 0 batch by batch (scheduled
+#' sampling). Sharp things that move are learned faster from true frames, so for them,
+#' and in a fit of few epochs, try `teacher_epochs = epochs`.
 #' Forecasts of a second series `y`, or of other channels than `x` has, are not
 #' fed back: those steps see only `static`, `future` and the season.
+#'
+#' @section Bands:
+#' Quantiles that are learned from training errors lie too close together, so they
+#' are calibrated. A second fit, with the same settings, trains without the last
+#' `calibration` of the samples and forecasts them. For each lead and channel, each
+#' quantile of your fit is then moved from the median by the factor that would have
+#' made it right on those samples. The median stays as it is, and the default adds
+#' about two thirds to the training time.
+#'
+#' * If `validation` is at least `calibration`, the fit's own errors on that part
+#'   serve, and there is no second fit.
+#' * A resumed fit is calibrated afresh on its `validation` part, which should be
+#'   data that it never trained on. Without one it keeps its factors, with a message.
+#' * With fewer than 10 samples to hold out, too few left to train on, or after an
+#'   interrupt, the bands are not calibrated, and a message says so.
+#' * Leads beyond `horizon` take the factors of the last, and may be too narrow.
+#'
+#' The coverage holds on average over the cells, in periods like the held-out one.
+#' Check it with [convlstm_score()].
 #'
 #' @section Stopping:
 #' Whatever ends a fit, the epochs already done are returned: with a message after
@@ -76,6 +97,8 @@
 #' @param quantiles Probabilities, such as `c(0.05, 0.5, 0.95)`, whose quantiles to
 #'   forecast, under the pinball loss. They never cross. The median is always among
 #'   them, and is what is fed back.
+#' @param calibration With `quantiles`, the share of samples, from the end, on which
+#'   to calibrate them. 0 leaves them as they were learned. See Bands.
 #' @param weights How much each target counts in the loss: a matrix or raster with
 #'   a weight for each cell, `"area"` for a raster in longitude and latitude, an
 #'   array shaped like `y` (or else `x`), or a function from the targets' values to
@@ -145,6 +168,7 @@ convlstm_fit <- function(
   static = NULL,
   future = NULL,
   quantiles = NULL,
+  calibration = 1 / 3,
   weights = NULL,
   residual = FALSE,
   patch = 1,
@@ -183,6 +207,7 @@ convlstm_fit <- function(
     validation,
     patience
   )
+  settings$calibration <- check_share(calibration)
   settings$progress <- check_flag(progress)
   settings$memory <- check_choice(memory, memory_modes)
   settings$resumed <- !is.null(resume)
@@ -191,8 +216,9 @@ convlstm_fit <- function(
   }
   task <- read_task(x, y, layout, window, horizon, future, weights, settings$validation, resume)
 
-  setup <- if (settings$resumed) {
-    resume_fit(resume, task, start)
+  call <- rlang::current_env()
+  set_up <- if (settings$resumed) {
+    function(task) resume_fit(resume, task, start, call)
   } else {
     options <- fit_options(season, quantiles, residual, patch, scale, head, loss)
     new_stack_of <- function(inputs, outputs, call) {
@@ -208,10 +234,15 @@ convlstm_fit <- function(
         call = call
       )
     }
-    start_fit(task, options, start, static, new_stack_of, forget_bias)
+    function(task) start_fit(task, options, start, static, new_stack_of, forget_bias, call)
+  }
+  setup <- set_up(task)
+  if (!missing(calibration) && calibration > 0 && is.null(setup$fit$data$stretch)) {
+    abort_input("{.arg calibration} is for bands, so it needs {.arg quantiles} besides the median.")
   }
   engine <- local_engine(device, threads)
-  train_fit(setup$fit, setup$samples, setup$task, settings, engine)
+  fit <- train_fit(setup, settings, engine)
+  calibrate_bands(fit, setup, set_up, settings, engine)
 }
 
 most_leads <- 100000

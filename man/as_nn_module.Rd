@@ -16,8 +16,8 @@ as_convlstm_fit(module)
 }
 \value{
 \code{as_nn_module()} returns an \code{nn_module} with the children \code{convlstm}
-and, if the fit has one, \code{head}. Its buffers hold the scaling, the climatology
-and the static fields, so its state dict has them too.
+and, if the fit has one, \code{head}. Its buffers hold the scaling, the climatology,
+the static fields and the bands' calibration, so its state dict has them too.
 
 \code{as_convlstm_fit()} returns a fit, for \code{predict()} or \code{convlstm_fit(resume = )}.
 }

@@ -20,6 +20,7 @@ convlstm_fit(
   static = NULL,
   future = NULL,
   quantiles = NULL,
+  calibration = 1/3,
   weights = NULL,
   residual = FALSE,
   patch = 1,
@@ -90,6 +91,9 @@ or forecasts. Each is a vector with one value a time step, a matrix that is
 \item{quantiles}{Probabilities, such as \code{c(0.05, 0.5, 0.95)}, whose quantiles to
 forecast, under the pinball loss. They never cross. The median is always among
 them, and is what is fed back.}
+
+\item{calibration}{With \code{quantiles}, the share of samples, from the end, on which
+to calibrate them. 0 leaves them as they were learned. See Bands.}
 
 \item{weights}{How much each target counts in the loss: a matrix or raster with
 a weight for each cell, \code{"area"} for a raster in longitude and latitude, an
@@ -204,9 +208,33 @@ value that seems to stand for \code{NA}, such as -9999, gets a warning.
 With a \code{horizon} above 1, the loss covers all leads. The network reads the
 window and then takes one step for each lead, with its own last forecast as the
 input. In the first \code{teacher_epochs} it is sometimes given the true frame
-instead, with a probability that falls from 1 to 0 (scheduled sampling).
+instead, with a probability that falls from 1 to 0 batch by batch (scheduled
+sampling). Sharp things that move are learned faster from true frames, so for them,
+and in a fit of few epochs, try \code{teacher_epochs = epochs}.
 Forecasts of a second series \code{y}, or of other channels than \code{x} has, are not
 fed back: those steps see only \code{static}, \code{future} and the season.
+}
+
+\section{Bands}{
+
+Quantiles that are learned from training errors lie too close together, so they
+are calibrated. A second fit, with the same settings, trains without the last
+\code{calibration} of the samples and forecasts them. For each lead and channel, each
+quantile of your fit is then moved from the median by the factor that would have
+made it right on those samples. The median stays as it is, and the default adds
+about two thirds to the training time.
+\itemize{
+\item If \code{validation} is at least \code{calibration}, the fit's own errors on that part
+serve, and there is no second fit.
+\item A resumed fit is calibrated afresh on its \code{validation} part, which should be
+data that it never trained on. Without one it keeps its factors, with a message.
+\item With fewer than 10 samples to hold out, too few left to train on, or after an
+interrupt, the bands are not calibrated, and a message says so.
+\item Leads beyond \code{horizon} take the factors of the last, and may be too narrow.
+}
+
+The coverage holds on average over the cells, in periods like the held-out one.
+Check it with \code{\link[=convlstm_score]{convlstm_score()}}.
 }
 
 \section{Stopping}{

@@ -61,7 +61,7 @@ A data frame with a row for each \code{method} and \code{lead}, and for each
 \code{channel} if there are several. \code{rmse} and \code{mae} are in the data's units, with
 all cells counted alike, and are those of the median for a fit with quantiles.
 Such a fit also has \code{coverage}, the share of values from its lowest quantile to
-its highest. Each threshold adds a column like \code{csi_5}, the critical success
+its highest, as \code{predict()} gives them. Each threshold adds a column like \code{csi_5}, the critical success
 index: hits over hits, misses and false alarms.
 }
 \description{

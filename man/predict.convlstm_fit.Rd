@@ -59,7 +59,7 @@ targets must have been of the same kind as \code{x}.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$native) withAutoprint(\{ # examplesIf}
-beams <- moving_beams(8)
+beams <- moving_beams(30)
 fit <- convlstm_fit(beams, hidden_dims = 4, horizon = 2, quantiles = c(0.1, 0.9), epochs = 2)
 dim(predict(fit, beams[, 1:4, , , , drop = FALSE]))
 dim(predict(fit, beams[, 1:4, , , , drop = FALSE], horizon = 3, quantiles = 0.5))

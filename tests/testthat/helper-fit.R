@@ -5,10 +5,6 @@ skip_without_fits <- function() {
   )
 }
 
-skip_without_trainer <- function() {
-  testthat::skip_if_not(the$build$trainer, "the portable build has no C++ trainer")
-}
-
 # Runs `code` as the portable build would, through R torch.
 through_torch <- function(code) {
   testthat::with_mocked_bindings(code, has_native_trainer = function(device) FALSE, .package = "torchmem")
@@ -40,9 +36,10 @@ rich_future <- function(data, times) {
   list(index = data$index[times], wind = data$wind[times, , , , drop = FALSE])
 }
 
-# A fit that uses every option.
+# A fit that uses every option. Its few samples are let calibrate it.
 rich_fit <- function(data = rich_data(), ..., epochs = 2) {
   withr::local_seed(2)
+  testthat::local_mocked_bindings(samples_to_calibrate = 2, .package = "torchmem")
   tiny_fit(
     data$x,
     window = 2,
@@ -51,6 +48,7 @@ rich_fit <- function(data = rich_data(), ..., epochs = 2) {
     static = data$static,
     future = rich_future(data, 1:16),
     quantiles = c(0.1, 0.9),
+    calibration = 0.2,
     weights = data$weights,
     residual = TRUE,
     patch = 2,

@@ -47,7 +47,7 @@ test_that("a field of the wrong kind is always refused", {
 })
 
 test_that("with any field changed, a fit is refused with a classed error, or works", {
-  skip_without_trainer()
+  skip_without_native()
   saved <- readRDS(test_path("fixtures", "fit-2.rds"))
   damages <- list(
     function(x) NULL,

@@ -19,7 +19,7 @@ forecast_of <- function(fit, ...) {
 
 for (name in names(cases)) {
   test_that(paste("the C++ trainer and R torch agree on", name), {
-    skip_without_trainer()
+    skip_without_native()
     skip_without_torch()
     native <- withr::with_seed(1, cases[[name]]())
     torch <- withr::with_seed(1, through_torch(cases[[name]]()))
@@ -38,7 +38,7 @@ for (name in names(cases)) {
 }
 
 test_that("a fit moves between engines with its optimizer, and R torch is left as it was", {
-  skip_without_trainer()
+  skip_without_native()
   skip_without_torch()
   go_on <- function(fit) convlstm_fit(wave(9), resume = fit, epochs = 1, threads = 1, progress = FALSE)
   start <- tiny_fit(wave(9), window = 3, learning_rate = 0.05)

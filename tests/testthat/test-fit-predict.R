@@ -44,9 +44,21 @@ test_that("a residual fit starts as persistence, which is taught the truth at fi
   expect_null(draw_teaching(5, 2, done = 4, teacher_epochs = 4))
 })
 
+test_that("the truth is withdrawn batch by batch, and a resumed fit goes on from there", {
+  skip_without_fits()
+  seen <- NULL
+  local_mocked_bindings(draw_teaching = function(samples, leads, done, teacher_epochs) {
+    seen <<- c(seen, done)
+    NULL
+  })
+  fit <- tiny_fit(wave(11), window = 2, horizon = 2, batch_size = 2, epochs = 1)
+  convlstm_fit(wave(11), resume = fit, batch_size = 4, epochs = 1, progress = FALSE)
+  expect_equal(seen, c(0, 0.25, 0.5, 0.75, 1, 1.5))
+})
+
 test_that("training and validation share no target", {
   span <- new_span(window = 3, horizon = 4, count = 20, is_series = TRUE)
-  rows <- split_rows(span, 0.25)
+  rows <- split_rows(span, 0.25, "validation")
   targets <- lapply(rows, function(rows) unique(c(outer(rows, 3 + 1:4, "+"))))
   expect_setequal(targets$train, 4:18)
   expect_setequal(targets$validation, 19:26)
@@ -89,7 +101,7 @@ test_that("what is known ahead bears on the frame of its own time, and on no ear
 })
 
 test_that("a fit learns from static fields and from what is known ahead", {
-  skip_without_trainer()
+  skip_without_native()
   withr::local_seed(1)
   forcing <- stats::rnorm(43)
   height <- matrix(stats::runif(24, 0, 2000), 4)
@@ -117,7 +129,7 @@ test_that("quantiles never cross, have the pinball loss, and find the spread of 
   withr::local_seed(1)
   noise <- array(stats::rnorm(2 * 900), c(2, 30, 30))
   levels <- c(0.05, 0.3, 0.5, 0.95)
-  still <- unmoved_fit(noise, window = 1, quantiles = c(0.95, 0.05, 0.3))
+  still <- unmoved_fit(noise, window = 1, quantiles = c(0.95, 0.05, 0.3), calibration = 0)
   bands <- predict(still, noise[1, , , drop = FALSE])
   expect_equal(dimnames(bands)$quantile, as.character(levels))
   error <- c(noise[2, , ]) - bands
@@ -128,11 +140,12 @@ test_that("quantiles never cross, have the pinball loss, and find the spread of 
   still$weights$head.weight <- 1000 * still$weights$head.weight
   expect_true(all(apply(predict(still, noise, horizon = 2), 1:3, diff) >= 0))
 
-  skip_without_trainer()
+  skip_without_native()
   fit <- suppressWarnings(tiny_fit(
     noise,
     window = 1,
     quantiles = levels,
+    calibration = 0,
     hidden_dims = 1,
     epochs = 80,
     learning_rate = 0.05

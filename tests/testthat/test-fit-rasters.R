@@ -24,7 +24,7 @@ as_stars <- function(values = grids(), northwards = FALSE) {
 }
 
 seasonal_fit <- function(x, ...) {
-  withr::with_seed(1, tiny_fit(x, window = 2, horizon = 2, season = 4, ...))
+  withr::with_seed(1, tiny_fit(x, window = 2, horizon = 2, season = 4, calibration = 0, ...))
 }
 
 array_forecast <- function(...) {

@@ -8,6 +8,7 @@ test_that("scores are those of predict() and of the baselines, on the same frame
     horizon = 2,
     season = 4,
     quantiles = c(0.2, 0.8),
+    calibration = 0,
     future = data$index[1:11]
   )
   scores <- convlstm_score(fit, series, future = data$index[1:16], thresholds = 280.5)

@@ -41,7 +41,7 @@ test_that("a channel that never changes is forecast as it is, until it does chan
 })
 
 test_that("cross-entropy starts at the base rate, and learns rare events", {
-  skip_without_trainer()
+  skip_without_native()
   withr::local_seed(1)
   beams <- moving_beams(12)[, 4:6, , , , drop = FALSE]
   truth <- beams[, 3, , , , drop = FALSE]
@@ -77,5 +77,5 @@ test_that("a fit that is no better than a constant says so", {
   expect_equal(constant(loss = "mae"), rate)
   expect_equal(constant(), rate * (1 - rate))
   expect_equal(constant(loss = "cross_entropy"), -rate * log(rate) - (1 - rate) * log(1 - rate))
-  expect_equal(constant(quantiles = 0.99), (0.5 * rate + 0.01 * (1 - rate)) / 2)
+  expect_equal(constant(quantiles = 0.99, calibration = 0), (0.5 * rate + 0.01 * (1 - rate)) / 2)
 })

@@ -67,7 +67,7 @@ test_that("a longer horizon feeds each forecast back", {
 })
 
 test_that("scaling and a head learn data in kelvin, from the training part alone", {
-  skip_without_trainer()
+  skip_without_native()
   withr::local_seed(1)
   series <- 280 + 20 * wave(41)
   fit <- tiny_fit(
@@ -113,7 +113,7 @@ test_that("logical and integer arrays work, and cross-entropy gives probabilitie
 })
 
 test_that("it works in forked and in separate workers", {
-  skip_without_trainer()
+  skip_without_native()
   skip_on_os("windows")
   work <- function(seed) {
     withr::with_seed(

@@ -1,0 +1,187 @@
+# Calibrates a fit's bands on errors that no training saw. Each quantile's distance from its neighbour on
+# the median's side is multiplied by a factor of 0 or more, so none cross. `data$stretch` has the factors,
+# (lead, level, channel), and is NULL for a fit without bands.
+
+# The cells of one sample err together, so fewer than this say little, however large the grid.
+samples_to_calibrate <- 10
+
+no_stretch <- function(model, channels) {
+  if (length(model$quantiles) > 1) array(1, c(model$horizon, length(model$quantiles), channels))
+}
+
+is_calibrated <- function(fit) {
+  any(fit$data$stretch != 1)
+}
+
+# Moves the levels, which are arrays or tensors, from the median outwards. `factor_of(i, inner, gap)` gives
+# the factor for the `gap` of level `i`, whose `inner` neighbour has already moved.
+move_levels <- function(levels, median, factor_of) {
+  moved <- levels
+  for (i in c(median + seq_len(length(levels) - median), rev(seq_len(median - 1)))) {
+    inner <- i - sign(i - median)
+    gap <- levels[[i]] - levels[[inner]]
+    moved[[i]] <- moved[[inner]] + gap * factor_of(i, moved[[inner]], gap)
+  }
+  moved
+}
+
+# Leads beyond the fit's horizon take the factors of its last.
+stretch_leads <- function(fit, horizon) {
+  pmin(seq_len(horizon), as.integer(fit$model$horizon))
+}
+
+# Both take the network's output, (sample, lead, level, channel, height, width).
+stretch_array <- function(values, fit) {
+  if (!is_calibrated(fit)) {
+    return(values)
+  }
+  sizes <- dim(values)
+  levels <- lapply(seq_len(sizes[[3]]), function(i) c(take_along(values, 3, i)))
+  moved <- move_levels(levels, median_level(fit), function(i, ...) {
+    rep(fit$data$stretch[stretch_leads(fit, sizes[[2]]), i, ], each = sizes[[1]])
+  })
+  aperm(array(unlist(moved), c(sizes[-3], sizes[[3]])), c(1, 2, 6, 3:5))
+}
+
+stretch_tensor <- function(values, fit, stretch) {
+  if (is.null(stretch)) {
+    return(values)
+  }
+  leads <- torch::torch_tensor(stretch_leads(fit, values$size(2)), device = values$device)
+  factors <- stretch$index_select(1, leads)$unsqueeze(4)$unsqueeze(5)
+  torch::torch_stack(
+    move_levels(values$unbind(3), median_level(fit), function(i, ...) factors$select(2, i)),
+    3
+  )
+}
+
+# The scaled targets of some rows, and then each level of their forecasts, as (value, lead and channel).
+# A target of no weight is NA. Large data are thinned evenly.
+held_out_values <- function(fit, samples, rows, engine, call) {
+  horizon <- fit$model$horizon
+  each <- prod(samples$y$sizes[-1])
+  share <- 64 * values_at_once / (length(rows) * each)
+  in_pieces <- piece_runner(samples_at_once(fit, samples, horizon, engine), call)
+  runs <- lapply(runs_of(length(rows), max(16 * values_at_once %/% each, 1)), function(run) {
+    some <- function(view) narrow_view(view, "sample", rows[[run[[1]]]] + 1, length(run))
+    inputs <- list(x = some(samples$x), known = lapply(samples$known, some))
+    output <- in_pieces(function(piece) engine$forecast(fit, inputs, horizon, piece))
+    truth <- scale_values(view_values(some(samples$y)), samples$y)
+    if (!is.null(samples$weights)) {
+      truth[view_values(some(samples$weights)) == 0] <- NA
+    }
+    levels <- lapply(seq_along(fit_levels(fit)), function(i) take_along(output, 3, i))
+    lapply(c(list(truth), levels), function(values) {
+      values <- matrix(aperm(array(values, dim(truth)), c(1, 4, 5, 2, 3)), ncol = horizon * fit_outputs(fit))
+      values[spread_over(nrow(values), ceiling(share * nrow(values))), , drop = FALSE]
+    })
+  })
+  do.call(Map, c(list(rbind), runs))
+}
+
+# The least factor that leaves at most `tail` of new targets outside, if they are like these: the rank is
+# that of split conformal prediction. Without a target it is 1.
+conformal_factor <- function(ratios, tail) {
+  ratios <- ratios[is.finite(ratios)]
+  if (length(ratios) == 0) {
+    return(1)
+  }
+  rank <- min(ceiling((length(ratios) + 1) * (1 - tail)), length(ratios))
+  max(sort(ratios, partial = rank)[[rank]], 0)
+}
+
+measure_stretch <- function(fit, samples, rows, engine, call) {
+  values <- held_out_values(fit, samples, rows, engine, call)
+  found <- rlang::env(stretch = no_stretch(fit$model, fit_outputs(fit)))
+  tails <- pmin(fit_levels(fit), 1 - fit_levels(fit))
+  move_levels(values[-1], median_level(fit), function(i, inner, gap) {
+    found$stretch[, i, ] <- apply((values[[1]] - inner) / gap, 2, conformal_factor, tails[[i]])
+    rep(found$stretch[, i, ], each = nrow(gap))
+  })
+  found$stretch
+}
+
+# The factors from a fit's own validation part if that will do, and else from a second fit that is trained
+# without the last samples. `set_up(task)` starts that one. What stands in the way is an input error.
+find_stretch <- function(fit, setup, set_up, settings, engine, call) {
+  task <- setup$task
+  needs_second <- !settings$resumed && settings$validation < settings$calibration
+  if (needs_second) {
+    task$rows <- split_rows(task$span, settings$calibration, "calibration", call)
+  }
+  held_out <- task$rows$validation
+  if (length(held_out) < samples_to_calibrate) {
+    abort_input(
+      paste(
+        "{.arg {if (needs_second) 'calibration' else 'validation'}} must hold out at least",
+        "{samples_to_calibrate} samples, not {length(held_out)}."
+      ),
+      call = call
+    )
+  }
+  if (needs_second) {
+    # What there is to say of the data has been said.
+    setup <- suppressWarnings(suppressMessages(set_up(task)))
+    settings <- set_fields(settings, epochs = fit$kept_epoch, patience = Inf, title = "Calibrating")
+    second <- run_training(setup$fit, setup$samples, task$rows["train"], settings, engine, call)
+    fit <- second$fit
+    if (fit$stopped == "interrupted") {
+      rlang::interrupt()
+    }
+    if (fit$stopped != "completed") {
+      abort_torchmem(
+        "calibration",
+        "The second fit {stop_reasons[[fit$stopped]]}.",
+        parent = second$error,
+        call = call,
+        .envir = environment()
+      )
+    }
+  }
+  measure_stretch(fit, setup$samples, held_out, engine, call)
+}
+
+# Whatever goes wrong here, the fit is returned, with the factors that it had.
+calibrate_bands <- function(fit, setup, set_up, settings, engine, call = caller_env()) {
+  if (is.null(fit$data$stretch)) {
+    return(fit)
+  }
+  if (settings$calibration == 0) {
+    fit$data$stretch[] <- 1
+    return(fit)
+  }
+  outcome <- if (is_calibrated(fit)) {
+    "The bands keep the calibration of {.arg resume}, which was made for its weights."
+  } else {
+    "The bands are not calibrated, and may be too narrow."
+  }
+  inform <- function(reason = NULL) {
+    cli::cli_inform(c(outcome, i = if (!is.null(reason)) "{reason}"), class = "torchmem_message_bands")
+    fit
+  }
+  if (!fit$stopped %in% c("completed", "early")) {
+    return(inform())
+  }
+  tryCatch(
+    {
+      fit$data$stretch <- find_stretch(fit, setup, set_up, settings, engine, call)
+      fit
+    },
+    interrupt = function(condition) inform(),
+    torchmem_error_input = function(error) inform(rlang::cnd_header(error)),
+    error = function(error) {
+      withr::local_options(warn = min(getOption("warn"), 1))
+      cli::cli_warn(outcome, class = "torchmem_warning_bands", parent = error, fit = fit)
+      fit
+    }
+  )
+}
+
+bands_line <- function(fit) {
+  if (is_calibrated(fit)) {
+    factors <- range(fit$data$stretch[, -median_level(fit), ])
+    sprintf("Bands calibrated on held-out errors, by factors from %.2f to %.2f", factors[[1]], factors[[2]])
+  } else if (!is.null(fit$data$stretch)) {
+    "Bands not calibrated"
+  }
+}
