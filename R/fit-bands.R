@@ -79,23 +79,30 @@ held_out_values <- function(fit, samples, rows, engine, call) {
   do.call(Map, c(list(rbind), runs))
 }
 
-# The least factor that leaves at most `tail` of new targets outside, if they are like these: the rank is
-# that of split conformal prediction. Without a target it is 1.
-conformal_factor <- function(ratios, tail) {
-  ratios <- ratios[is.finite(ratios)]
-  if (length(ratios) == 0) {
+# The least factor of `gap` that leaves no more of new targets outside than `level` allows, if they are like
+# these: the rank is that of split conformal prediction. Without a target it is 1.
+conformal_factor <- function(error, gap, level) {
+  usable <- is.finite(error / gap)
+  if (!any(usable)) {
     return(1)
   }
-  rank <- min(ceiling((length(ratios) + 1) * (1 - tail)), length(ratios))
-  max(sort(ratios, partial = rank)[[rank]], 0)
+  error <- error[usable]
+  gap <- gap[usable]
+  rank <- min(ceiling((length(gap) + 1) * max(level, 1 - level)), length(gap))
+  found <- sort(error / gap, partial = rank)[[rank]]
+  found <- if (found > 0) min(found, largest_float) else 0
+  # Where most targets tie, as dry cells do, the count alone would close the bands of all the others.
+  loss <- function(factor) sum(point_losses("pinball", factor * gap, error, level))
+  if (found < 1 && loss(found) > loss(1)) 1 else found
 }
 
 measure_stretch <- function(fit, samples, rows, engine, call) {
   values <- held_out_values(fit, samples, rows, engine, call)
   found <- rlang::env(stretch = no_stretch(fit$model, fit_outputs(fit)))
-  tails <- pmin(fit_levels(fit), 1 - fit_levels(fit))
   move_levels(values[-1], median_level(fit), function(i, inner, gap) {
-    found$stretch[, i, ] <- apply((values[[1]] - inner) / gap, 2, conformal_factor, tails[[i]])
+    found$stretch[, i, ] <- vapply(seq_len(ncol(gap)), FUN.VALUE = 0, function(j) {
+      conformal_factor(values[[1]][, j] - inner[, j], gap[, j], fit_levels(fit)[[i]])
+    })
     rep(found$stretch[, i, ], each = nrow(gap))
   })
   found$stretch

@@ -221,8 +221,8 @@ Quantiles that are learned from training errors lie too close together, so they
 are calibrated. A second fit, with the same settings, trains without the last
 \code{calibration} of the samples and forecasts them. For each lead and channel, each
 quantile of your fit is then moved from the median by the factor that would have
-made it right on those samples. The median stays as it is, and the default adds
-about two thirds to the training time.
+made it right on those samples, unless that narrows it and raises the loss. The
+median stays as it is. The default adds about two thirds to the training time.
 \itemize{
 \item If \code{validation} is at least \code{calibration}, the fit's own errors on that part
 serve, and there is no second fit.

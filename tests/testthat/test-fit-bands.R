@@ -90,6 +90,13 @@ test_that("missing targets, those of no weight and a constant channel do not mov
   expect_equal(unique(c(predict(walk_fit(x), x)[, 2, , , ])), 7)
 })
 
+test_that("a factor has the conformal rank, and ties do not close the bands of other cells", {
+  expect_equal(conformal_factor(c(1:39, NA), rep(2, 40), 0.9), 18)
+  expect_equal(conformal_factor(-(1:39), rep(-100, 39), 0.1), 0.36)
+  dry <- rep(c(TRUE, FALSE), c(80, 20))
+  expect_equal(conformal_factor(ifelse(dry, -1e-3, 4), ifelse(dry, 1e-3, 5), 0.75), 1)
+})
+
 test_that("too few samples leave the bands as they were learned, with the reason", {
   skip_without_fits()
   expect_uncalibrated <- function(code, reason) {
