@@ -1,7 +1,13 @@
 # Two 5 x 5 squares bounce on a 32 x 32 grid. From 10 frames, a fit that trains on all 10 leads and one that
-# trains on a single lead each forecast the next 10. The argument, if any, is the number of threads.
+# trains on a single lead each forecast the next 10. Each seed draws new movies and new weights.
+#   Rscript squares.R [THREADS [HIDDEN [EPOCHS [SEEDS]]]]
 library(torchmem)
-threads <- if (length(commandArgs(trailingOnly = TRUE)) > 0) as.integer(commandArgs(trailingOnly = TRUE))
+arguments <- as.integer(commandArgs(trailingOnly = TRUE))
+argument <- function(i, default) if (length(arguments) >= i) arguments[[i]] else default
+threads <- argument(1, NULL)
+hidden <- argument(2, 32)
+epochs <- argument(3, 3)
+seeds <- 10 + seq_len(argument(4, 3))
 
 # (sample, time, channel, height, width). Each square moves 1 or 2 pixels a frame along each axis.
 bouncing_squares <- function(n, steps = 20, size = 32, side = 5) {
@@ -21,23 +27,19 @@ bouncing_squares <- function(n, steps = 20, size = 32, side = 5) {
   movies
 }
 
-set.seed(1)
-training <- bouncing_squares(2000)
-held_out <- bouncing_squares(100)
-
-score <- function(horizon) {
-  set.seed(1)
+score <- function(training, held_out, horizon, learning_rate, seed) {
+  set.seed(seed)
   time <- system.time(
     fit <- convlstm_fit(
       training[, seq_len(10 + horizon), , , , drop = FALSE],
       horizon = horizon,
       patch = 4,
-      hidden_dims = 64,
-      epochs = 4,
+      hidden_dims = hidden,
+      epochs = epochs,
       batch_size = 4,
-      learning_rate = 0.005,
+      learning_rate = learning_rate,
       schedule = "cosine",
-      teacher_epochs = 1,
+      teacher_epochs = epochs,
       clip = 1,
       threads = threads,
       progress = FALSE
@@ -50,21 +52,31 @@ score <- function(horizon) {
   ))
   scores <- convlstm_score(fit, held_out, horizon = 10, threads = threads)
   scores$mse <- scores$rmse^2
-  scores
+  split(scores, scores$method)
 }
 
-all_leads <- score(10)
-one_lead <- score(1)
-lit <- apply(held_out[, 11:20, , , ], 2, mean)
-own <- function(scores, measure, method = "convlstm") scores[[measure]][scores$method == method]
-for (measure in c("mse", "rmse", "mae")) {
-  errors <- rbind(
-    "horizon = 10" = own(all_leads, measure),
-    "horizon = 1" = own(one_lead, measure),
-    persistence = own(all_leads, measure, "persistence"),
-    "blank frame" = if (measure == "rmse") sqrt(lit) else lit
-  )
-  colnames(errors) <- 1:10
-  cat("\n", toupper(measure), " by lead, on 100 held-out movies\n", sep = "")
-  print(round(cbind(errors, mean = rowMeans(errors)), 4), width = 120)
+for (seed in seeds) {
+  set.seed(seed)
+  training <- bouncing_squares(2000)
+  held_out <- bouncing_squares(300)
+  # Each fit has the learning rate that served it best on other movies.
+  all_leads <- score(training, held_out, 10, 0.012, seed)
+  one_lead <- score(training, held_out, 1, 0.005, seed)
+  for (measure in c("mse", "mae")) {
+    errors <- rbind(
+      "horizon = 10" = all_leads$convlstm[[measure]],
+      "horizon = 1" = one_lead$convlstm[[measure]],
+      persistence = all_leads$persistence[[measure]],
+      "blank frame" = apply(held_out[, 11:20, , , ], 2, mean)
+    )
+    colnames(errors) <- 1:10
+    means <- rowMeans(errors)
+    cat(sprintf(
+      "Seed %d: %s by lead. The ratio of the fits' means is %.2f.\n",
+      seed,
+      toupper(measure),
+      means[[1]] / means[[2]]
+    ))
+    print(round(cbind(errors, mean = means), 4), width = 120)
+  }
 }
