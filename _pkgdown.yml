@@ -10,6 +10,6 @@ reference:
   - title: Keep memory flat
     contents: [mem_manage, luz_callback_memory, nn_checkpoint, mem_microbatch]
   - title: Measure and explain it
-    contents: [mem_stats, mem_epoch, mem_report, mem_diagnose, mem_explain, mem_estimate, mem_profile, torchmem_bytes]
+    contents: [mem_stats, mem_epoch, mem_report, mem_diagnose, mem_holders, mem_explain, mem_estimate, mem_profile, torchmem_bytes]
   - title: Installation
     contents: [torchmem_sitrep, torchmem_check]

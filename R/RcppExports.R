@@ -25,6 +25,10 @@ native_dry_run <- function(stack, input, device) {
     .Call('_torchmem_native_dry_run', PACKAGE = 'torchmem', stack, input, device)
 }
 
+native_holdings <- function(tensors, device, seconds) {
+    .Call('_torchmem_native_holdings', PACKAGE = 'torchmem', tensors, device, seconds)
+}
+
 native_can_fuse <- function(tensors) {
     .Call('_torchmem_native_can_fuse', PACKAGE = 'torchmem', tensors)
 }

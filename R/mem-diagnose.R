@@ -3,7 +3,8 @@
 #' Reads a report, names the cause, and gives the evidence and the line to change.
 #' Call it straight after the loop, or after catching its error. To tell garbage
 #' from live tensors it runs one full collection, if the report is of the running
-#' log and no step has ended since.
+#' log and no step has ended since. Only then does it also look for the variables
+#' that hold a leak, as [mem_holders()] does.
 #'
 #' | `$cause` | What the log shows |
 #' |---|---|
@@ -23,11 +24,15 @@
 #' recovered from. The evidence mentions both. Where figures are sampled (see
 #' [mem_stats()]), it says what they cannot show.
 #'
+#' A report from a file that breaks off, as when the process was killed, is never
+#' `healthy`. If main memory had run out, it is `full`, `oversized_request`,
+#' `resident` or `other_process`, by what had filled it.
+#'
 #' @param report A report from [mem_report()].
 #' @returns A list that prints well, with `$cause`, `$evidence` and `$advice`. For
 #'   a leak it has `$growth`, in bytes a step, and `$steps_left`, which is `Inf` if
-#'   the leak has stopped. For a spike it has `$step`, and that step's `$tags` from
-#'   [mem_step()].
+#'   the leak has stopped, and the names of its `$holders`. For a spike it has
+#'   `$step`, and that step's `$tags` from [mem_step()].
 #' @export
 #' @examplesIf torchmem_sitrep()$build == "full"
 #' model <- torch::nn_linear(256, 256)
@@ -41,10 +46,11 @@ mem_diagnose <- function(report = mem_report()) {
   if (!inherits(report, "torchmem_report") || is.null(attr(report, "about"))) {
     abort_input("{.arg report} must be a whole report from {.fn mem_report}, not {describe(report)}.")
   }
-  diagnose_report(report, settled_bytes(attr(report, "about")))
+  diagnose_report(report, settled_bytes(attr(report, "about")), parent.frame())
 }
 
-diagnose_report <- function(report, settled) {
+# Variables are searched only if there is a `caller`, from whose point of view.
+diagnose_report <- function(report, settled, caller = NULL) {
   run <- read_run(report, settled)
   ending <- attr(report, "about")$ending
   found <- if (is.null(run)) {
@@ -64,7 +70,14 @@ diagnose_report <- function(report, settled) {
       find_cut(ending) %||%
       find_healthy(run)
   }
-  found$evidence <- c(found$evidence, ending_text(ending), if (!is.null(run)) run_notes(run, found$cause))
+  blamed <- if (!is.null(caller)) blame_holders(run, found$cause, caller)
+  found$holders <- blamed$holders
+  found$evidence <- c(
+    found$evidence,
+    blamed$evidence,
+    ending_text(ending),
+    if (!is.null(run)) run_notes(run, found$cause)
+  )
   found$advice <- found$advice %||% advice_for(found$cause, device_type(attr(report, "about")$device))
   rlang::exec(new_finding, !!!found, class = "torchmem_diagnosis")
 }

@@ -20,6 +20,12 @@ module_field <- function(module, name) {
     .subset2(instance, name)
 }
 
+# The links of a search, without those through the inside of a module, whose `$` skips them.
+public_links <- function(links) {
+  inner <- c("@module", "$.__enclos_env__", "$private", "$parameters_", "$buffers_", "$modules_")
+  links[!(links %in% inner & cumsum(links == "@module") > 0)]
+}
+
 # Makes `method` the forward method of a module's instance. It then sees `self`, and follows the
 # instance through clones and saves.
 replace_forward <- function(instance, method) {

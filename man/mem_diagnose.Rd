@@ -12,14 +12,15 @@ mem_diagnose(report = mem_report())
 \value{
 A list that prints well, with \verb{$cause}, \verb{$evidence} and \verb{$advice}. For
 a leak it has \verb{$growth}, in bytes a step, and \verb{$steps_left}, which is \code{Inf} if
-the leak has stopped. For a spike it has \verb{$step}, and that step's \verb{$tags} from
-\code{\link[=mem_step]{mem_step()}}.
+the leak has stopped, and the names of its \verb{$holders}. For a spike it has
+\verb{$step}, and that step's \verb{$tags} from \code{\link[=mem_step]{mem_step()}}.
 }
 \description{
 Reads a report, names the cause, and gives the evidence and the line to change.
 Call it straight after the loop, or after catching its error. To tell garbage
 from live tensors it runs one full collection, if the report is of the running
-log and no step has ended since.
+log and no step has ended since. Only then does it also look for the variables
+that hold a leak, as \code{\link[=mem_holders]{mem_holders()}} does.
 }
 \details{
 \tabular{ll}{
@@ -41,6 +42,10 @@ Growth that begins with the loop and then levels off, as the history of
 \code{optim_lbfgs()} does, is \code{healthy}, and so is a request that \code{\link[=mem_microbatch]{mem_microbatch()}}
 recovered from. The evidence mentions both. Where figures are sampled (see
 \code{\link[=mem_stats]{mem_stats()}}), it says what they cannot show.
+
+A report from a file that breaks off, as when the process was killed, is never
+\code{healthy}. If main memory had run out, it is \code{full}, \code{oversized_request},
+\code{resident} or \code{other_process}, by what had filled it.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$build == "full") withAutoprint(\{ # examplesIf}

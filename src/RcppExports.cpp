@@ -75,6 +75,18 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_holdings
+Rcpp::List native_holdings(const Rcpp::List& tensors, const std::string& device, double seconds);
+RcppExport SEXP _torchmem_native_holdings(SEXP tensorsSEXP, SEXP deviceSEXP, SEXP secondsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    Rcpp::traits::input_parameter< const std::string& >::type device(deviceSEXP);
+    Rcpp::traits::input_parameter< double >::type seconds(secondsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_holdings(tensors, device, seconds));
+    return rcpp_result_gen;
+END_RCPP
+}
 // native_can_fuse
 bool native_can_fuse(const Rcpp::List& tensors);
 RcppExport SEXP _torchmem_native_can_fuse(SEXP tensorsSEXP) {
@@ -476,6 +488,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_instruction_sets", (DL_FUNC) &_torchmem_native_instruction_sets, 0},
     {"_torchmem_native_threads", (DL_FUNC) &_torchmem_native_threads, 1},
     {"_torchmem_native_dry_run", (DL_FUNC) &_torchmem_native_dry_run, 3},
+    {"_torchmem_native_holdings", (DL_FUNC) &_torchmem_native_holdings, 3},
     {"_torchmem_native_can_fuse", (DL_FUNC) &_torchmem_native_can_fuse, 1},
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
     {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},

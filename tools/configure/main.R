@@ -12,6 +12,7 @@ source("R/libtorch.R")
 source("tools/configure/compiler.R")
 source("tools/configure/cuda.R")
 source("tools/configure/makevars.R")
+source("tools/configure/saved-fields.R")
 
 oldest_libtorch <- "2.6.0"
 

@@ -59,7 +59,9 @@ write_makevars <- function(build, cuda, fingerprint) {
     HOST = if (linked) "LIBTORCH" else "LANTERN",
     SHARED_OBJECTS = object_files(setdiff(sources, c(lantern, libtorch))),
     LANTERN_OBJECTS = object_files(c(lantern, write_stand_ins(libtorch, "libtorch"))),
-    LIBTORCH_OBJECTS = if (linked) object_files(c(libtorch, write_stand_ins(lantern, "lantern"))),
+    LIBTORCH_OBJECTS = if (linked) {
+      object_files(c(libtorch, write_stand_ins(lantern, "lantern"), write_saved_fields(build$home)))
+    },
     FALLBACK = if (linked) paste0("fallback/torchmem", .Platform$dynlib.ext),
     CPPFLAGS = build$abi,
     # MinGW's GCC spills AVX registers with aligned moves, to a stack that it cannot align.
