@@ -1,6 +1,6 @@
 # What a tensor is after saveRDS(): enough for a search, which needs no runtime.
 lost_tensor <- function() {
-  structure(unserialize(serialize(methods::new("externalptr"), NULL)), class = "torch_tensor")
+  structure(unserialize(serialize(native_watch("cpu"), NULL)), class = "torch_tensor")
 }
 
 # The number of tensors behind each variable of `env`.
