@@ -15,8 +15,8 @@
 #' Memory is freed only once all of them have let go.
 #'
 #' The portable build (see [torchmem_sitrep()]) sees how long a graph is, but not
-#' what it has saved. No build sees what an `autograd_function()`, a traced module or an `optim_ignite_*()`
-#' optimizer keeps in native code.
+#' what it has saved. No build sees what an `autograd_function()`, a traced module
+#' or an `optim_ignite_*()` optimizer keeps in native code.
 #'
 #' @param n The most variables to list.
 #' @inheritParams mem_manage

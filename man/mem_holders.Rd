@@ -51,8 +51,8 @@ with the most tensors. A graph that several reach counts for the newest.
 Memory is freed only once all of them have let go.
 
 The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) sees how long a graph is, but not
-what it has saved. No build sees what an \code{autograd_function()}, a traced module or an \verb{optim_ignite_*()}
-optimizer keeps in native code.
+what it has saved. No build sees what an \code{autograd_function()}, a traced module
+or an \verb{optim_ignite_*()} optimizer keeps in native code.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$torch) withAutoprint(\{ # examplesIf}
