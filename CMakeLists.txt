@@ -5,12 +5,10 @@ project(torchmem LANGUAGES CXX)
 
 set(LIBTORCH_HOME "$ENV{LIBTORCH_HOME}" CACHE PATH "The folder with LibTorch's include/ and lib/")
 set(TORCHMEM_SANITIZE "" CACHE STRING "For -fsanitize, such as address,undefined or thread")
-option(TORCHMEM_CUDA "Build the CUDA kernels and allocator" OFF)
+option(TORCHMEM_CUDA "Build the CUDA allocator, and link to LibTorch for CUDA" OFF)
 option(TORCHMEM_TESTS "Build the Catch2 tests" ON)
 
 set(CMAKE_CXX_STANDARD 17 CACHE STRING "")
-set(CMAKE_CUDA_STANDARD 17)
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2) # as R compiles it
@@ -30,41 +28,40 @@ target_link_libraries(libtorch INTERFACE torch_cpu c10)
 # First, as the folder of a CUDA toolkit may hold another LibTorch.
 target_link_options(libtorch INTERFACE "LINKER:-rpath,${LIBTORCH_HOME}/lib")
 
-# collect(VARIABLE WITH_CUDA FOLDER...): their sources, with either cuda/ or no_cuda.cpp left out.
-function(collect variable with_cuda)
+# collect(VARIABLE FOLDER...): their sources.
+function(collect variable)
   list(TRANSFORM ARGN APPEND "/*.cpp")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ${ARGN})
-  if(with_cuda)
-    list(FILTER sources EXCLUDE REGEX "/no_cuda\\.cpp$")
-  else()
-    list(FILTER sources EXCLUDE REGEX "/cuda/")
-  endif()
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-collect(memory_sources "${TORCHMEM_CUDA}" src/core/memory src/libtorch/memory)
+collect(memory_sources src/core/memory src/libtorch/memory)
 list(APPEND memory_sources src/core/huge_pages.cpp)
-if(NOT TORCHMEM_CUDA)
-  list(APPEND memory_sources src/lantern/library.cpp src/lantern/counters/cuda.cpp)
-endif()
-collect(core_sources "${TORCHMEM_CUDA}" src/core src/libtorch)
+collect(core_sources src/core src/libtorch)
 list(REMOVE_ITEM core_sources ${memory_sources})
+include(tools/cmake/kernel-headers.cmake)
+list(APPEND core_sources "${kernel_headers}")
+
+# Only the allocator needs CUDA's headers. The kernels are compiled at run time.
 if(TORCHMEM_CUDA)
-  enable_language(CUDA)
-  find_package(CUDAToolkit REQUIRED)
-  list(APPEND core_sources src/core/kernels/cuda/launch.cu)
-  target_link_libraries(libtorch INTERFACE c10_cuda CUDA::cudart)
+  find_path(CUDA_INCLUDE cuda_runtime_api.h PATHS ENV CUDA_HOME /usr/local/cuda
+    PATH_SUFFIXES include targets/x86_64-linux/include REQUIRED)
+  find_library(CUDA_RUNTIME NAMES cudart libcudart.so.12 libcudart.so.13
+    HINTS "${LIBTORCH_HOME}/lib" "${CUDA_INCLUDE}/../lib64" "${CUDA_INCLUDE}/../lib" REQUIRED)
+  target_include_directories(libtorch SYSTEM INTERFACE ${CUDA_INCLUDE})
+  target_link_libraries(libtorch INTERFACE c10_cuda "${CUDA_RUNTIME}")
+  list(FILTER memory_sources EXCLUDE REGEX "/no_cuda\\.cpp$")
+else()
+  list(FILTER memory_sources EXCLUDE REGEX "/cuda/")
+  list(APPEND memory_sources src/lantern/library.cpp src/lantern/counters/cuda.cpp)
 endif()
 
 add_library(torchmem_memory STATIC ${memory_sources})
 target_include_directories(torchmem_memory PUBLIC src)
-target_compile_options(torchmem_memory
-  PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>)
+target_compile_options(torchmem_memory PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(torchmem_memory PUBLIC libtorch ${CMAKE_DL_LIBS})
 
 add_library(torchmem_core STATIC ${core_sources})
-target_compile_options(torchmem_core
-  PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -Wno-deprecated-gpu-targets>)
 target_link_libraries(torchmem_core PUBLIC torchmem_memory)
 find_package(Threads REQUIRED)
 target_link_libraries(torchmem_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

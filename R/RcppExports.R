@@ -21,6 +21,22 @@ native_threads <- function(count) {
     .Call('_torchmem_native_threads', PACKAGE = 'torchmem', count)
 }
 
+native_set_up_cuda <- function(allowed, nvrtc_files) {
+    invisible(.Call('_torchmem_native_set_up_cuda', PACKAGE = 'torchmem', allowed, nvrtc_files))
+}
+
+native_nvrtc_version <- function() {
+    .Call('_torchmem_native_nvrtc_version', PACKAGE = 'torchmem')
+}
+
+native_cuda_notices <- function() {
+    .Call('_torchmem_native_cuda_notices', PACKAGE = 'torchmem')
+}
+
+native_cuda_choices <- function() {
+    .Call('_torchmem_native_cuda_choices', PACKAGE = 'torchmem')
+}
+
 native_dry_run <- function(stack, input, device) {
     .Call('_torchmem_native_dry_run', PACKAGE = 'torchmem', stack, input, device)
 }
@@ -31,6 +47,10 @@ native_holdings <- function(tensors, device, seconds) {
 
 native_can_fuse <- function(tensors) {
     .Call('_torchmem_native_can_fuse', PACKAGE = 'torchmem', tensors)
+}
+
+native_can_fuse_on_card <- function(tensors) {
+    .Call('_torchmem_native_can_fuse_on_card', PACKAGE = 'torchmem', tensors)
 }
 
 native_lantern_convlstm <- function(stack, x, states, lengths) {

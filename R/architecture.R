@@ -136,6 +136,7 @@ new_stack <- function(layers, circular, memory = NULL, outputs = NULL, dropout =
       c("auto", "avx512", "avx2", "portable"),
       "options(torchmem.isa)",
       call
-    )
+    ),
+    cuda = cuda_path(call)
   )
 }

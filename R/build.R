@@ -90,6 +90,8 @@ load_build <- function(libname, pkgname) {
   obstacle <- load_native_code(package, recorded, runtime, wants_portable)
   linked <- is.null(obstacle)
   unbound <- bind_lantern(runtime)
+  cuda_kernels <- recorded$CudaKernels == "TRUE"
+  native_set_up_cuda(cuda_kernels, nvrtc_files(runtime %||% recorded$Home))
   list(
     kind = if (linked) recorded$Kind else "portable",
     reason = obstacle %||% recorded$Reason,
@@ -108,7 +110,8 @@ load_build <- function(libname, pkgname) {
     # torchmem's own allocator, with its exact counts, cache and limit.
     cpu_allocator = linked,
     cuda_allocator = linked && recorded$CudaAllocator == "TRUE",
-    cuda_kernels = linked && recorded$CudaKernels == "TRUE"
+    # torchmem's own CUDA kernels may be compiled and run.
+    cuda_kernels = cuda_kernels
   )
 }
 

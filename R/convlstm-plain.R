@@ -36,15 +36,15 @@ why_plain <- function() {
   if (is_tracing()) {
     "a trace can hold no others"
   } else {
-    the$build$unbound %||% "the portable build fuses only float32 on the CPU, with its own convolutions"
+    the$build$unbound %||% "the portable build fuses only what its own kernels take"
   }
 }
 
-warn_no_recomputation <- function() {
+warn_no_recomputation <- function(why = why_plain()) {
   cli::cli_warn(
     c(
       '{.code memory = "recompute"} has no effect on plain torch operations, which keep every step.',
-      i = "This call runs on them because {why_plain()}."
+      i = "This call runs on them because {why}."
     ),
     class = "torchmem_warning_build",
     .frequency = "once",

@@ -1,23 +1,28 @@
 # Runs a stack of layers, by one of three routes:
 #
 #   native   The builds that link to LibTorch fuse every device and dtype.
-#   lantern  The portable build fuses float32 on the CPU.
+#   lantern  The portable build fuses float32 on the CPU, and 2-D grids on a GPU.
 #   plain    Torch's own operations do what neither can do exactly: see convlstm-plain.R.
 
-choose_route <- function(stack, x, states) {
+choose_route <- function(stack, x, states, call) {
   if (is_tracing()) {
     "plain" # a trace holds only torch's own operations
   } else if (the$build$native_stack) {
     "native"
-  } else if (
-    the$build$lantern &&
-      native_can_fuse(call_tensors(stack, x, states)) &&
-      stack$convolution != "aten"
-  ) {
+  } else if (the$build$lantern && lantern_takes(stack, x, states, call)) {
     "lantern"
   } else {
     "plain"
   }
+}
+
+lantern_takes <- function(stack, x, states, call) {
+  tensors <- call_tensors(stack, x, states)
+  if (!native_can_fuse_on_card(tensors)) {
+    return(stack$convolution != "aten" && native_can_fuse(tensors))
+  }
+  check_types(stack, x, states, call)
+  stack$cuda == "fused" || (stack$cuda == "auto" && the$build$cuda_kernels)
 }
 
 call_tensors <- function(stack, x, states) {
@@ -29,7 +34,7 @@ call_tensors <- function(stack, x, states) {
 run_stack <- function(stack, x, states, lengths, call) {
   with_native_errors(call = call, {
     switch(
-      choose_route(stack, x, states),
+      choose_route(stack, x, states, call),
       native = native_convlstm(stack, x, states, lengths),
       lantern = native_lantern_convlstm(stack, x, states, lengths),
       plain = plain_convlstm(stack, x, states, lengths, call)
@@ -41,7 +46,7 @@ run_stack <- function(stack, x, states, lengths, call) {
 run_cell <- function(stack, x, state, call) {
   with_native_errors(call = call, {
     switch(
-      choose_route(stack, x, state),
+      choose_route(stack, x, list(state), call),
       native = native_convlstm_cell(stack, x, state),
       lantern = native_lantern_cell(stack, x, state),
       plain = plain_cell(stack, x, state, call)

@@ -23,6 +23,7 @@ out_of_memory_text <- "out of memory|can't allocate memory|not enough memory|bad
 
 # Gives the exceptions of native code, R torch's included, the package's classes.
 with_native_errors <- function(code, call = caller_env()) {
+  on.exit(warn_of_cuda_notices())
   withCallingHandlers(code, `C++Error` = function(error) {
     text <- sub("\n(Exception raised from|frame #0:) .*", "", conditionMessage(error))
     kind <- switch(

@@ -3,13 +3,14 @@
 # A function of the input's shape that gives c(peak, garbage, activations).
 convlstm_step_model <- function(model, device, budget, fixed, call) {
   stack <- outline_stack(module_stack(model, call), call)
-  if (!runs_fused(device, stack$type)) {
+  if (!runs_fused(device, stack)) {
     warn_of_plain_operations(device, call)
   }
   target <- list(
     is_cpu = device == "cpu",
     has_aten = the$build$native_stack,
-    fused_gates = startsWith(device, "cuda") && (the$build$cuda_kernels || !the$build$native_stack)
+    fused_gates = startsWith(device, "cuda") && (the$build$cuda_kernels || !the$build$native_stack),
+    card = if (startsWith(device, "cuda")) card_number(device)
   )
   room <- as.double(budget %||% memory_room(device)) - fixed
   function(shape) {
@@ -40,15 +41,19 @@ outline_stack <- function(stack, call) {
   stack
 }
 
-runs_fused <- function(device, type) {
-  the$build$native_stack || (the$build$lantern && device == "cpu" && names(op_dtype_bytes)[[type]] == "Float")
+# Whether that is certain.
+runs_fused <- function(device, stack) {
+  type <- names(op_dtype_bytes)[[stack$type]]
+  on_card <- startsWith(device, "cuda") && stack$cuda == "fused" && type != "Double"
+  own_kernels <- (device == "cpu" && type == "Float") || (on_card && length(stack$layers[[1]]$weight) == 4)
+  the$build$native_stack || (the$build$lantern && own_kernels)
 }
 
 warn_of_plain_operations <- function(device, call) {
   cli::cli_warn(
     c(
       "This estimate is of the fused op, as the full build runs it.",
-      i = "This build runs the model on {.val {device}} in plain operations, which take more memory."
+      i = "On {.val {device}} this build may run the model in plain operations, which take more memory."
     ),
     class = "torchmem_warning_build",
     call = call

@@ -1,7 +1,7 @@
 #' Check that torchmem works on your device
 #'
 #' Runs small models on a device, holds their results against the CPU's, and tries
-#' the memory tools there. It takes under a minute on a GPU, goes on after a failed
+#' the memory tools there. It takes about a minute on a GPU, goes on after a failed
 #' check, and prints a block that you can paste into a report, whether or not
 #' anything failed. Your random streams, your limit and the log are left as they
 #' were.

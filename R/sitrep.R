@@ -14,7 +14,8 @@
 #'
 #' @returns A list that prints well. `$build` is the build's name, `$torch` says
 #'   whether R torch's runtime is installed, `$native` whether [convlstm_fit()]
-#'   works, and `$advice` what to do.
+#'   works, and `$advice` what to do. `$cuda_layers` is a data frame with a row for
+#'   each shape of `layer` that has run on a GPU: whether it is `fused`, and the `reason`.
 #' @export
 #' @examples
 #' torchmem_sitrep()
@@ -40,7 +41,9 @@ torchmem_sitrep <- function() {
       native_threads(0L)
     },
     openmp = FALSE,
-    cuda = if (build$cpu_allocator) recorded$Cuda else "runs on plain torch operations, if torch has it",
+    cuda = if (build$cpu_allocator) recorded$Cuda else "has torch's own counters, if torch has it",
+    cuda_kernels = cuda_kernel_status(),
+    cuda_layers = native_cuda_choices(),
     gpus = length(cuda_devices()),
     capabilities = card_capabilities()
   )
@@ -89,8 +92,9 @@ sitrep_advice <- function(report, build) {
     },
     if (build$cpu_allocator && report$gpus > 0 && !build$cuda_allocator) {
       "For exact counts and limits on the GPU, install R torch's cuda12.8 package or a CUDA toolkit, and reinstall."
-    } else if (build$cuda_allocator && !build$cuda_kernels) {
-      "For the fused CUDA gates, install the CUDA toolkit that torch was built for, set CUDA_HOME and reinstall."
+    },
+    if (report$gpus > 0 && !build$cuda_kernels) {
+      "For the fused CUDA kernels, unset TORCHMEM_CUDA and reinstall."
     },
     old_card_advice(report$capabilities)
   )
@@ -105,10 +109,12 @@ print.torchmem_sitrep <- function(x, ...) {
     `Instruction sets` = toString(x$instruction_sets),
     Threads = x$threads,
     CUDA = x$cuda,
+    `CUDA kernels` = x$cuda_kernels,
     GPUs = if (x$torch) x$gpus,
     `Compute capability` = if (length(x$capabilities) > 0) toString(sprintf("%.1f", x$capabilities))
   )
   writeLines(paste0(format(names(rows)), "  ", rows))
+  writeLines(format_cuda_choices(x$cuda_layers))
   writeLines(if (length(x$advice) > 0) c("", paste("*", x$advice)) else character())
   invisible(x)
 }

@@ -6,6 +6,12 @@
 #'   Input that is not finite, or beyond 256 in magnitude, never takes Winograd's,
 #'   where one large value would spoil its neighbours.
 #'   In the portable build, `"aten"` means plain torch operations.
+#' * `torchmem.cuda`: with `"auto"`, the first use of each shape of layer on a GPU
+#'   compiles torchmem's fused kernels and tries them against cuDNN. They are kept
+#'   if they agree and are faster. Timings vary, so pin the choice for runs that
+#'   must repeat bit for bit: `"cudnn"` never uses them, and `"fused"` uses them
+#'   wherever they apply, and makes their failure an error. The default is the
+#'   environment variable `TORCHMEM_CUDA_PATH`, or else `"auto"`.
 #' * `torchmem.isa`: `"auto"`, or one of the instruction sets that
 #'   [torchmem_sitrep()] lists.
 #'

@@ -18,6 +18,12 @@ errors are larger (about 1e-6 of a result's range, against 1e-7).
 Input that is not finite, or beyond 256 in magnitude, never takes Winograd's,
 where one large value would spoil its neighbours.
 In the portable build, \code{"aten"} means plain torch operations.
+\item \code{torchmem.cuda}: with \code{"auto"}, the first use of each shape of layer on a GPU
+compiles torchmem's fused kernels and tries them against cuDNN. They are kept
+if they agree and are faster. Timings vary, so pin the choice for runs that
+must repeat bit for bit: \code{"cudnn"} never uses them, and \code{"fused"} uses them
+wherever they apply, and makes their failure an error. The default is the
+environment variable \code{TORCHMEM_CUDA_PATH}, or else \code{"auto"}.
 \item \code{torchmem.isa}: \code{"auto"}, or one of the instruction sets that
 \code{\link[=torchmem_sitrep]{torchmem_sitrep()}} lists.
 }

@@ -9,7 +9,8 @@ torchmem_sitrep()
 \value{
 A list that prints well. \verb{$build} is the build's name, \verb{$torch} says
 whether R torch's runtime is installed, \verb{$native} whether \code{\link[=convlstm_fit]{convlstm_fit()}}
-works, and \verb{$advice} what to do.
+works, and \verb{$advice} what to do. \verb{$cuda_layers} is a data frame with a row for
+each shape of \code{layer} that has run on a GPU: whether it is \code{fused}, and the \code{reason}.
 }
 \description{
 Prints the build, the versions, the instruction set, the threads and the state

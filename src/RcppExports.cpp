@@ -63,6 +63,43 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_set_up_cuda
+void native_set_up_cuda(bool allowed, const std::vector<std::string>& nvrtc_files);
+RcppExport SEXP _torchmem_native_set_up_cuda(SEXP allowedSEXP, SEXP nvrtc_filesSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< bool >::type allowed(allowedSEXP);
+    Rcpp::traits::input_parameter< const std::vector<std::string>& >::type nvrtc_files(nvrtc_filesSEXP);
+    native_set_up_cuda(allowed, nvrtc_files);
+    return R_NilValue;
+END_RCPP
+}
+// native_nvrtc_version
+std::string native_nvrtc_version();
+RcppExport SEXP _torchmem_native_nvrtc_version() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_nvrtc_version());
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_cuda_notices
+std::map<std::string, std::string> native_cuda_notices();
+RcppExport SEXP _torchmem_native_cuda_notices() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_cuda_notices());
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_cuda_choices
+Rcpp::DataFrame native_cuda_choices();
+RcppExport SEXP _torchmem_native_cuda_choices() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_cuda_choices());
+    return rcpp_result_gen;
+END_RCPP
+}
 // native_dry_run
 Rcpp::NumericVector native_dry_run(const Rcpp::List& stack, SEXP input, const Rcpp::List& device);
 RcppExport SEXP _torchmem_native_dry_run(SEXP stackSEXP, SEXP inputSEXP, SEXP deviceSEXP) {
@@ -94,6 +131,16 @@ BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
     rcpp_result_gen = Rcpp::wrap(native_can_fuse(tensors));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_can_fuse_on_card
+bool native_can_fuse_on_card(const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_can_fuse_on_card(SEXP tensorsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_can_fuse_on_card(tensors));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -487,9 +534,14 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_bind_lantern", (DL_FUNC) &_torchmem_native_bind_lantern, 1},
     {"_torchmem_native_instruction_sets", (DL_FUNC) &_torchmem_native_instruction_sets, 0},
     {"_torchmem_native_threads", (DL_FUNC) &_torchmem_native_threads, 1},
+    {"_torchmem_native_set_up_cuda", (DL_FUNC) &_torchmem_native_set_up_cuda, 2},
+    {"_torchmem_native_nvrtc_version", (DL_FUNC) &_torchmem_native_nvrtc_version, 0},
+    {"_torchmem_native_cuda_notices", (DL_FUNC) &_torchmem_native_cuda_notices, 0},
+    {"_torchmem_native_cuda_choices", (DL_FUNC) &_torchmem_native_cuda_choices, 0},
     {"_torchmem_native_dry_run", (DL_FUNC) &_torchmem_native_dry_run, 3},
     {"_torchmem_native_holdings", (DL_FUNC) &_torchmem_native_holdings, 3},
     {"_torchmem_native_can_fuse", (DL_FUNC) &_torchmem_native_can_fuse, 1},
+    {"_torchmem_native_can_fuse_on_card", (DL_FUNC) &_torchmem_native_can_fuse_on_card, 1},
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
     {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},
     {"_torchmem_native_open_journal", (DL_FUNC) &_torchmem_native_open_journal, 2},

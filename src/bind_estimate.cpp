@@ -1,3 +1,4 @@
+#include "core/convlstm/cuda/choice.h"
 #include "core/convlstm/dry_run.h"
 #include "values.h"
 
@@ -25,7 +26,8 @@ convlstm::DryStack as_dry_stack(const Rcpp::List& stack) {
   const auto text = [&](const char* name) { return get<std::string>(stack, name); };
   result.dropout = get<double>(stack, "dropout") > 0;
   result.returns = convlstm::returns_named(text("outputs"));
-  result.options = convlstm::options_named(text("memory"), text("convolution"), text("isa"));
+  result.options =
+      convlstm::options_named(text("memory"), text("convolution"), text("isa"), text("cuda"));
   result.type = static_cast<convlstm::Type>(get<int>(stack, "type") - 1);
   return result;
 }
@@ -38,12 +40,20 @@ Rcpp::NumericVector native_dry_run(const Rcpp::List& stack, SEXP input, const Rc
   using Rcpp::Named;
   constexpr double kAmpleRoom = 1e18;
   return guarded([&] {
-    const convlstm::StepMemory step = dry_run(
-        as_dry_stack(stack), as_indices(input),
-        {get<bool>(device, "is_cpu"),
-         {exchange_threads(0), get<bool>(device, "has_aten")},
-         get<bool>(device, "fused_gates"),
-         static_cast<convlstm::Index>(std::clamp(get<double>(device, "room"), 0.0, kAmpleRoom))});
+    const convlstm::DryStack layers = as_dry_stack(stack);
+    convlstm::DryDevice target{
+        get<bool>(device, "is_cpu"),
+        {exchange_threads(0), get<bool>(device, "has_aten")},
+        get<bool>(device, "fused_gates"),
+        static_cast<convlstm::Index>(std::clamp(get<double>(device, "room"), 0.0, kAmpleRoom))};
+    // The number of the card, where the fused kernels could run on it. R torch always allows TF32.
+    for (const std::int64_t card : as_indices(field(device, "card"))) {
+      target.fused_backend = [&, card](const convlstm::LayerShape& shape, bool peephole) {
+        return convlstm::cuda::foreseen_backend(
+            {shape, layers.type, static_cast<int>(card), true, true, peephole}, layers.options.gpu);
+      };
+    }
+    const convlstm::StepMemory step = dry_run(layers, as_indices(input), target);
     return Rcpp::NumericVector::create(
         Named("peak") = static_cast<double>(step.peak),
         Named("garbage") = static_cast<double>(step.outputs),

@@ -52,13 +52,27 @@ bool native_can_fuse(const Rcpp::List& tensors) {
   return guarded([&] {
     const auto is_float = [](SEXP given) {
       const lantern::Tensor tensor = as_tensor(given);
-      return tensor.defined() && tensor.is_dense_cpu_float();
+      return tensor.defined() && tensor.is_cpu() && tensor.type() == lantern::Type::kFloat32;
     };
     return std::all_of(tensors.begin(), tensors.end(), is_float) && !cpu_autocast();
   });
 }
 
-// These two do what native_convlstm() and its cell do, for tensors that native_can_fuse() accepts.
+// Whether they are all on one GPU, in types that the fused kernels take.
+// [[Rcpp::export(rng = false)]]
+bool native_can_fuse_on_card(const Rcpp::List& tensors) {
+  return guarded([&] {
+    const auto card_of = [](SEXP given) {
+      const lantern::Tensor tensor = as_tensor(given);
+      return tensor.defined() && tensor.type() ? tensor.card() : std::nullopt;
+    };
+    const std::optional<int> first = card_of(tensors.at(0));
+    return first && std::all_of(tensors.begin(), tensors.end(),
+                                [&](SEXP given) { return card_of(given) == first; });
+  });
+}
+
+// These two do what native_convlstm() and its cell do, for tensors that either of those accepts.
 // [[Rcpp::export(rng = false)]]
 Rcpp::List native_lantern_convlstm(const Rcpp::List& stack, SEXP x, const Rcpp::List& states,
                                    SEXP lengths) {

@@ -25,7 +25,8 @@ Stack read_stack(const Rcpp::List& stack, const Convert& convert) {
   result.dropout = Rcpp::as<double>(field(stack, "dropout"));
   const auto text = [&](const char* name) { return Rcpp::as<std::string>(field(stack, name)); };
   result.returns = convlstm::returns_named(text("outputs"));
-  result.options = convlstm::options_named(text("memory"), text("convolution"), text("isa"));
+  result.options =
+      convlstm::options_named(text("memory"), text("convolution"), text("isa"), text("cuda"));
   return result;
 }
 

@@ -7,6 +7,7 @@
 #include "core/convlstm/sequence.h"
 #include "core/huge_pages.h"
 #include "core/memory/system.h"
+#include "lantern/card.h"
 #include "lantern/tapes.h"
 
 namespace torchmem::lantern {
@@ -28,20 +29,23 @@ class TensorHost : public convlstm::Host {
  public:
   explicit TensorHost(Tensor like) : like_(std::move(like)) {}
 
-  Tensor empty(const Sizes& sizes) const {
-    Tensor tensor = like_.new_empty(sizes);
-    advise_if_mapped(tensor.data(), std::accumulate(sizes.begin(), sizes.end(),
-                                                    Index{sizeof(float)}, std::multiplies<>()));
+  Tensor empty(const Sizes& sizes, Type type) const {
+    Tensor tensor = like_.new_empty(sizes, type);
+    if (like_.is_cpu()) {
+      advise_if_mapped(tensor.data(), std::accumulate(sizes.begin(), sizes.end(), size_of(type),
+                                                      std::multiplies<>()));
+    }
     return tensor;
   }
 
-  convlstm::Block allocate(convlstm::Type type, Index count) override {
-    const auto tensor = std::make_shared<Tensor>(
-        empty({convlstm::ceil_div(count * size_of(type), size_of(convlstm::Type::kFloat32))}));
-    return {tensor, tensor->data()};
+  convlstm::Block allocate(Type type, Index count) override {
+    const auto tensor = std::make_shared<Tensor>(empty(
+        {convlstm::ceil_div(count * size_of(type), size_of(Type::kFloat32))}, Type::kFloat32));
+    return {tensor, tensor->view(kWhole).base};
   }
 
   Index headroom(Index wanted) override {
+    if (const std::optional<int> card = like_.card()) return card_headroom(*card, wanted);
     // Asking the system takes as long as a small layer does.
     constexpr Index kAlwaysThere = 16 * memory::kMiB;
     if (wanted <= kAlwaysThere) return wanted;
@@ -72,18 +76,31 @@ convlstm::View kept_view(const Plan& plan, const Tensor& tape) {
 
 }  // namespace
 
+Type type_of(Input input, Type type) {
+  return input == kX || input == kH || input == kWeight ? type : Type::kFloat32;
+}
+
 Inputs conform(const Inputs& inputs) {
+  const Tensor& weight = inputs[kWeight];
+  const Type own = weight.type().value_or(Type::kFloat32);
+  const Type type = weight.is_cpu() ? own : gpu_autocast_type(weight).value_or(own);
   Inputs dense;
-  for (int i = 0; i < kInputs; ++i) dense[i] = inputs[i].with_dense_frames(kLeading[i]);
+  for (int i = 0; i < kInputs; ++i) {
+    dense[i] = inputs[i].to(type_of(static_cast<Input>(i), type)).with_dense_frames(kLeading[i]);
+  }
   return dense;
 }
 
-Plan plan_layer(const Inputs& inputs, const Settings& settings, bool x_is_output,
-                bool needs_gradients) {
+std::optional<Plan> plan_layer(const Inputs& inputs, const Settings& settings, bool x_is_output,
+                               bool needs_gradients) {
   const LayerShape& shape = settings.shape;
-  const auto backend = convlstm::cpu::select_backend(
-      shape, settings.options, {settings.threads},
-      x_is_output ? convlstm::View{} : inputs[kX].view(kSeries), inputs[kH].view(kState));
+  const auto backend =
+      !inputs[kX].is_cpu()
+          ? choose_card_backend(inputs, settings, needs_gradients)
+          : convlstm::cpu::select_backend(shape, settings.options, {settings.threads},
+                                          x_is_output ? convlstm::View{} : inputs[kX].view(kSeries),
+                                          inputs[kH].view(kState));
+  if (!backend) return {};
   if (!needs_gradients) return inference_plan(shape, backend);
   const Memory memory = settings.options.memory;
   const Index room = memory == Memory::kAuto
@@ -92,9 +109,10 @@ Plan plan_layer(const Inputs& inputs, const Settings& settings, bool x_is_output
   return training_plan(shape, backend, memory, room);
 }
 
-Plan replan_layer(const Settings& planned) {
-  const auto backend =
-      convlstm::cpu::select_backend(planned.shape, planned.options, {planned.threads});
+Plan replan_layer(const Inputs& inputs, const Settings& planned) {
+  const auto backend = inputs[kX].is_cpu() ? convlstm::cpu::select_backend(
+                                                 planned.shape, planned.options, {planned.threads})
+                                           : chosen_card_backend(inputs, planned);
   return training_plan(planned.shape, backend, planned.options.memory, 0);
 }
 
@@ -109,8 +127,9 @@ ForwardResult run_forward(const Plan& plan, const Inputs& inputs) {
   TensorHost host(inputs[kWeight]);
   const LayerShape& shape = plan.shape;
   const Sizes state = shape.with_grid({shape.batch, shape.hidden});
-  ForwardResult result{{host.empty(shape.with_grid({shape.batch, shape.steps, shape.hidden})),
-                        host.empty(state), host.empty(state)},
+  const Type type = plan.backend->type();
+  ForwardResult result{{host.empty(shape.with_grid({shape.batch, shape.steps, shape.hidden}), type),
+                        host.empty(state, type), host.empty(state, Type::kFloat32)},
                        {}};
   if (plan.kept_size() > 0)
     result.kept = take_tape(inputs[kWeight], shape.batch * plan.kept_size());
@@ -119,15 +138,14 @@ ForwardResult run_forward(const Plan& plan, const Inputs& inputs) {
 }
 
 Inputs run_backward(const Plan& plan, const Inputs& inputs, const Tensor& y, const Tensor& kept,
-                    const Outputs& upstream) {
+                    const Outputs& upstream, const Wanted& wanted) {
   TensorHost host(inputs[kWeight]);
   // The core gives the parameters' gradients together.
-  const bool learns = inputs[kWeight].requires_grad() || inputs[kBias].requires_grad() ||
-                      inputs[kPeephole].requires_grad();
+  const bool learns = wanted[kWeight] || wanted[kBias] || wanted[kPeephole];
   Inputs gradients;
   for (int i = 0; i < kInputs; ++i) {
-    const bool wanted = i < kWeight ? inputs[i].requires_grad() : learns && inputs[i].defined();
-    if (wanted) gradients[i] = host.empty(inputs[i].sizes());
+    if (!inputs[i].defined() || !(i < kWeight ? wanted[i] : learns)) continue;
+    gradients[i] = host.empty(inputs[i].sizes(), i < kC ? plan.backend->type() : Type::kFloat32);
   }
   const Outputs dense{upstream.y.with_dense_frames(kSeries), upstream.h.with_dense_frames(kState),
                       upstream.c.with_dense_frames(kState)};

@@ -1,4 +1,4 @@
-// One direction of one layer on the core's CPU kernels, below autograd.
+// One direction of one layer on the core's kernels, below autograd.
 #pragma once
 
 #include <array>
@@ -22,16 +22,21 @@ struct Settings {
   int threads = 1;
 };
 
-// Copies those inputs that the kernels cannot read as they are. The functions below need this.
+// That of an input of a layer which convolves in `type`.
+Type type_of(Input input, Type type);
+
+// Copies those inputs that the kernels cannot read as they are, and converts them to the weight's
+// type or to autocast's. It is differentiable, and the functions below need it.
 Inputs conform(const Inputs& inputs);
 
-// An `x` that is another layer's output needs no search for values too large for Winograd.
-convlstm::Plan plan_layer(const Inputs& inputs, const Settings& settings, bool x_is_output,
-                          bool needs_gradients);
+// An `x` that is another layer's output needs no search for values too large for Winograd. There
+// is no plan for a layer on a GPU that is to run on torch's own operations.
+std::optional<convlstm::Plan> plan_layer(const Inputs& inputs, const Settings& settings,
+                                         bool x_is_output, bool needs_gradients);
 
 // `settings` with no choice left open, from which replan_layer() makes `plan` again.
 Settings as_planned(Settings settings, const convlstm::Plan& plan);
-convlstm::Plan replan_layer(const Settings& planned);
+convlstm::Plan replan_layer(const Inputs& inputs, const Settings& planned);
 
 struct ForwardResult {
   Outputs outputs;
@@ -40,8 +45,10 @@ struct ForwardResult {
 
 ForwardResult run_forward(const convlstm::Plan& plan, const Inputs& inputs);
 
-// The gradients of the inputs that require one. Any of `upstream` may be undefined.
+using Wanted = std::array<bool, kInputs>;
+
+// The gradients of those inputs that are wanted. Any of `upstream` may be undefined.
 Inputs run_backward(const convlstm::Plan& plan, const Inputs& inputs, const Tensor& y,
-                    const Tensor& kept, const Outputs& upstream);
+                    const Tensor& kept, const Outputs& upstream, const Wanted& wanted);
 
 }  // namespace torchmem::lantern

@@ -44,6 +44,7 @@ Tensor as_tensor(const Settings& settings, Index stamp, const Tensor& like) {
                 settings.threads,
                 static_cast<Index>(settings.options.memory),
                 static_cast<Index>(settings.options.convolution),
+                static_cast<Index>(settings.options.gpu),
                 std::find(builds.begin(), builds.end(), build) - builds.begin(),
                 shape.batch,
                 shape.steps,
@@ -56,7 +57,7 @@ Tensor as_tensor(const Settings& settings, Index stamp, const Tensor& like) {
   numbers.insert(numbers.end(), shape.lengths.begin(), shape.lengths.end());
 
   const std::size_t bytes = numbers.size() * sizeof(Index);
-  Tensor tensor = like.new_empty({static_cast<Index>(bytes / sizeof(float))});
+  Tensor tensor = like.new_cpu_floats({static_cast<Index>(bytes / sizeof(float))});
   std::memcpy(tensor.data(), numbers.data(), bytes);
   return tensor;
 }
@@ -71,6 +72,7 @@ std::pair<Settings, Index> as_settings(const Tensor& tensor) {
   settings.threads = static_cast<int>(read());
   settings.options.memory = static_cast<convlstm::Memory>(read());
   settings.options.convolution = static_cast<convlstm::Convolution>(read());
+  settings.options.gpu = static_cast<convlstm::GpuPath>(read());
   settings.options.isa = kernels::supported_kernels().at(read())->isa;
   settings.shape = {read(), read(), read(), read(), {}};
   settings.shape.axes.resize(read());
@@ -135,11 +137,13 @@ Tensors backward(void* context, const Tensors& upstream) {
   if (c::grad_mode()) {
     return where_defined(inputs, differentiable_gradients(settings, inputs, upstream));
   }
-  const convlstm::Plan plan = replan_layer(settings);
+  const convlstm::Plan plan = replan_layer(inputs, settings);
   // A retained graph whose tape has been lent out gets the same bits by running forward again.
   const Tensor tape =
       stamp_of(saved[kKept]) == stamp ? saved[kKept] : run_forward(plan, inputs).kept;
-  const Inputs gradients = run_backward(plan, inputs, saved[kY], tape, unflatten(upstream));
+  Wanted wanted{};
+  std::transform(inputs.begin(), inputs.end(), wanted.begin(), std::mem_fn(&Tensor::requires_grad));
+  const Inputs gradients = run_backward(plan, inputs, saved[kY], tape, unflatten(upstream), wanted);
   give_back_tape(tape);
   return where_defined(inputs, gradients);
 }
@@ -165,10 +169,11 @@ bool needs_gradients(const Inputs& inputs) {
          std::any_of(inputs.begin(), inputs.end(), std::mem_fn(&Tensor::requires_grad));
 }
 
-Outputs apply_layer(const Inputs& given, const Settings& settings, Place place) {
-  const Inputs inputs = conform(given);
+std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& settings, Place place) {
   const bool records = needs_gradients(inputs);
-  const convlstm::Plan plan = plan_layer(inputs, settings, place.x_is_output, records);
+  const auto planned = plan_layer(inputs, settings, place.x_is_output, records);
+  if (!planned) return {};
+  const convlstm::Plan& plan = *planned;
   const ForwardResult result = run_forward(plan, inputs);
   Finished all{flatten(result.outputs, place.uses_y), {inputs.begin(), inputs.end()}};
   if (!records) return unflatten(all.outputs);

@@ -16,6 +16,7 @@ struct Place {
   bool uses_y;
 };
 
-Outputs apply_layer(const Inputs& given, const Settings& settings, Place place);
+// `inputs` have been through conform(). It gives nothing where plan_layer() has no plan.
+std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& settings, Place place);
 
 }  // namespace torchmem::lantern

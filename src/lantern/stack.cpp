@@ -1,9 +1,11 @@
 #include "lantern/stack.h"
 
 #include "core/convlstm/batching.h"
+#include "core/convlstm/cuda/choice.h"
 #include "core/convlstm/sizes.h"
 #include "core/error.h"
 #include "lantern/node.h"
+#include "lantern/unfused.h"
 
 namespace torchmem::lantern {
 namespace {
@@ -38,8 +40,16 @@ struct Operations {
     auto shape =
         convlstm::layer_shape(parameters.weight.sizes(), own.dilation, stack.circular, x.sizes());
     shape.lengths = lengths;
-    return apply_layer(layer_inputs(x, state, parameters), {shape, stack.options, stack.threads},
-                       {layer > 0, uses_y});
+    const Inputs inputs = conform(layer_inputs(x, state, parameters));
+    if (auto fused =
+            apply_layer(inputs, {shape, stack.options, stack.threads}, {layer > 0, uses_y})) {
+      return *fused;
+    }
+    if (stack.options.memory == convlstm::Memory::kRecompute && needs_gradients(inputs)) {
+      convlstm::cuda::leave_notice(convlstm::cuda::Topic::kNoRecomputation,
+                                   "the fused CUDA kernels were not chosen for one of its layers");
+    }
+    return run_unfused(shape, inputs);
   }
 
   Tensor reverse(const Tensor& series) const {

@@ -1,5 +1,5 @@
-// The ConvLSTM as users see it, for float32 on the CPU: a stack of layers over a batch of
-// sequences.
+// The ConvLSTM as users see it, on a GPU or for float32 on the CPU: a stack of layers over a batch
+// of sequences.
 #pragma once
 
 #include "lantern/layer.h"

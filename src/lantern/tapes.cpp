@@ -52,6 +52,7 @@ Tensor take_spare(Index size) {
 }  // namespace
 
 Tensor take_tape(const Tensor& like, Index size) {
+  if (!like.is_cpu()) return like.new_empty({size}, Type::kFloat32);
   Tensor tape = take_spare(size + kStampFloats);
   if (!tape.defined()) {
     tape = like.new_empty({size + kStampFloats});
@@ -65,12 +66,13 @@ Tensor take_tape(const Tensor& like, Index size) {
 
 Index stamp_of(const Tensor& tape) {
   Index stamp = 0;
-  if (tape.defined()) std::memcpy(&stamp, tape.data() + tape.size(0) - kStampFloats, sizeof(stamp));
+  if (tape.defined() && tape.is_cpu())
+    std::memcpy(&stamp, tape.data() + tape.size(0) - kStampFloats, sizeof(stamp));
   return stamp;
 }
 
 void give_back_tape(const Tensor& tape) {
-  if (!tape.defined()) return;
+  if (!tape.defined() || !tape.is_cpu()) return;
   const Lock lock(spares().mutex);
   spares().list.remove_if([&](const Spare& spare) { return spare.tape.data() == tape.data(); });
   if (spares().kept) spares().list.push_back({tape, tape.size(0), memory::steady_seconds()});

@@ -2,7 +2,8 @@
 //
 // Lantern does not say when a tensor dies, or whether a graph is retained. So a tape counts as
 // spare once backward has read it. It carries a stamp, by which a second backward pass over the
-// same graph sees whether another layer has had it since.
+// same graph sees whether another layer has had it since. A GPU's tapes are never lent, as its
+// allocator keeps a cache of its own.
 #pragma once
 
 #include "core/memory/types.h"

@@ -24,8 +24,19 @@ const Getter<Index*> sizes("aoti_torch_get_sizes");
 const Getter<Index*> strides("aoti_torch_get_strides");
 const Getter<std::int32_t> dtype("aoti_torch_get_dtype");
 const Getter<std::int32_t> device_type("aoti_torch_get_device_type");
-const Function<std::int32_t()> float32("aoti_torch_dtype_float32");
+const Getter<std::int32_t> device_index("aoti_torch_get_device_index");
+const Function<std::int32_t()> cuda("aoti_torch_device_type_cuda");
 const Function<std::int32_t()> cpu("aoti_torch_device_type_cpu");
+
+// In the order of Type.
+const struct {
+  Function<std::int32_t()> code;
+  Function<Handle()> make;
+} dtypes[] = {{{"aoti_torch_dtype_float16"}, {"_lantern_Dtype_float16"}},
+              {{"aoti_torch_dtype_bfloat16"}, {"_lantern_Dtype_bfloat16"}},
+              {{"aoti_torch_dtype_float32"}, {"_lantern_Dtype_float32"}}};
+const Function<bool()> gpu_autocast("_lantern_amp_is_autocast_gpu_enabled");
+const Function<Handle()> new_gpu_autocast_dtype("_lantern_amp_autocast_get_gpu_dtype");
 
 // Lantern's operators take every argument in a box, which the caller makes and deletes.
 const Function<Handle(Index)> new_index("_lantern_int64_t");
@@ -42,6 +53,9 @@ const Deleter delete_number("_lantern_double_delete");
 const Function<Handle()> new_int64_dtype("_lantern_Dtype_int64");
 const Deleter delete_dtype("_lantern_Dtype_delete");
 const Binary with_dtype("_lantern_TensorOptions_dtype");
+const Function<Handle(const char*, Index, bool)> new_device("_lantern_Device");
+const Deleter delete_device("_lantern_Device_delete");
+const Binary with_device("_lantern_TensorOptions_device");
 const Function<Handle()> new_options("_lantern_TensorOptions");
 const Deleter delete_options("_lantern_TensorOptions_delete");
 const Unary new_optional("_lantern_optional_tensor");
@@ -60,6 +74,7 @@ const Unary clone("_lantern_Tensor_clone");
 const Unary alias("_lantern_alias_tensor");
 const Unary sigmoid("_lantern_sigmoid_tensor");
 const Unary tanh("_lantern_tanh_tensor");
+const Binary convert("_lantern_Tensor_to");
 const Binary multiply("_lantern_mul_tensor_tensor");
 const Binary reshape("_lantern_reshape_tensor_intarrayref");
 const Binary cat("_lantern_cat_constitensorlistref_intt");
@@ -110,6 +125,23 @@ Box box(const Sizes& sizes) {
 Box flag(bool value) { return own(c::new_flag(value), c::delete_flag); }
 Box inherited_options() { return own(c::new_options(), c::delete_options); }
 
+// It takes over `dtype`.
+Box options_with(Handle dtype) {
+  return own(c::with_dtype(inherited_options().get(), own(dtype, c::delete_dtype).get()),
+             c::delete_options);
+}
+
+Box options_with(Type type) { return options_with(c::dtypes[static_cast<int>(type)].make()); }
+
+Box on_cpu(const Box& options) {
+  const Box cpu = own(c::new_device("cpu", 0, false), c::delete_device);
+  return own(c::with_device(options.get(), cpu.get()), c::delete_options);
+}
+
+Tensor empty(const Tensor& like, const Sizes& sizes, const Box& options) {
+  return Tensor::adopt(c::new_empty(like.handle(), box(sizes).get(), options.get()));
+}
+
 bool holds(const Unary& predicate, const Tensor& tensor) {
   return c::flag_value(own(predicate(tensor.handle()), c::delete_flag).get());
 }
@@ -157,9 +189,19 @@ void* Tensor::new_handle() const { return c::variable_list.at(as_variables({*thi
 
 bool Tensor::requires_grad() const { return defined() && c::requires_grad(handle()); }
 
-bool Tensor::is_dense_cpu_float() const {
-  return c::has_storage(handle()) && get(c::dtype, *this) == c::float32() &&
-         get(c::device_type, *this) == c::cpu();
+std::optional<Type> Tensor::type() const {
+  if (!c::has_storage(handle())) return {};
+  for (const Type known : {Type::kFloat32, Type::kFloat16, Type::kBFloat16}) {
+    if (get(c::dtype, *this) == c::dtypes[static_cast<int>(known)].code()) return known;
+  }
+  return {};
+}
+
+bool Tensor::is_cpu() const { return get(c::device_type, *this) == c::cpu(); }
+
+std::optional<int> Tensor::card() const {
+  if (get(c::device_type, *this) != c::cuda()) return {};
+  return get(c::device_index, *this);
 }
 
 convlstm::Layout Tensor::layout() const {
@@ -184,12 +226,13 @@ Tensor Tensor::with_dense_frames(convlstm::Leading leading) const {
 
 convlstm::View Tensor::view(convlstm::Leading leading) const {
   if (!defined()) return {};
-  if (!is_dense_cpu_float()) throw Error("The fused op takes only float32 tensors on the CPU.");
-  return view_of(data(), convlstm::Type::kFloat32, layout(), leading);
+  const std::optional<Type> known = type();
+  if (!known) throw Error("The fused op takes only dense tensors in float32 or a 16-bit type.");
+  return view_of(get(c::data, *this), *known, layout(), leading);
 }
 
-Tensor Tensor::new_empty(const Sizes& sizes) const {
-  return adopt(c::new_empty(handle(), box(sizes).get(), inherited_options().get()));
+Tensor Tensor::new_empty(const Sizes& sizes, std::optional<Type> type) const {
+  return empty(*this, sizes, type ? options_with(*type) : inherited_options());
 }
 
 Tensor Tensor::new_zeros(const Sizes& sizes) const {
@@ -197,12 +240,23 @@ Tensor Tensor::new_zeros(const Sizes& sizes) const {
 }
 
 Tensor Tensor::new_indices(const Sizes& values) const {
-  const Box dtype = own(c::new_int64_dtype(), c::delete_dtype);
-  const Box options = own(c::with_dtype(inherited_options().get(), dtype.get()), c::delete_options);
-  const Box count = box(Sizes{static_cast<Index>(values.size())});
-  Tensor indices = adopt(c::new_empty(handle(), count.get(), options.get()));
+  const Box options = options_with(c::new_int64_dtype());
+  const Sizes count{static_cast<Index>(values.size())};
+  Tensor indices = empty(*this, count, on_cpu(options));
   std::copy(values.begin(), values.end(), static_cast<Index*>(get(c::data, indices)));
-  return indices;
+  if (is_cpu()) return indices;
+  Tensor moved = empty(*this, count, options);
+  moved.copy_(indices);
+  return moved;
+}
+
+Tensor Tensor::new_cpu_floats(const Sizes& sizes) const {
+  return empty(*this, sizes, on_cpu(options_with(Type::kFloat32)));
+}
+
+Tensor Tensor::to(Type wanted) const {
+  if (!defined() || type() == wanted) return *this;
+  return adopt(c::convert(handle(), options_with(wanted).get()));
 }
 
 void Tensor::copy_(const Tensor& source) const {
@@ -233,6 +287,11 @@ Tensor Tensor::dropout(double probability) const {
 Tensor Tensor::sigmoid() const { return adopt(c::sigmoid(handle())); }
 
 Tensor Tensor::tanh() const { return adopt(c::tanh(handle())); }
+
+std::optional<Type> gpu_autocast_type(const Tensor& like) {
+  if (!c::gpu_autocast()) return {};
+  return empty(like, {0}, options_with(c::new_gpu_autocast_dtype())).type();
+}
 
 Tensor operator+(const Tensor& a, const Tensor& b) {
   const int one = 1;

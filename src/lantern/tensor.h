@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/convlstm/view.h"
@@ -10,6 +11,7 @@
 namespace torchmem::lantern {
 
 using convlstm::Index;
+using convlstm::Type;
 using Sizes = std::vector<Index>;
 
 class Tensor {
@@ -26,20 +28,29 @@ class Tensor {
   void* new_handle() const;
 
   bool requires_grad() const;
-  bool is_dense_cpu_float() const;
+  // There is none unless it is dense, and in float32 or a 16-bit type.
+  std::optional<Type> type() const;
+  bool is_cpu() const;
+  // The number of its CUDA device, if it is on one.
+  std::optional<int> card() const;
   Sizes sizes() const;  // none if undefined
   Index dim() const { return static_cast<Index>(sizes().size()); }
   Index size(Index dim) const { return sizes().at(dim); }
 
-  // These need is_dense_cpu_float().
+  // For float32 on the CPU.
   float* data() const;
   // This tensor if view() can take it, and else a copy.
   Tensor with_dense_frames(convlstm::Leading leading) const;
   convlstm::View view(convlstm::Leading leading) const;
 
-  Tensor new_empty(const Sizes& sizes) const;
+  // These are on its device, and have its type unless they are given one.
+  Tensor new_empty(const Sizes& sizes, std::optional<Type> type = {}) const;
   Tensor new_zeros(const Sizes& sizes) const;
   Tensor new_indices(const Sizes& values) const;
+  Tensor new_cpu_floats(const Sizes& sizes) const;
+
+  // This very tensor if it has that type, or is undefined.
+  Tensor to(Type wanted) const;
   void copy_(const Tensor& source) const;
   Tensor alias() const;
   Tensor reshape(const Sizes& sizes) const;
@@ -56,6 +67,9 @@ class Tensor {
 };
 
 using Tensors = std::vector<Tensor>;
+
+// What autocast would make of this tensor on a GPU, if it is on.
+std::optional<Type> gpu_autocast_type(const Tensor& like);
 
 Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);

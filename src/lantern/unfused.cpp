@@ -23,7 +23,7 @@ Tensor wrap_around(const Tensor& image, Index dim, const Axis& axis) {
       .narrow(dim, turns * axis.size - axis.before(), axis.before() + axis.size + axis.after());
 }
 
-Tensor convolve_in_grid(const LayerShape& shape, Tensor image, const Inputs& inputs) {
+Tensor convolve_in_grid(const LayerShape& shape, Tensor image, const Inputs& inputs, Type type) {
   Sizes padding;
   Sizes dilation;
   for (const Axis& axis : shape.axes) {
@@ -32,10 +32,10 @@ Tensor convolve_in_grid(const LayerShape& shape, Tensor image, const Inputs& inp
     dilation.push_back(axis.dilation);
   }
   // Uneven padding has been widened before the grid, which gives one cell too many there.
-  Tensor z = convolve(image, inputs[kWeight], inputs[kBias], padding, dilation);
+  Tensor z = convolve(image, inputs[kWeight], inputs[kBias].to(type), padding, dilation);
   Index dim = 2;
   for (const Axis& axis : shape.axes) z = z.narrow(dim++, -axis.size, axis.size);
-  return z;
+  return z.to(Type::kFloat32);
 }
 
 }  // namespace
@@ -49,9 +49,10 @@ Outputs run_unfused(const LayerShape& shape, const Inputs& inputs) {
     peepholes = {rows[0], rows[1], rows[2]};
   }
 
+  const Type type = inputs[kWeight].type().value_or(Type::kFloat32);
   const Tensor zeros = inputs[kX].new_zeros(shape.with_grid({shape.batch, shape.hidden}));
   Tensor h = inputs[kH].defined() ? inputs[kH] : zeros;
-  Tensor c = inputs[kC].defined() ? inputs[kC] : zeros;
+  Tensor c = inputs[kC].defined() ? inputs[kC] : zeros.to(Type::kFloat32);
   const Tensors frames = unbind(inputs[kX], 1);
   Tensors y(shape.steps, zeros);
   Index active = shape.batch;
@@ -59,15 +60,17 @@ Outputs run_unfused(const LayerShape& shape, const Inputs& inputs) {
     while (shape.length(active - 1) <= t) --active;
     const auto running = [&](const Tensor& all) { return all.narrow(0, 0, active); };
     const auto with_ended = [&](const Tensor& first, const Tensor& all) {
-      return cat({first, all.narrow(0, active, shape.batch - active)}, 0);
+      return active == shape.batch ? first
+                                   : cat({first, all.narrow(0, active, shape.batch - active)}, 0);
     };
     const Tensor both =
-        convolve_in_grid(shape, cat({running(frames.at(t)), running(h)}, 1), inputs);
+        convolve_in_grid(shape, cat({running(frames.at(t)), running(h)}, 1), inputs, type);
     const Tensors z = unbind(both.reshape(shape.with_grid({active, kernels::kGates, -1})), 1);
     const auto next = kernels::gate_forward<TensorMath>({z[0], z[1], z[2], z[3]}, running(c),
                                                         peepholes ? &*peepholes : nullptr);
-    y[t] = with_ended(next.h, zeros);
-    h = with_ended(next.h, h);
+    const Tensor output = next.h.to(type);
+    y[t] = with_ended(output, zeros);
+    h = with_ended(output, h);
     c = with_ended(next.c, c);
   }
   return {cat(y, 1).reshape(shape.with_grid({shape.batch, shape.steps, shape.hidden})), h, c};

@@ -15,7 +15,9 @@ add_library(cudart SHARED runtime.cpp stubs.c)
 set_target_properties(cudart PROPERTIES SOVERSION 12)
 target_link_options(cudart PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime.map")
 
-add_library(torch_cuda SHARED hooks.cpp kernels.cpp operators.cpp tensors.cpp)
-set_source_files_properties(kernels.cpp PROPERTIES COMPILE_OPTIONS -O2)
+add_library(card_machine ALIAS cudart)
+add_subdirectory(driver)
+
+add_library(torch_cuda SHARED hooks.cpp interface.cpp operators.cpp tensors.cpp)
 target_include_directories(torch_cuda PRIVATE ../../src)
-target_link_libraries(torch_cuda PRIVATE cudart c10_cuda torch_cpu c10)
+target_link_libraries(torch_cuda PRIVATE cudart card_libraries c10_cuda torch_cpu c10)

@@ -1,15 +1,14 @@
 // A simulated CUDA card, for the tests alone. It shows memory, threads and logic, and never speed.
 //
-// runtime.cpp stands in for libcudart, and the other files for libtorch_cuda. All between them is
-// LibTorch's own: tensors on cuda:0, the caching allocator, autocast and the autograd threads.
+// runtime.cpp stands in for libcudart, driver/ for the driver and NVRTC, and the other files for
+// libtorch_cuda. All between them is LibTorch's own: tensors on cuda:0, the caching allocator,
+// autocast and the autograd threads.
 //
 // TORCHMEM_CARD_MIB sets each card's size (3072), TORCHMEM_CARDS their number (1), and
 // TORCHMEM_CARD_SM their compute capability (52).
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <string>
 
 namespace card {
 
@@ -28,16 +27,16 @@ bool has_context(int device);
 // Lets another process hold this much of a card.
 void occupy(int device, std::int64_t bytes);
 
-// For the card's own operators.
+// For the card's own operators and its driver.
 
+bool exists(int device);
+int capability(int device);
+// Returns the bytes that are then free.
+std::int64_t open_context(int device);
 // The host cannot touch an address that cudaMalloc() gave. This gives another for the same bytes.
-// It throws unless the address is null, or lies in the current card's memory.
-void* behind(const void* address);
-void count_launch();
-
-// Runs all `threads` of a launch, given the kernel's arguments.
-using Kernel = std::function<void(void** arguments, std::int64_t threads)>;
-// For every __global__ function whose demangled name contains `name`.
-void add_kernel(const std::string& name, Kernel kernel);
+// It throws unless the address is null, or lies in that card's memory.
+void* behind(const void* address, int device);
+void count_launch(int device);
+void count_synchronisation();
 
 }  // namespace card

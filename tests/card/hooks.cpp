@@ -96,6 +96,12 @@ const bool kKnowsContexts = [] {
 
 }  // namespace at
 
+// torchmem launches its kernels on this stream.
+extern "C" std::int32_t aoti_torch_get_current_cuda_stream(std::int32_t device, void** stream) {
+  *stream = c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)).stream();
+  return 0;
+}
+
 // R torch's runtime for CUDA links to these three.
 
 namespace at::cuda {

@@ -101,7 +101,7 @@ void launch(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
   const std::vector<IValue> given = torch::jit::pop(*stack, arguments.size());
   const c10::cuda::CUDAGuard guard(common_device(schema, given));
-  count_launch();
+  count_launch(guard.current_device().index());
   if (kSynchronous.count(schema.name()) > 0) cudaStreamSynchronize(nullptr);
   std::vector<IValue> reached;
   torch::jit::Stack results;

@@ -1,7 +1,6 @@
-// As much of the CUDA runtime as LibTorch's allocator, R torch and nvcc's launch code call. Work is
+// As much of the CUDA runtime as LibTorch's allocator and R torch call. Work is
 // done when it is asked for, so streams and events have nothing to wait for.
 #include <cuda_runtime_api.h>
-#include <cxxabi.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -42,8 +41,6 @@ struct Machine {
   std::recursive_mutex mutex;
   std::map<const char*, Segment> segments;
   card::Counts counts;
-  std::map<const void*, std::string> kernel_names;
-  std::map<std::string, card::Kernel> kernels;
 };
 
 Machine& machine() {
@@ -53,24 +50,12 @@ Machine& machine() {
 
 thread_local int current = 0;
 thread_local cudaError_t last_error = cudaSuccess;
-thread_local dim3 pushed_grid, pushed_block;
 
 cudaError_t fail(cudaError_t error) { return last_error = error; }
 
-bool exists(int device) { return device >= 0 && device < static_cast<int>(machine().cards.size()); }
-
-// Opens the current card's context, as most calls do, and returns what is then free.
-std::int64_t open_context() {
-  const Lock lock(machine().mutex);
-  Card& own = machine().cards[current];
-  if (!std::exchange(own.has_context, true)) own.used += card::kContextBytes;
-  return std::max<std::int64_t>(machine().card_size - own.used - own.occupied, 0);
-}
-
 cudaError_t synchronise() {
-  const Lock lock(machine().mutex);
-  open_context();
-  ++machine().counts.synchronisations;
+  card::open_context(current);
+  card::count_synchronisation();
   return cudaSuccess;
 }
 
@@ -111,23 +96,34 @@ void occupy(int device, std::int64_t bytes) {
   machine().cards.at(device).occupied = bytes;
 }
 
-void* behind(const void* address) {
+bool exists(int device) { return device >= 0 && device < static_cast<int>(machine().cards.size()); }
+
+int capability(int /*device*/) { return static_cast<int>(setting("TORCHMEM_CARD_SM", 52)); }
+
+std::int64_t open_context(int device) {
+  const Lock lock(machine().mutex);
+  Card& own = machine().cards[device];
+  if (!std::exchange(own.has_context, true)) own.used += kContextBytes;
+  return std::max<std::int64_t>(machine().card_size - own.used - own.occupied, 0);
+}
+
+void* behind(const void* address, int device) {
   if (address == nullptr) return nullptr;
-  int device = -1;
-  char* const bytes = find_bytes(address, &device);
-  if (device != current) throw std::runtime_error("an illegal memory access was encountered");
+  int found = -1;
+  char* const bytes = find_bytes(address, &found);
+  if (found != device) throw std::runtime_error("an illegal memory access was encountered");
   return bytes;
 }
 
-void count_launch() {
+void count_launch(int device) {
   const Lock lock(machine().mutex);
-  open_context();
+  open_context(device);
   ++machine().counts.launches;
 }
 
-void add_kernel(const std::string& name, Kernel kernel) {
+void count_synchronisation() {
   const Lock lock(machine().mutex);
-  machine().kernels[name] = std::move(kernel);
+  ++machine().counts.synchronisations;
 }
 
 }  // namespace card
@@ -139,7 +135,7 @@ void card_counts(double* out) {
   const card::Counts now = card::counts();
   const std::int64_t all[] = {now.launches,         now.synchronisations,
                               now.mallocs,          now.frees,
-                              card::has_context(0), exists(1) && card::has_context(1)};
+                              card::has_context(0), card::exists(1) && card::has_context(1)};
   std::copy(std::begin(all), std::end(all), out);
 }
 
@@ -158,18 +154,18 @@ cudaError_t cudaGetDevice(int* device) {
 }
 
 cudaError_t cudaSetDevice(int device) {
-  if (!exists(device)) return fail(cudaErrorInvalidDevice);
+  if (!card::exists(device)) return fail(cudaErrorInvalidDevice);
   current = device;
-  open_context();
+  card::open_context(current);
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  if (!exists(device)) return fail(cudaErrorInvalidDevice);
+  if (!card::exists(device)) return fail(cudaErrorInvalidDevice);
   *properties = {};
   std::strcpy(properties->name, "Simulated card");
   properties->totalGlobalMem = machine().card_size;
-  const auto capability = static_cast<int>(setting("TORCHMEM_CARD_SM", 52));
+  const int capability = card::capability(device);
   properties->major = capability / 10;
   properties->minor = capability % 10;
   return cudaSuccess;
@@ -186,21 +182,21 @@ cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); 
 const char* cudaGetErrorString(cudaError_t error) {
   if (error == cudaErrorMemoryAllocation) return "out of memory";
   if (error == cudaErrorInvalidDevice) return "invalid device ordinal";
-  if (error == cudaErrorIllegalAddress) return "an illegal memory access was encountered";
   return "the simulated card cannot do this";
 }
 
 // Memory.
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
-  *free = open_context();
+  *free = card::open_context(current);
   *total = machine().card_size;
   return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** data, std::size_t size) {
   const Lock lock(machine().mutex);
-  if (size > static_cast<std::size_t>(open_context())) return fail(cudaErrorMemoryAllocation);
+  if (size > static_cast<std::size_t>(card::open_context(current)))
+    return fail(cudaErrorMemoryAllocation);
   auto* start = static_cast<char*>(
       mmap(nullptr, 2 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   if (start == MAP_FAILED || mprotect(start + size, size, PROT_READ | PROT_WRITE) != 0)
@@ -255,50 +251,6 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStat
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
   *event = reinterpret_cast<cudaEvent_t>(&machine());
   return cudaSuccess;
-}
-
-// Launches, as nvcc's host code makes them.
-
-void** __cudaRegisterFatBinary(void* /*binary*/) {
-  static void* handle = nullptr;
-  return &handle;
-}
-
-void __cudaRegisterFunction(void** /*binary*/, const char* stub, char* /*function*/,
-                            const char* name, ...) {
-  char* const readable = abi::__cxa_demangle(name, nullptr, nullptr, nullptr);
-  const Lock lock(machine().mutex);
-  machine().kernel_names[stub] = readable != nullptr ? readable : name;
-  std::free(readable);
-}
-
-unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, std::size_t /*shared*/,
-                                     void* /*stream*/) {
-  pushed_grid = grid;
-  pushed_block = block;
-  return 0;
-}
-
-cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, std::size_t* shared, void* stream) {
-  *grid = pushed_grid;
-  *block = pushed_block;
-  *shared = 0;
-  *static_cast<cudaStream_t*>(stream) = nullptr;
-  return cudaSuccess;
-}
-
-cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments,
-                             std::size_t /*shared*/, cudaStream_t /*stream*/) try {
-  if (grid.x == 0 || block.x == 0 || block.x > 1024) return fail(cudaErrorInvalidConfiguration);
-  card::count_launch();
-  for (const auto& [name, kernel] : machine().kernels) {
-    if (machine().kernel_names.at(stub).find(name) == std::string::npos) continue;
-    kernel(arguments, std::int64_t{grid.x} * block.x);
-    return cudaSuccess;
-  }
-  return fail(cudaErrorInvalidDeviceFunction);
-} catch (const std::runtime_error&) {
-  return fail(cudaErrorIllegalAddress);
 }
 
 }  // extern "C"

@@ -4,9 +4,6 @@
 #define SUCCEEDS(name) RETURNS(0, name)
 #define IS_NOT_SUPPORTED(name) RETURNS(801, name)
 
-SUCCEEDS(__cudaInitModule)
-SUCCEEDS(__cudaRegisterFatBinaryEnd)
-SUCCEEDS(__cudaUnregisterFatBinary)
 SUCCEEDS(cudaEventDestroy)
 SUCCEEDS(cudaEventQuery)
 SUCCEEDS(cudaEventRecord)

@@ -81,7 +81,7 @@ Tensor& copy_(Tensor& to, const Tensor& from, bool non_blocking) {
   const c10::cuda::CUDAGuard guard(to.is_cuda() ? to.device() : from.device());
   const bool waits =
       to.is_cpu() ? !non_blocking || !to.is_pinned() : from.is_cpu() && !non_blocking;
-  count_launch();
+  count_launch(guard.current_device().index());
   if (waits) cudaStreamSynchronize(nullptr);
   AtWork work;
   work.reach(to).copy_(work.reach(from));
@@ -106,7 +106,8 @@ Tensor AtWork::reach(const Tensor& tensor) {
   c10::Storage& storage = storages_[tensor.storage().unsafeGetStorageImpl()];
   if (!storage) {
     storage = {c10::Storage::use_byte_size_t(), tensor.storage().nbytes(),
-               c10::DataPtr(behind(tensor.storage().data()), c10::kCPU), &uncounted, true};
+               c10::DataPtr(behind(tensor.storage().data(), tensor.get_device()), c10::kCPU),
+               &uncounted, true};
   }
   Tensor twin = at::detail::make_tensor<c10::TensorImpl>(
       c10::Storage(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), tensor.dtype());
@@ -131,7 +132,7 @@ Tensor to_card(const Tensor& result) {
 void follow_resize(const Tensor& tensor, const Tensor& reached) {
   if (!tensor.defined() || !tensor.is_cuda()) return;
   const c10::Storage& bytes = reached.storage();
-  if (bytes.data() != behind(tensor.storage().data())) {
+  if (bytes.data() != behind(tensor.storage().data(), tensor.get_device())) {
     replace_bytes(tensor, bytes.nbytes(), bytes.data(), bytes.nbytes());
   }
   if (tensor.sizes() == reached.sizes() && tensor.strides() == reached.strides()) return;

@@ -19,8 +19,8 @@ find_package(Threads REQUIRED)
 find_path(DOCTEST_INCLUDE doctest.h PATHS /usr/include PATH_SUFFIXES doctest REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS "${src}/core/*.cpp")
-list(FILTER core_sources EXCLUDE REGEX "/src/core/.*/cuda/")
-add_library(core STATIC ${core_sources})
+include(../../tools/cmake/kernel-headers.cmake)
+add_library(core STATIC ${core_sources} "${kernel_headers}")
 target_include_directories(core PUBLIC "${src}")
 target_compile_options(core PUBLIC -Wall -Wextra -Wno-missing-field-initializers PRIVATE ${optimisation})
 target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -30,8 +30,18 @@ if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   target_link_options(core PUBLIC -static)
 endif()
 
-file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
-add_executable(core_tests ${test_sources})
+add_library(test_support OBJECT main.cpp problem.cpp reference.cpp)
 set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS ${optimisation})
-target_include_directories(core_tests SYSTEM PRIVATE "${DOCTEST_INCLUDE}")
-target_link_libraries(core_tests PRIVATE core)
+target_include_directories(test_support SYSTEM PUBLIC "${DOCTEST_INCLUDE}")
+target_link_libraries(test_support PUBLIC core)
+
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.cpp)
+add_executable(core_tests ${test_sources})
+target_link_libraries(core_tests PRIVATE test_support)
+
+add_subdirectory(nvrtc)
+# The emulator's fibers are written for one platform, and ThreadSanitizer cannot follow them.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64"
+   AND NOT TORCHMEM_SANITIZE MATCHES "thread")
+  add_subdirectory(emulated)
+endif()

@@ -1,5 +1,6 @@
 #include "problem.h"
 
+#include <array>
 #include <cmath>
 
 #include "core/convlstm/sizes.h"
@@ -8,64 +9,99 @@
 namespace problem {
 namespace {
 
-using Floats = std::vector<float>;
+using Bytes = std::vector<unsigned char>;
+
+constexpr unsigned char kUnwritten = 0xff;  // NaN in every type
+
+// The bits of a 16-bit type's fraction, and the bias of its exponent.
+std::pair<int, int> format_of(Type type) {
+  return type == Type::kFloat16 ? std::pair(10, 15) : std::pair(7, 127);
+}
+
+// For finite values that are within the type's range.
+std::uint16_t to_bits(double value, Type type) {
+  const auto [fraction, bias] = format_of(type);
+  const int exponent = std::max(std::ilogb(value), 1 - bias);
+  const auto units =
+      static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), fraction - exponent)));
+  return (value < 0 ? 0x8000 : 0) + ((exponent + bias - 1) << fraction) + units;
+}
+
+double from_bits(std::uint16_t bits, Type type) {
+  const auto [fraction, bias] = format_of(type);
+  const int exponent = (bits & 0x7fff) >> fraction;
+  if (exponent == 2 * bias + 1) return NAN;
+  const int units = bits % (1 << fraction) + (exponent > 0 ? 1 << fraction : 0);
+  return std::ldexp(bits >= 0x8000 ? -units : units, std::max(exponent, 1) - bias - fraction);
+}
+
+// An array as the core gets it.
+struct Stored {
+  Stored(std::size_t count, Type as) : type(as), bytes(count * size_of(as), kUnwritten) {}
+  Stored(const std::vector<double>& values, Type as) : Stored(values.size(), as) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (type == Type::kFloat32) {
+        view().frame()[i] = static_cast<float>(values[i]);
+      } else {
+        view().frame<std::uint16_t>()[i] = to_bits(values[i], type);
+      }
+    }
+  }
+
+  View view(Index samples = 1, Index steps = 1) {
+    if (bytes.empty()) return {};
+    return dense_view(bytes.data(), type, samples, steps,
+                      static_cast<Index>(bytes.size()) / size_of(type) / samples / steps);
+  }
+
+  std::vector<double> values() {
+    const View all = view();
+    std::vector<double> found(all.size);
+    for (Index i = 0; i < all.size; ++i) {
+      found[i] =
+          type == Type::kFloat32 ? all.frame()[i] : from_bits(all.frame<std::uint16_t>()[i], type);
+    }
+    return found;
+  }
+
+  Type type;
+  Bytes bytes;
+};
+
+// In the order of reference::Outputs, and then of reference::Inputs.
+enum Slot : std::uint8_t { kY, kHn, kCn, kX, kH, kC, kWeight, kBias, kPeephole, kSlots };
+
+std::array<const std::vector<double>*, kSlots> slots(const reference::Outputs<double>& out,
+                                                     const reference::Inputs<double>& in) {
+  return {&out.y, &out.h, &out.c, &in.x, &in.h, &in.c, &in.weight, &in.bias, &in.peephole};
+}
+
+OutputViews output_views(const LayerShape& shape, std::vector<Stored>& all) {
+  return {all[kY].view(shape.batch, shape.steps), all[kHn].view(shape.batch),
+          all[kCn].view(shape.batch)};
+}
+
+InputViews input_views(const LayerShape& shape, std::vector<Stored>& all) {
+  return {all[kX].view(shape.batch, shape.steps),
+          all[kH].view(shape.batch),
+          all[kC].view(shape.batch),
+          {all[kWeight].view(), all[kBias].view(), all[kPeephole].view()}};
+}
+
+}  // namespace
 
 Index pick(std::mt19937& random, Index low, Index high) {
   return low + static_cast<Index>(random() % (high - low + 1));
 }
 
-Floats narrow(const std::vector<double>& values) { return {values.begin(), values.end()}; }
-
-Floats unwritten(const std::vector<double>& like) { return Floats(like.size(), NAN); }
-
-View view(Floats& values, Index samples = 1, Index steps = 1) {
-  if (values.empty()) return {};
-  return dense_view(values.data(), Type::kFloat32, samples, steps,
-                    static_cast<Index>(values.size()) / samples / steps);
-}
-
-InputViews views(const LayerShape& shape, reference::Inputs<float>& in) {
-  return {view(in.x, shape.batch, shape.steps),
-          view(in.h, shape.batch),
-          view(in.c, shape.batch),
-          {view(in.weight), view(in.bias), view(in.peephole)}};
-}
-
-OutputViews views(const LayerShape& shape, reference::Outputs<float>& out) {
-  return {view(out.y, shape.batch, shape.steps), view(out.h, shape.batch),
-          view(out.c, shape.batch)};
-}
-
-template <class Make>
-reference::Inputs<float> map(const reference::Inputs<double>& in, const Make& make) {
-  return {make(in.x), make(in.h), make(in.c), make(in.weight), make(in.bias), make(in.peephole)};
-}
-
-template <class Make>
-reference::Outputs<float> map(const reference::Outputs<double>& out, const Make& make) {
-  return {make(out.y), make(out.h), make(out.c)};
-}
-
-template <class Number>
-Arrays flatten(const reference::Result<Number>& result) {
-  const auto& [out, d] = result;
-  Arrays all;
-  for (const auto* array :
-       {&out.y, &out.h, &out.c, &d.x, &d.h, &d.c, &d.weight, &d.bias, &d.peephole}) {
-    all.emplace_back(array->begin(), array->end());
-  }
-  return all;
-}
-
-}  // namespace
-
 Block HeapHost::allocate(Type type, Index count) {
   const Index bytes = count * size_of(type);
   peak = std::max(peak, allocated += bytes);
-  const std::shared_ptr<Floats> values(new Floats(count, NAN), [this, bytes](const Floats* dead) {
-    allocated -= bytes;
-    delete dead;
-  });
+  const std::shared_ptr<Bytes> values(new Bytes(bytes, kUnwritten),
+                                      [this, bytes](const Bytes* dead) {
+                                        allocated -= bytes;
+                                        delete dead;
+                                      });
   return {values, values->data()};
 }
 
@@ -128,21 +164,31 @@ Problem random_problem(std::mt19937& random, bool for_winograd) {
 }
 
 Arrays run_reference(const Problem& problem) {
-  return flatten(reference::run(problem.shape, problem.inputs, problem.upstream));
+  const auto [outputs, gradients] = reference::run(problem.shape, problem.inputs, problem.upstream);
+  Arrays all;
+  for (const auto* array : slots(outputs, gradients)) all.push_back(*array);
+  return all;
 }
 
 Arrays run_core(const Problem& problem, const Plan& plan, Host& host) {
   const LayerShape& shape = problem.shape;
-  reference::Inputs<float> inputs = map(problem.inputs, narrow);
-  reference::Outputs<float> upstream = map(problem.upstream, narrow);
-  reference::Result<float> result{map(problem.upstream, unwritten), map(problem.inputs, unwritten)};
-  Floats kept(shape.batch * plan.kept_size(), NAN);
+  std::vector<Stored> given;
+  std::vector<Stored> results;
+  for (const auto* array : slots(problem.upstream, problem.inputs)) {
+    const std::size_t slot = given.size();
+    const bool is_state = slot == kCn || slot == kC || slot > kWeight;
+    given.emplace_back(*array, is_state ? Type::kFloat32 : plan.backend->type());
+    results.emplace_back(array->size(), slot == kWeight ? Type::kFloat32 : given.back().type);
+  }
+  Stored kept(shape.batch * plan.kept_size(), Type::kFloat32);
 
-  const OutputViews outputs = views(shape, result.outputs);
-  run_forward(plan, views(shape, inputs), outputs, view(kept, shape.batch), host);
-  run_backward(plan, views(shape, inputs), outputs.y, view(kept, shape.batch),
-               views(shape, upstream), views(shape, result.gradients), host);
-  return flatten(result);
+  const OutputViews outputs = output_views(shape, results);
+  run_forward(plan, input_views(shape, given), outputs, kept.view(shape.batch), host);
+  run_backward(plan, input_views(shape, given), outputs.y, kept.view(shape.batch),
+               output_views(shape, given), input_views(shape, results), host);
+  Arrays all;
+  for (Stored& result : results) all.push_back(result.values());
+  return all;
 }
 
 double relative_error(const Arrays& actual, const Arrays& expected) {

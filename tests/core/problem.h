@@ -11,11 +11,16 @@ namespace problem {
 
 using namespace torchmem::convlstm;
 
+// From `low` to `high`, both included.
+Index pick(std::mt19937& random, Index low, Index high);
+
 // Counts what it lends, and fills it with NaN, so that reading it unwritten shows.
 class HeapHost final : public Host {
  public:
   Block allocate(Type type, Index count) override;
+  Index headroom(Index wanted) override { return std::min(wanted, room - allocated); }
 
+  Index room = Index{1} << 60;
   Index allocated = 0;
   Index peak = 0;
 };
@@ -41,6 +46,7 @@ Problem random_problem(std::mt19937& random, bool for_winograd);
 using Arrays = std::vector<std::vector<double>>;
 
 Arrays run_reference(const Problem& problem);
+// In the type of the plan's backend.
 Arrays run_core(const Problem& problem, const Plan& plan, Host& host);
 
 // The largest, over the arrays, of max |actual - expected| / max |expected|. NaN gives infinity.

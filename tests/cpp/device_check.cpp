@@ -1,5 +1,6 @@
-// Checks the core on a real device, with no test framework: torchmem_check DEVICE [CASES [PART]]
-// A part is a dtype, "memory" or "training".
+// Checks the core on a real device, with no test framework: torchmem_check DEVICE [CASES [PART
+// [PATH]]] A part is a dtype, "tf32", "memory", "training" or "all". A path is "auto", "fused" or
+// "cudnn".
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
@@ -8,6 +9,7 @@
 
 #include <iostream>
 
+#include "core/convlstm/cuda/choice.h"
 #include "libtorch/memory/memory.h"
 #include "libtorch/train/trainer.h"
 #include "reference.h"
@@ -19,6 +21,8 @@ using memory::kMiB;
 
 int passed = 0;
 int failed = 0;
+int fused = 0;  // layers that ran on the fused kernels
+convlstm::Options options;
 
 void expect(bool holds, const std::string& what) {
   ++(holds ? passed : failed);
@@ -34,7 +38,11 @@ double check_values(at::Device device, int cases, at::ScalarType dtype, double t
         i % 2 == 0 ? reference::random_plain_case(random) : reference::random_case(random);
     if (i % 3 == 0) c.hidden[0] = 8;  // for the vector loads
     for (const auto mode : {convlstm::Memory::kStore, convlstm::Memory::kRecompute}) {
-      const double error = reference::core_error(c, at::device(device).dtype(dtype), {mode});
+      options.memory = mode;
+      std::vector<std::string> ran;
+      const double error =
+          reference::core_error(c, at::device(device).dtype(dtype), options, nullptr, &ran);
+      fused += static_cast<int>(std::count(ran.begin(), ran.end(), "fused"));
       expect(error < tolerance, c10::str(dtype, " error ", error, ": ", c.describe()));
       worst = std::max(worst, error);
     }
@@ -76,6 +84,7 @@ void check_training(at::Device device) {
   const auto on_device = at::device(device);
   train::Network network;
   network.stack = problem.stack;
+  network.stack.options = options;
   network.levels = at::ones({1, 1, 1, 1}, on_device).mul(0.5);
   network.carries = true;
   network.feedback = {at::ones({1, 1, 1}, on_device), at::zeros({1, 1, 1}, on_device)};
@@ -101,22 +110,27 @@ void check_training(at::Device device) {
 
 int main(int argc, char** argv) try {
   const at::Device device(memory::pool_of(at::Device(argc > 1 ? argv[1] : "cuda")).traits.name);
-  at::globalContext().setAllowTF32CuDNN(false);  // TF32 has ten bits of precision
-  const auto is_wanted = [&](const std::string& part) { return argc < 4 || part == argv[3]; };
+  options = convlstm::options_named("auto", "auto", "auto", argc > 4 ? argv[4] : "auto");
+  const std::string wanted = argc > 3 ? argv[3] : "all";
+  const auto is_wanted = [&](const std::string& part) { return wanted == "all" || wanted == part; };
   const std::tuple<const char*, at::ScalarType, double> tolerances[] = {
       {"float32", at::kFloat, 1e-4},
+      {"tf32", at::kFloat, 2e-2},
       {"float64", at::kDouble, 1e-10},
       {"float16", at::kHalf, 2e-2},
       {"bfloat16", at::kBFloat16, 2e-1}};
   std::string errors;
   for (const auto& [name, dtype, tolerance] : tolerances) {
     if (!is_wanted(name)) continue;
+    at::globalContext().setAllowTF32CuDNN(std::string(name) == "tf32");
     const double worst = check_values(device, argc > 2 ? std::stoi(argv[2]) : 30, dtype, tolerance);
     errors += c10::str("; ", name, " is off by ", worst, " of ", tolerance, " allowed");
   }
   if (is_wanted("memory")) check_memory(device);
   if (is_wanted("training")) check_training(device);
-  std::cout << passed << " checks hold, " << failed << " do not" << errors << '\n';
+  for (const auto& [topic, text] : convlstm::cuda::take_notices()) expect(false, text);
+  std::cout << passed << " checks hold, " << failed << " do not; " << fused << " layers were fused"
+            << errors << '\n';
   return failed == 0 && passed > 0 ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

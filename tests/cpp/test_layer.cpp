@@ -15,8 +15,8 @@ namespace {
 // Runs every thread of a launch, one after another.
 struct HostLauncher {
   template <class Body>
-  static void launch(const Body& body, kernels::LaunchGrid grid, at::Device /*device*/) {
-    const Index threads = Index{grid.blocks} * grid.threads;
+  static void launch(const Body& body, Index blocks, const at::Tensor& /*frames*/) {
+    const Index threads = blocks * kernels::gpu::kPlainThreads;
     for (Index thread = threads - 1; thread >= 0; --thread) body(thread, threads);
   }
 };
@@ -42,8 +42,7 @@ TEST_CASE("the GPU's kernel bodies match the reference", "[kernels]") {
 
 TEST_CASE("the GPU's kernel bodies stride over a grid that is smaller than the work") {
   const Case c{1, 2, 1, {3}, {600, 601}, {1, 1}};
-  const kernels::LaunchGrid grid = kernels::launch_grid(3 * 600 * 601);
-  REQUIRE(Index{grid.blocks} * grid.threads < 3 * 600 * 601);
+  REQUIRE(kernels::gpu::gate_blocks(3 * 600 * 601) * kernels::gpu::kPlainThreads < 3 * 600 * 601);
   CHECK(core_error(c, at::kDouble, {Memory::kStore}, &kGpuBodies) < 1e-10);
 }
 

@@ -109,19 +109,19 @@ test_that("the situation report names the build", {
   expect_true("portable" %in% report$instruction_sets)
 })
 
-test_that("configure quotes paths, and picks CUDA sources and architectures", {
+test_that("configure quotes paths, and picks CUDA sources", {
   folder <- test_path("..", "..", "tools", "configure")
   skip_if_not(dir.exists(folder), "the configure scripts are not installed")
   tools <- new.env()
   lapply(file.path(folder, c("compiler.R", "cuda.R", "makevars.R")), sys.source, tools)
   expect_equal(tools$make_text(c("-L/a b/$c", "-lc10")), "'-L/a b/$$c' -lc10")
-  sources <- c("a/memory/cuda/b.cpp", "a/memory/no_cuda.cpp", "a/c/cuda/d.cu", "a/c/no_cuda.cpp", "e.cpp")
-  expect_equal(tools$wanted_sources(sources, list(allocator = TRUE, kernels = FALSE)), sources[c(1, 4, 5)])
-  expect_equal(tools$wanted_sources(sources, list(allocator = TRUE, kernels = TRUE)), sources[c(1, 3, 5)])
-  expect_equal(tools$parse_architectures("8.6+PTX;5.2 12.0"), c(52, 86, 120))
-  expect_equal(tools$buildable_architectures(c(50, 75, 120), known = c(75, 80, 90)), c(75, 90))
-  expect_equal(
-    tools$gencode_flags(c(52, 75))[-1],
-    paste0("-gencode=arch=compute_75,code=", c("sm_75", "compute_75"))
-  )
+  sources <- c("libtorch/memory/cuda/a.cpp", "libtorch/memory/no_cuda.cpp", "core/cuda/b.cpp", "c.cpp")
+  expect_equal(tools$wanted_sources(sources, list(allocator = TRUE)), sources[-2])
+  expect_equal(tools$wanted_sources(sources, list(allocator = FALSE)), sources[-1])
+  choose <- function(setting) {
+    withr::with_envvar(c(TORCHMEM_CUDA = setting), tools$choose_cuda(list(kind = "portable")))
+  }
+  expect_true(choose("")$kernels)
+  expect_false(choose("0")$kernels)
+  expect_error(choose("1"), "TORCHMEM_CUDA is 1, but")
 })

@@ -4,12 +4,11 @@
 # is the shared sources and LibTorch's. Whatever these two patterns do not match is shared.
 
 lantern_sources <- "^lantern/(?!library[.]|counters/)|^bind_lantern[.]"
-libtorch_sources <- "^libtorch/|/cuda/|/no_cuda[.]|^(bind_convlstm|bind_train|convert)[.]"
+libtorch_sources <- "^libtorch/|^(bind_convlstm|bind_train|convert)[.]"
 
-# A folder named cuda is compiled only with CUDA, and the no_cuda.cpp beside it only without.
+# LibTorch's folders named cuda are compiled only with CUDA's headers, and a no_cuda.cpp only without.
 wanted_sources <- function(sources, cuda) {
-  with_cuda <- ifelse(grepl("/memory/", sources), cuda$allocator, cuda$kernels)
-  sources[ifelse(with_cuda, !grepl("/no_cuda[.]", sources), !grepl("/cuda/", sources))]
+  sources[!grepl(if (cuda$allocator) "/no_cuda[.]" else "^libtorch/.*/cuda/", sources)]
 }
 
 # Both libraries register every binding, so each needs a stand-in for those that only the other has.
@@ -43,12 +42,40 @@ write_stand_ins <- function(sources, host) {
   name
 }
 
+# Writes the text of the headers that NVRTC compiles into a source file, and returns its name.
+# tools/cmake/kernel-headers.cmake does the same for CMake.
+write_kernel_headers <- function() {
+  headers <- c(
+    file.path("core/kernels/cuda", list.files("src/core/kernels/cuda", "[.]h$")),
+    "core/kernels/gate_math.h"
+  )
+  entry <- function(header) {
+    c(sprintf('{"%s", R"header(', header), readLines(file.path("src", header)), ')header"},')
+  }
+  name <- "generated/kernel_headers.cpp"
+  dir.create("src/generated", showWarnings = FALSE)
+  write_if_changed(
+    c(
+      "// Written by configure.",
+      '#include "core/cuda/compiler.h"',
+      "const std::vector<torchmem::cuda::Header>& torchmem::cuda::kernel_headers() {",
+      "static const std::vector<Header> headers{",
+      unlist(lapply(headers, entry)),
+      "};",
+      "return headers;",
+      "}"
+    ),
+    file.path("src", name)
+  )
+  name
+}
+
 object_files <- function(sources) {
-  sub("[.](cpp|cu)$", ".o", sources)
+  sub("[.]cpp$", ".o", sources)
 }
 
 write_makevars <- function(build, cuda, fingerprint) {
-  sources <- wanted_sources(list.files("src", "[.](cpp|cu)$", recursive = TRUE), cuda)
+  sources <- wanted_sources(list.files("src", "[.]cpp$", recursive = TRUE), cuda)
   sources <- sources[!startsWith(sources, "generated/")]
   lantern <- grep(lantern_sources, sources, value = TRUE, perl = TRUE)
   libtorch <- grep(libtorch_sources, sources, value = TRUE)
@@ -57,7 +84,7 @@ write_makevars <- function(build, cuda, fingerprint) {
   system_libs <- c("-pthread", if (Sys.info()[["sysname"]] == "Linux") "-ldl")
   values <- list(
     HOST = if (linked) "LIBTORCH" else "LANTERN",
-    SHARED_OBJECTS = object_files(setdiff(sources, c(lantern, libtorch))),
+    SHARED_OBJECTS = object_files(c(setdiff(sources, c(lantern, libtorch)), write_kernel_headers())),
     LANTERN_OBJECTS = object_files(c(lantern, write_stand_ins(libtorch, "libtorch"))),
     LIBTORCH_OBJECTS = if (linked) {
       object_files(c(libtorch, write_stand_ins(lantern, "lantern"), write_saved_fields(build$home)))
@@ -68,8 +95,7 @@ write_makevars <- function(build, cuda, fingerprint) {
     CXXFLAGS = if (windows && R.version$arch == "x86_64") "-Wa,-muse-unaligned-vector-move",
     LIBTORCH_CPPFLAGS = c(build$cppflags, cuda$cppflags),
     LIBTORCH_LIBS = c(build$libs, cuda$libs),
-    SYSTEM_LIBS = system_libs,
-    NVCC = cuda$nvcc
+    SYSTEM_LIBS = system_libs
   )
   lines <- readLines("src/Makevars.in")
   for (name in names(values)) {

@@ -22,7 +22,7 @@ build_card() {
   ln -sfn "$libtorch"/include/{ATen,caffe2,torch} "$home/include"
   ln -sfn "$libtorch"/include/c10/* "$home/include/c10"
   ln -sfn "$allocator/include/c10/cuda" "$home/include/c10"
-  find "$libtorch/lib" -maxdepth 1 -name '*.so*' ! -name 'libtorch_cuda*' ! -name 'libcudart*' \
+  find "$libtorch/lib" -maxdepth 1 -name '*.so*' ! -name 'libtorch_cuda*' ! -name 'libcuda*' ! -name 'libnvrtc*' \
     -exec ln -sfn -t "$home/lib" {} +
   ln -sfn "$allocator/lib/libc10_cuda.so" "$home/lib"
   # R torch loads libtorch, whose only job is to bring in the others.

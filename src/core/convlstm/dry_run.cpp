@@ -95,8 +95,8 @@ class DryOperations {
   LayerResult<DryTensor> run(std::size_t index, Index /*direction*/, const DryTensor& x) {
     const DryLayer& layer = stack_.layers[index];
     const LayerShape shape = layer_shape(layer.weight, layer.dilation, stack_.circular, x_);
-    const Plan plan =
-        training_plan(shape, backend(shape), stack_.options.memory, device_.room - host_.allocated);
+    const Plan plan = training_plan(shape, backend(shape, layer.peephole), stack_.options.memory,
+                                    device_.room - host_.allocated);
     const Index width = size_of(stack_.type);
     const Index state_width = size_of(state_type(stack_.type));
     const Index state = shape.batch * shape.state_size();
@@ -154,7 +154,10 @@ class DryOperations {
     return result;
   }
 
-  std::shared_ptr<const Backend> backend(const LayerShape& shape) const {
+  std::shared_ptr<const Backend> backend(const LayerShape& shape, bool peephole) const {
+    if (device_.fused_backend) {
+      if (auto own = device_.fused_backend(shape, peephole)) return own;
+    }
     const bool cpu_kernels = device_.is_cpu && stack_.type == Type::kFloat32;
     if (cpu_kernels) {
       if (auto own = cpu::select_backend(shape, stack_.options, device_.resources)) return own;

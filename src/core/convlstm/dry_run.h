@@ -2,6 +2,7 @@
 // against a host that only counts. Nothing is computed, and the device need not exist.
 #pragma once
 
+#include <functional>
 #include <limits>
 
 #include "core/convlstm/cpu/select.h"
@@ -30,6 +31,9 @@ struct DryDevice {
   cpu::Resources resources;                        // for a CPU
   bool fused_gates = false;                        // for any other
   Index room = std::numeric_limits<Index>::max();  // the bytes that the step may take
+  // For a GPU: a layer's backend on the fused kernels, or null where it has none.
+  std::function<std::shared_ptr<const Backend>(const LayerShape&, bool peephole)> fused_backend =
+      {};
 };
 
 // Bytes, beside the input, the parameters and their accumulated gradients.

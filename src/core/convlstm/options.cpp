@@ -17,16 +17,19 @@ Value named(const std::string& name, const std::map<std::string, Value>& choices
 }  // namespace
 
 Options options_named(const std::string& memory, const std::string& convolution,
-                      const std::string& isa) {
-  return {named<Memory>(memory, {{"auto", Memory::kAuto},
-                                 {"store", Memory::kStore},
-                                 {"recompute", Memory::kRecompute}}),
-          named<Convolution>(convolution, {{"auto", Convolution::kAuto},
-                                           {"direct", Convolution::kDirect},
-                                           {"winograd", Convolution::kWinograd},
-                                           {"planar", Convolution::kPlanar},
-                                           {"aten", Convolution::kAten}}),
-          isa};
+                      const std::string& isa, const std::string& gpu) {
+  return {
+      named<Memory>(
+          memory,
+          {{"auto", Memory::kAuto}, {"store", Memory::kStore}, {"recompute", Memory::kRecompute}}),
+      named<Convolution>(convolution, {{"auto", Convolution::kAuto},
+                                       {"direct", Convolution::kDirect},
+                                       {"winograd", Convolution::kWinograd},
+                                       {"planar", Convolution::kPlanar},
+                                       {"aten", Convolution::kAten}}),
+      isa,
+      named<GpuPath>(
+          gpu, {{"auto", GpuPath::kAuto}, {"fused", GpuPath::kFused}, {"cudnn", GpuPath::kCudnn}})};
 }
 
 Returns returns_named(const std::string& name) {

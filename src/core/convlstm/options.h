@@ -16,10 +16,18 @@ enum class Convolution : std::uint8_t {
   kAten,
 };
 
+// On a GPU.
+enum class GpuPath : std::uint8_t {
+  kAuto,   // the fused kernels, where a trial finds them right and faster
+  kFused,  // wherever they apply, even if slower
+  kCudnn,
+};
+
 struct Options {
   Memory memory = Memory::kAuto;
   Convolution convolution = Convolution::kAuto;
   std::string isa = "auto";  // or the name of one of kernels::supported_kernels()
+  GpuPath gpu = GpuPath::kAuto;
 };
 
 // Which layers' output sequences are returned. Final states always are.
@@ -27,7 +35,7 @@ enum class Returns : std::uint8_t { kAll, kLast, kNone };
 
 // From the names that users know. These throw InputError.
 Options options_named(const std::string& memory, const std::string& convolution,
-                      const std::string& isa);
+                      const std::string& isa, const std::string& gpu = "auto");
 Returns returns_named(const std::string& name);
 
 }  // namespace torchmem::convlstm

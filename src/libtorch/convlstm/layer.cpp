@@ -10,6 +10,7 @@
 #include "core/convlstm/sequence.h"
 #include "libtorch/convlstm/generic/backend.h"
 #include "libtorch/convlstm/generic/row_gates.h"
+#include "libtorch/convlstm/gpu/select.h"
 #include "libtorch/convlstm/tensor_host.h"
 #include "libtorch/convlstm/views.h"
 #include "libtorch/memory/memory.h"
@@ -49,13 +50,13 @@ int lend_threads() {
 }
 
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const LayerInputs& inputs,
-                                              const LayerSettings& settings) {
+                                              const LayerSettings& settings, bool trains) {
   const at::Tensor& x = inputs.x;
   const auto with_gates = [&](generic::GateKernels gates) {
     return generic::make_backend(shape, type_of(x.scalar_type()), x.is_cpu(), std::move(gates));
   };
   if (settings.gates != nullptr) return with_gates(*settings.gates);
-  if (x.is_cuda()) return with_gates(generic::cuda_gates());
+  if (x.is_cuda()) return gpu::select_backend(shape, inputs, settings.options.gpu, trains);
   if (!x.is_cpu() || x.scalar_type() != at::kFloat) return with_gates(generic::tensor_gates());
 
   const int threads = lend_threads();
@@ -85,7 +86,7 @@ LayerInputs conform(const LayerInputs& inputs, at::ScalarType dtype) {
 
 Plan plan_layer(const LayerShape& shape, const LayerInputs& inputs, const LayerSettings& settings,
                 bool needs_gradients) {
-  const auto backend = select_backend(shape, inputs, settings);
+  const auto backend = select_backend(shape, inputs, settings, needs_gradients);
   if (!needs_gradients) return inference_plan(shape, backend);
   const Memory mode = settings.options.memory;
   const Index room = mode == Memory::kAuto

@@ -40,7 +40,4 @@ struct GateKernels {
 // Plain tensor operations, for every device and dtype.
 GateKernels tensor_gates();
 
-// The fused CUDA kernels of cuda/, or tensor_gates() in a build without them.
-GateKernels cuda_gates();
-
 }  // namespace torchmem::convlstm::generic

@@ -1,13 +1,13 @@
 // Binds the GPU threads' bodies to tensors: it picks the dtype and the vector width.
 //
-// `Launcher::launch(body, grid, device)` runs a body. cuda/gates.cpp does that on a GPU, and the
-// tests do it on the host.
+// `Launcher::launch(body, blocks, frames)` runs a body, for the dtype and the device of `frames`.
+// gpu/gates.cpp does that on a GPU, and the tests do it on the host.
 #pragma once
 
 #include <ATen/Dispatch.h>
 #include <ATen/OpMathType.h>
 
-#include "core/kernels/gate_threads.h"
+#include "core/kernels/cuda/gate_threads.h"
 #include "libtorch/convlstm/generic/gates.h"
 
 namespace torchmem::convlstm::generic {
@@ -26,7 +26,7 @@ class ThreadedGates {
   // Calls launch(width) with the widest vectors at which every row of every tensor stays aligned.
   template <class State, class Launch>
   static void with_width(std::int64_t hidden, at::TensorList tensors, const Launch& launch) {
-    constexpr int kWidth = kernels::kVectorWidth<State>;
+    constexpr int kWidth = kernels::gpu::kVectorWidth<State>;
     const bool aligned = std::all_of(tensors.begin(), tensors.end(), [](const at::Tensor& t) {
       return !t.defined() ||
              reinterpret_cast<std::uintptr_t>(t.const_data_ptr()) % (kWidth * t.element_size()) ==
@@ -36,39 +36,40 @@ class ThreadedGates {
     launch(std::integral_constant<int, 1>{});
   }
 
-  static kernels::GateLayout layout_of(const at::Tensor& cell, const at::Tensor& tape) {
+  static kernels::gpu::GateLayout layout_of(const at::Tensor& cell, const at::Tensor& tape) {
     return {cell.size(0), cell.size(1), cell.size(2), tape.defined() ? tape.stride(0) : 0};
   }
 
   template <class Scalar, class State = at::opmath_type<Scalar>>
   static void forward_as(const GateForward& s) {
-    const kernels::GateLayout layout = layout_of(s.c, s.tape);
-    with_width<State>(
-        layout.hidden, {s.zx, s.zh, s.bias, s.peephole, s.c, s.h, s.tape}, [&](auto width) {
-          const kernels::ForwardThread<Scalar, State, width.value> body{layout,
-                                                                        data<Scalar>(s.zx),
-                                                                        data<Scalar>(s.zh),
-                                                                        data<State>(s.bias),
-                                                                        data<State>(s.peephole),
-                                                                        data<State>(s.c),
-                                                                        data<Scalar>(s.h),
-                                                                        data<State>(s.tape)};
-          Launcher::launch(body, kernels::launch_grid(layout.items(width)), s.c.device());
-        });
+    const kernels::gpu::GateLayout layout = layout_of(s.c, s.tape);
+    with_width<State>(layout.hidden, {s.zx, s.zh, s.bias, s.peephole, s.c, s.h, s.tape},
+                      [&](auto width) {
+                        const kernels::gpu::ForwardThread<Scalar, State, width.value> body{
+                            layout,
+                            data<Scalar>(s.zx),
+                            data<Scalar>(s.zh),
+                            data<State>(s.bias),
+                            data<State>(s.peephole),
+                            data<State>(s.c),
+                            data<Scalar>(s.h),
+                            data<State>(s.tape)};
+                        Launcher::launch(body, kernels::gpu::gate_blocks(layout.items(width)), s.h);
+                      });
   }
 
   template <class Scalar, class State = at::opmath_type<Scalar>>
   static void backward_as(const GateBackward& s) {
-    const kernels::GateLayout layout = layout_of(s.dc, s.tape);
+    const kernels::gpu::GateLayout layout = layout_of(s.dc, s.tape);
     with_width<State>(layout.hidden, {s.tape, s.peephole, s.dy, s.dh, s.dc, s.dz}, [&](auto width) {
-      const kernels::BackwardThread<Scalar, State, width.value> body{layout,
-                                                                     data<State>(s.tape),
-                                                                     data<State>(s.peephole),
-                                                                     data<Scalar>(s.dy),
-                                                                     data<Scalar>(s.dh),
-                                                                     data<State>(s.dc),
-                                                                     data<Scalar>(s.dz)};
-      Launcher::launch(body, kernels::launch_grid(layout.items(width)), s.dc.device());
+      const kernels::gpu::BackwardThread<Scalar, State, width.value> body{layout,
+                                                                          data<State>(s.tape),
+                                                                          data<State>(s.peephole),
+                                                                          data<Scalar>(s.dy),
+                                                                          data<Scalar>(s.dh),
+                                                                          data<State>(s.dc),
+                                                                          data<Scalar>(s.dz)};
+      Launcher::launch(body, kernels::gpu::gate_blocks(layout.items(width)), s.dz);
     });
   }
 

@@ -1,47 +1,24 @@
-// What one GPU thread does for the gates. A host compiler builds this too, so that the tests can
-// run the very same bodies over whole launch grids.
+// What one GPU thread does for the gates, between a library's convolutions.
 //
 // Frames are channels-last, with a row for each pixel of each sample. `Scalar` is the dtype of the
 // convolutions; `State` that of the cell, and of all arithmetic. A thread takes kWidth neighbouring
 // hidden units at a time, with one vector load for each operand.
 #pragma once
 
-#include <cmath>
-#include <cstdint>
+#include "core/kernels/cuda/specs.h"
 
-#include "core/kernels/gate_math.h"
-
-// A loop over lanes that stayed rolled would put them in local memory.
-#if defined(__CUDA_ARCH__)
-#define TORCHMEM_UNROLL_LANES _Pragma("unroll")
-#else
-#define TORCHMEM_UNROLL_LANES
-#endif
-
-namespace torchmem::kernels {
-
-struct LaunchGrid {
-  unsigned blocks, threads;
-};
+namespace torchmem::kernels::gpu {
 
 // Enough blocks to fill any card. Past that, each thread strides over the grid.
-constexpr LaunchGrid launch_grid(std::int64_t items) {
-  constexpr std::int64_t kThreads = 256;
-  constexpr std::int64_t kMostBlocks = 4096;
-  const std::int64_t blocks = (items + kThreads - 1) / kThreads;
-  return {static_cast<unsigned>(blocks < kMostBlocks ? blocks : kMostBlocks), kThreads};
+TORCHMEM_DEVICE constexpr Offset gate_blocks(Offset items) {
+  constexpr Offset kMostBlocks = 4096;
+  const Offset blocks = (items + kPlainThreads - 1) / kPlainThreads;
+  return blocks < kMostBlocks ? blocks : kMostBlocks;
 }
 
 // The widest load is 16 bytes.
 template <class State>
 inline constexpr int kVectorWidth = 16 / sizeof(State);
-
-template <class State>
-struct ScalarMath {
-  using Value = State;
-  TORCHMEM_GATE_FUNCTION static State sigmoid(State x) { return 1 / (1 + std::exp(-x)); }
-  TORCHMEM_GATE_FUNCTION static State tanh(State x) { return std::tanh(x); }
-};
 
 template <class T, int kWidth>
 struct alignas(sizeof(T) * kWidth) Packet {
@@ -53,7 +30,7 @@ template <class State, int kWidth>
 struct Lanes : Packet<State, kWidth> {
   // Adds nothing for a null `base`.
   template <class T>
-  TORCHMEM_GATE_FUNCTION Lanes& add(const T* base, std::int64_t offset) {
+  TORCHMEM_DEVICE Lanes& add(const T* base, Offset offset) {
     if (base == nullptr) return *this;
     const auto packet = *reinterpret_cast<const Packet<T, kWidth>*>(base + offset);
     for (int i = 0; i < kWidth; ++i) this->lane[i] += static_cast<State>(packet.lane[i]);
@@ -61,7 +38,7 @@ struct Lanes : Packet<State, kWidth> {
   }
 
   template <class T>
-  TORCHMEM_GATE_FUNCTION void store(T* base, std::int64_t offset) const {
+  TORCHMEM_DEVICE void store(T* base, Offset offset) const {
     Packet<T, kWidth> packet;
     for (int i = 0; i < kWidth; ++i) packet.lane[i] = static_cast<T>(this->lane[i]);
     *reinterpret_cast<Packet<T, kWidth>*>(base + offset) = packet;
@@ -69,23 +46,21 @@ struct Lanes : Packet<State, kWidth> {
 };
 
 struct GateLayout {
-  std::int64_t samples, pixels, hidden;
-  std::int64_t tape_stride;  // from one sample to the next
+  Offset samples, pixels, hidden;
+  Offset tape_stride;  // from one sample to the next
 
   // Where an item's first hidden unit lies in each kind of frame.
   struct Offsets {
-    std::int64_t unit, state, gates, tape;
+    Offset unit, state, gates, tape;
   };
 
-  TORCHMEM_GATE_FUNCTION std::int64_t items(int width) const {
-    return samples * pixels * hidden / width;
-  }
+  TORCHMEM_DEVICE Offset items(int width) const { return samples * pixels * hidden / width; }
 
-  TORCHMEM_GATE_FUNCTION Offsets locate(std::int64_t item, int width) const {
-    const std::int64_t state = item * width;
-    const std::int64_t row = state / hidden;
-    const std::int64_t unit = state - row * hidden;
-    const std::int64_t sample = row / pixels;
+  TORCHMEM_DEVICE Offsets locate(Offset item, int width) const {
+    const Offset state = item * width;
+    const Offset row = state / hidden;
+    const Offset unit = state - row * hidden;
+    const Offset sample = row / pixels;
     return {unit, state, row * kGates * hidden + unit,
             sample * tape_stride + (row - sample * pixels) * kTapeValues * hidden + unit};
   }
@@ -102,10 +77,10 @@ struct ForwardThread {
   Scalar* h;
   State* tape;  // or null
 
-  TORCHMEM_GATE_FUNCTION void operator()(std::int64_t thread, std::int64_t threads) const {
+  TORCHMEM_DEVICE void operator()(Offset thread, Offset threads) const {
     using Math = ScalarMath<State>;
-    const std::int64_t hidden = layout.hidden;
-    for (std::int64_t item = thread; item < layout.items(kWidth); item += threads) {
+    const Offset hidden = layout.hidden;
+    for (Offset item = thread; item < layout.items(kWidth); item += threads) {
       const GateLayout::Offsets at = layout.locate(item, kWidth);
       Lanes<State, kWidth> z[kGates] = {}, p[kPeepholes] = {}, cell = {}, out = {};
       for (int g = 0; g < kGates; ++g) {
@@ -117,7 +92,7 @@ struct ForwardThread {
       cell.add(c, at.state);
       if (tape != nullptr) cell.store(tape, at.tape + kGates * hidden);
 
-      TORCHMEM_UNROLL_LANES
+      TORCHMEM_UNROLL
       for (int i = 0; i < kWidth; ++i) {
         const Gates<Math> gates{z[0].lane[i], z[1].lane[i], z[2].lane[i], z[3].lane[i]};
         const Peepholes<Math> weights{p[0].lane[i], p[1].lane[i], p[2].lane[i]};
@@ -150,10 +125,10 @@ struct BackwardThread {
   State* dc;  // updated
   Scalar* dz;
 
-  TORCHMEM_GATE_FUNCTION void operator()(std::int64_t thread, std::int64_t threads) const {
+  TORCHMEM_DEVICE void operator()(Offset thread, Offset threads) const {
     using Math = ScalarMath<State>;
-    const std::int64_t hidden = layout.hidden;
-    for (std::int64_t item = thread; item < layout.items(kWidth); item += threads) {
+    const Offset hidden = layout.hidden;
+    for (Offset item = thread; item < layout.items(kWidth); item += threads) {
       const GateLayout::Offsets at = layout.locate(item, kWidth);
       Lanes<State, kWidth> a[kTapeValues] = {}, p[kPeepholes] = {}, dout = {}, dcell = {};
       for (int g = 0; g < kTapeValues; ++g) a[g].add(tape, at.tape + g * hidden);
@@ -161,7 +136,7 @@ struct BackwardThread {
       dout.add(dh, at.state).add(dy, at.state);
       dcell.add(dc, at.state);
 
-      TORCHMEM_UNROLL_LANES
+      TORCHMEM_UNROLL
       for (int i = 0; i < kWidth; ++i) {
         const Gates<Math> gates{a[0].lane[i], a[1].lane[i], a[2].lane[i], a[3].lane[i]};
         const Peepholes<Math> weights{p[0].lane[i], p[1].lane[i], p[2].lane[i]};
@@ -182,4 +157,10 @@ struct BackwardThread {
   }
 };
 
-}  // namespace torchmem::kernels
+template <class Body>
+TORCHMEM_DEVICE void run_gates(const Plain& /*spec*/, const Body& body) {
+  body(Offset{block_index()} * kPlainThreads + thread_index(),
+       Offset{block_count()} * kPlainThreads);
+}
+
+}  // namespace torchmem::kernels::gpu

@@ -1,0 +1,180 @@
+#include "core/convlstm/cuda/choice.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <iomanip>
+#include <set>
+#include <utility>
+
+#include "core/cuda/libraries.h"
+
+namespace torchmem::convlstm::cuda {
+namespace {
+
+using torchmem::cuda::Failure;
+using Lock = std::lock_guard<std::mutex>;
+
+struct Verdict {
+  std::shared_ptr<const Program> program;  // null for the established path
+  std::string reason;
+  bool is_fault = false;
+  bool is_final = true;
+};
+
+// The lock is never held through a trial, whose allocations may run R's finalizers.
+struct Registry {
+  std::mutex mutex;
+  std::map<std::string, Verdict> verdicts;
+  std::set<Topic> topics;
+  std::map<Topic, std::string> notices;
+  std::atomic<bool> allowed{true};
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+// NVIDIA's own libraries obey this variable, whatever torch allows.
+Request with_override(Request request) {
+  const char* setting = std::getenv("NVIDIA_TF32_OVERRIDE");
+  if (request.type != Type::kFloat32 || (setting != nullptr && std::string(setting) == "0")) {
+    request.allows_tf32 = false;
+  }
+  return request;
+}
+
+// It holds all that a verdict depends on, so it is the key too.
+std::string describe(const Request& request, GpuPath path) {
+  constexpr const char* kTypes[] = {"float16", "bfloat16", "float32", "float64"};
+  const LayerShape& shape = request.shape;
+  const auto each = [&](const auto& field) {
+    std::string text;
+    for (const Axis& axis : shape.axes) text += concatenate(text.empty() ? "" : "x", axis.*field);
+    return text;
+  };
+  const auto any = [&](const auto& holds) {
+    return std::any_of(shape.axes.begin(), shape.axes.end(), holds);
+  };
+  return concatenate(
+      "cuda:", request.device, ", ", kTypes[static_cast<int>(request.type)],
+      request.type == Type::kFloat32 && !request.allows_tf32 ? " without TF32" : "", ", ",
+      shape.inputs, " to ", shape.hidden, " channels, grid ", each(&Axis::size), ", kernel ",
+      each(&Axis::kernel),
+      any([](const Axis& a) { return a.dilation > 1; }) ? ", dilation " + each(&Axis::dilation)
+                                                        : "",
+      any([](const Axis& a) { return a.circular; }) ? ", circular " + each(&Axis::circular) : "",
+      request.peephole ? ", peepholes" : "", ", batch up to ", batch_class(shape.batch),
+      request.trains ? ", training" : ", inference", path == GpuPath::kFused ? ", pinned" : "");
+}
+
+std::optional<Verdict> recall(const std::string& layer) {
+  const Lock lock(registry().mutex);
+  const auto found = registry().verdicts.find(layer);
+  if (found == registry().verdicts.end() || !found->second.is_final) return {};
+  return found->second;
+}
+
+std::optional<Tilings> tilings_for(const Request& request, const Device& device) {
+  return choose_tilings({request.shape, request.type, request.allows_tf32, device.card()});
+}
+
+Verdict judge(const Request& request, GpuPath path, Arena& arena) {
+  if (!is_covered(request.shape, request.type)) {
+    return {nullptr, "the fused kernels take 2-D grids, no float64, and frames under 2^30 values"};
+  }
+  const bool pinned = path == GpuPath::kFused;
+  Device& device = Device::at(request.device);
+  Trial trial(request, arena);
+  if (!trial.has_room() && !pinned) return {nullptr, "there was no room for a trial", false, false};
+  const std::optional<Tilings> tilings = tilings_for(request, device);
+  if (!tilings) return {nullptr, "its patches do not fit in the card's shared memory"};
+
+  const auto program = std::make_shared<const Program>(
+      load_program(device, *tilings, request.trains, request.peephole));
+  if (!trial.has_room()) return {program, "it is pinned, and there was no room to check it"};
+  const double difference = trial.difference(program);
+  const double tolerance = trial.tolerance(device.card());
+  const std::string agreement =
+      concatenate(std::setprecision(2), "off by ", difference, " of ", tolerance, " allowed");
+  if (difference > tolerance) {
+    throw Failure("the fused kernels disagree with the established path, ", agreement);
+  }
+  if (pinned) return {program, agreement};
+  const Trial::Times times = trial.seconds(program, device);
+  return {times.fused < times.established ? program : nullptr,
+          concatenate(std::setprecision(3), "fused ", 1e3 * times.fused, " ms against ",
+                      1e3 * times.established, " ms, ", agreement)};
+}
+
+bool rules_out_fused(GpuPath path) { return path == GpuPath::kCudnn || !kernels_allowed(); }
+
+}  // namespace
+
+std::shared_ptr<const Backend> choose_backend(const Request& given, GpuPath path, Arena& arena) {
+  if (path == GpuPath::kFused && !kernels_allowed()) {
+    throw Failure("The fused CUDA kernels are pinned, but TORCHMEM_CUDA=0 has left them out.");
+  }
+  if (rules_out_fused(path)) return nullptr;
+  const Request request = with_override(given);
+  const std::string layer = describe(request, path);
+  std::optional<Verdict> verdict = recall(layer);
+  if (!verdict) {
+    try {
+      verdict = judge(request, path, arena);
+    } catch (const Failure& failure) {
+      verdict = {nullptr, failure.what(), true};
+    }
+    if (verdict->is_fault && path == GpuPath::kAuto) {
+      leave_notice(Topic::kFault, concatenate("The fused CUDA kernels are not used for a layer (",
+                                              layer, "), because ", verdict->reason, "."));
+    }
+    const Lock lock(registry().mutex);
+    registry().verdicts[layer] = *verdict;
+  }
+  if (verdict->is_fault && path == GpuPath::kFused) {
+    throw Failure("The fused CUDA kernels are pinned, but cannot run a layer (", layer,
+                  "), because ", verdict->reason, ".");
+  }
+  return verdict->program ? make_fused(request.shape, verdict->program) : nullptr;
+}
+
+std::shared_ptr<const Backend> foreseen_backend(const Request& given, GpuPath path) {
+  if (rules_out_fused(path)) return nullptr;
+  const Request request = with_override(given);
+  if (const std::optional<Verdict> verdict = recall(describe(request, path))) {
+    return verdict->program ? make_fused(request.shape, verdict->program) : nullptr;
+  }
+  if (path != GpuPath::kFused) return nullptr;
+  try {
+    const std::optional<Tilings> tilings = tilings_for(request, Device::at(request.device));
+    return tilings ? make_fused(request.shape, std::make_shared<Program>(Program{*tilings}))
+                   : nullptr;
+  } catch (const Failure&) {
+    return nullptr;  // an estimate needs no card
+  }
+}
+
+std::vector<Choice> choices() {
+  const Lock lock(registry().mutex);
+  std::vector<Choice> all;
+  for (const auto& [layer, verdict] : registry().verdicts) {
+    all.push_back({layer, verdict.program != nullptr, verdict.reason});
+  }
+  return all;
+}
+
+void allow_kernels(bool allowed) { registry().allowed = allowed; }
+bool kernels_allowed() { return registry().allowed; }
+
+void leave_notice(Topic topic, const std::string& text) {
+  const Lock lock(registry().mutex);
+  if (registry().topics.insert(topic).second) registry().notices[topic] = text;
+}
+
+std::map<Topic, std::string> take_notices() {
+  const Lock lock(registry().mutex);
+  return std::exchange(registry().notices, {});
+}
+
+}  // namespace torchmem::convlstm::cuda

@@ -1,0 +1,25 @@
+// TORCHMEM_CARD_FAULT makes the card misbehave, as in "wrong step_backward". The second word is
+// part of the names of the kernels that it strikes, and the first is one of
+//
+//   compile   NVRTC refuses them
+//   launch    the driver refuses them
+//   wrong     half of their blocks never run
+//   slow      they take a thousand times as long
+#pragma once
+
+#include <cstdlib>
+#include <sstream>
+#include <string>
+
+namespace card {
+
+inline bool has_fault(const std::string& kind, const std::string& source) {
+  const char* setting = std::getenv("TORCHMEM_CARD_FAULT");
+  if (setting == nullptr) return false;
+  std::string given;
+  std::string kernel;
+  std::istringstream(setting) >> given >> kernel;
+  return given == kind && source.find("torchmem_" + kernel) != std::string::npos;
+}
+
+}  // namespace card

@@ -1,0 +1,109 @@
+#include "kernels.h"
+
+#include <map>
+#include <sstream>
+#include <stdexcept>
+
+#include "../card.h"
+#include "core/kernels/cuda/copy.h"
+#include "core/kernels/cuda/gate_threads.h"
+#include "core/kernels/cuda/gradients.h"
+
+namespace card {
+namespace {
+
+using namespace torchmem::kernels::gpu;
+
+// Swaps each address in a kernel's arguments for one that the host can use.
+struct Reach {
+  int device;
+
+  template <class T>
+  void operator()(T*& address) const {
+    address = static_cast<T*>(behind(address, device));
+  }
+  template <class... T>
+  void all(T&... fields) const {
+    ((*this)(fields), ...);
+  }
+  void operator()(Frames& a) const { all(a.data); }
+  void operator()(Sums& a) const { all(a.weight, a.bias, a.peephole); }
+  void operator()(CopyArguments& a) const { all(a.to, a.from); }
+  void operator()(PackArguments& a) const { all(a.weight, a.packed); }
+  void operator()(ForwardArguments& a) const {
+    all(a.weight, a.bias, a.peephole, a.x, a.h_before, a.c, a.h, a.tape);
+  }
+  void operator()(BackwardArguments& a) const {
+    all(a.weight, a.peephole, a.dz_after, a.dh, a.dy, a.tape, a.dc, a.dz);
+  }
+  void operator()(InputGradientArguments& a) const { all(a.weight, a.dz, a.dx); }
+  void operator()(GradientArguments& a) const { all(a.sums, a.dz, a.x, a.tape, a.h_first, a.y); }
+  void operator()(TotalArguments& a) const { all(a.splits, a.totals); }
+  template <class Scalar, class State, int kWidth>
+  void operator()(ForwardThread<Scalar, State, kWidth>& a) const {
+    all(a.zx, a.zh, a.bias, a.peephole, a.c, a.h, a.tape);
+  }
+  template <class Scalar, class State, int kWidth>
+  void operator()(BackwardThread<Scalar, State, kWidth>& a) const {
+    all(a.tape, a.peephole, a.dy, a.dh, a.dc, a.dz);
+  }
+};
+
+using Specialiser = std::function<Kernel(const std::vector<int>& spec)>;
+
+template <class Spec, class Arguments>
+Specialiser specialiser(void (*function)(const Spec&, const Arguments&)) {
+  return [function](const std::vector<int>& numbers) -> Kernel {
+    Spec spec{};
+    if (numbers.size() * sizeof(int) != sizeof(spec)) throw std::runtime_error("a spec is amiss");
+    std::memcpy(&spec, numbers.data(), sizeof(spec));
+    return [function, spec](const void* given, int device) -> std::function<void()> {
+      Arguments arguments;
+      std::memcpy(&arguments, given, sizeof(arguments));
+      Reach{device}(arguments);
+      return [function, spec, arguments] { function(spec, arguments); };
+    };
+  };
+}
+
+#define KERNEL(function, Spec, ...) \
+  {#function "(const " #__VA_ARGS__, specialiser<Spec, __VA_ARGS__>(function)}
+#define GATES(...)                                      \
+  KERNEL(run_gates, Plain, ForwardThread<__VA_ARGS__>), \
+      KERNEL(run_gates, Plain, BackwardThread<__VA_ARGS__>)
+
+const std::map<std::string, Specialiser> kKernels{
+    KERNEL(pack_weight, Product, PackArguments),
+    KERNEL(step_forward, Product, ForwardArguments),
+    KERNEL(step_backward, Product, BackwardArguments),
+    KERNEL(input_gradient, Product, InputGradientArguments),
+    KERNEL(weight_gradient, Correlation, GradientArguments),
+    KERNEL(peephole_gradients, Correlation, GradientArguments),
+    KERNEL(add_splits, Plain, TotalArguments),
+    KERNEL(copy_frames, Plain, CopyArguments),
+    GATES(Half, float, 1),
+    GATES(Half, float, 4),
+    GATES(BFloat16, float, 1),
+    GATES(BFloat16, float, 4),
+    GATES(float, float, 1),
+    GATES(float, float, 4),
+    GATES(double, double, 1),
+    GATES(double, double, 2)};
+
+std::string between(const std::string& text, const std::string& open, const std::string& close) {
+  const std::size_t first = text.find(open) + open.size();
+  return text.substr(first, text.find(close, first) - first);
+}
+
+}  // namespace
+
+Kernel find_kernel(const std::string& source) {
+  const auto found = kKernels.find(between(source, "torchmem_", " arguments)"));
+  if (found == kKernels.end()) throw std::runtime_error("there is no such kernel");
+  std::istringstream list(between(source, "spec{", "}"));
+  std::vector<int> numbers;
+  for (int number = 0; list >> number; list.ignore()) numbers.push_back(number);
+  return found->second(numbers);
+}
+
+}  // namespace card
