@@ -1,6 +1,8 @@
 // torchmem from C++, for machines without R torch and for profiling: see protocol.R. Its optional
-// arguments are a device, a convolution (auto, winograd, planar or aten) and an instruction set. On
-// a GPU, the peak of allocated bytes follows each time.
+// arguments are a device, a convolution (auto, winograd, planar or aten), an instruction set, a
+// path on a GPU (auto, fused or cudnn) and a precision there (float32, tf32, float16 or bfloat16).
+// On a GPU, the peak of allocated bytes follows each time.
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/mse_loss.h>
 #include <ATen/ops/rand.h>
@@ -21,9 +23,13 @@ using convlstm::Index;
 
 class Workload {
  public:
-  Workload(const std::vector<std::string>& args, at::Device device, const std::string& convolution,
-           const std::string& isa)
-      : device_(device), trains_(args.at(7) != "infer") {
+  Workload(const std::vector<std::string>& args, const std::vector<std::string>& options)
+      : device_(options[0]),
+        trains_(args.at(7) != "infer"),
+        autocasts_(options[4] == "float16" || options[4] == "bfloat16") {
+    at::globalContext().setAllowTF32CuDNN(options[4] == "tf32");
+    at::autocast::set_autocast_dtype(at::kCUDA,
+                                     options[4] == "bfloat16" ? at::kBFloat16 : at::kHalf);
     const auto number = [&](int i) { return Index{std::stol(args.at(i))}; };
     x_ = at::rand({number(0), number(1), number(2), number(3), number(4)}, device_);
     Index inputs = number(2);
@@ -39,12 +45,15 @@ class Workload {
     target_ = at::rand({number(0), inputs, number(3), number(4)}, device_);
     step_ = at::zeros_like(target_.sum());
 
-    stack_.options = convlstm::options_named(trains_ ? args[7] : "auto", convolution, isa);
+    stack_.options =
+        convlstm::options_named(trains_ ? args[7] : "auto", options[1], options[2], options[3]);
   }
 
   void step() {
     const c10::AutoGradMode mode(trains_);
+    at::autocast::set_autocast_enabled(at::kCUDA, autocasts_);
     const at::Tensor loss = at::mse_loss(convlstm::run_stack(stack_, x_).states.back().h, target_);
+    at::autocast::set_autocast_enabled(at::kCUDA, false);
     if (trains_) {
       std::vector<at::Tensor> gradients = torch::autograd::grad({loss}, weights_);
       for (at::Tensor& gradient : gradients) gradient = gradient.contiguous();
@@ -65,7 +74,7 @@ class Workload {
   }
 
   const at::Device device_;
-  const bool trains_;
+  const bool trains_, autocasts_;
   convlstm::Stack stack_;
   at::Tensor x_, target_, step_;
   std::vector<at::Tensor> weights_, mean_, variance_;
@@ -86,8 +95,8 @@ double median_seconds(const std::function<void()>& run, double duration) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  std::vector<std::string> options{"cpu", "auto", "auto"};
-  std::copy_n(argv + 1, std::min(argc - 1, 3), options.begin());
+  std::vector<std::string> options{"cpu", "auto", "auto", "auto", "tf32"};
+  std::copy_n(argv + 1, std::min(argc - 1, 5), options.begin());
   memory::manager().set_managing(true);
   const at::Device device(options[0]);
   std::cout << "ready" << std::endl;
@@ -100,7 +109,7 @@ int main(int argc, char** argv) try {
     double duration = 0;
     for (std::string& word : words) text >> word;
     text >> duration;
-    if (words != current) workload.emplace(current = words, device, options[1], options[2]);
+    if (words != current) workload.emplace(current = words, options);
     std::cout << median_seconds([&] { workload->step(); }, duration);
     if (!device.is_cpu()) std::cout << ' ' << memory::manager().stats(memory::pool_of(device)).peak;
     std::cout << std::endl;

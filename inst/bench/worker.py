@@ -1,4 +1,8 @@
-"""A PyTorch contender: see protocol.R. Its arguments are eager, channels_last or compile, and a device."""
+"""A PyTorch contender: see protocol.R.
+
+Its arguments are a variant, a device, and a precision on a GPU (float32, tf32, float16 or bfloat16). The variants
+are eager, channels_last, compile, and graphs, which replays the whole compiled step as one CUDA graph.
+"""
 
 import statistics
 import sys
@@ -7,6 +11,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+
+COMPILED = ("compile", "graphs")
+AUTOCAST = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
 class Cell(nn.Module):
@@ -20,15 +27,34 @@ class Cell(nn.Module):
         return o.sigmoid() * c.tanh(), c
 
 
-def make_step(words: list[str], variant: str, device: str) -> Callable[[], float]:
+def captured(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """Compiling and the optimizer's first allocations must be over before the capture, and on another stream."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        value = step()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return value
+
+    return replay
+
+
+def make_step(words: list[str], variant: str, device: str, precision: str) -> Callable[[], float]:
     batch, steps, channels, height, width = map(int, words[:5])
     hidden = [int(size) for size in words[5].split(",")]
     layout = torch.contiguous_format if variant == "eager" else torch.channels_last
     cells = nn.ModuleList(Cell(a, b, int(words[6])) for a, b in zip([channels, *hidden], hidden))
     cells.to(device, memory_format=layout)
     # Compiling the cell, and not the unrolled loop, keeps compile times to seconds.
-    run_cells = [torch.compile(cell, dynamic=False) if variant == "compile" else cell for cell in cells]
-    optimizer = torch.optim.Adam(cells.parameters())
+    run_cells = [torch.compile(cell, dynamic=False) if variant in COMPILED else cell for cell in cells]
+    optimizer = torch.optim.Adam(cells.parameters(), fused=device != "cpu" or None, capturable=variant == "graphs")
 
     def frame(size: int) -> Tensor:
         return torch.empty(batch, size, height, width, device=device, memory_format=layout)
@@ -36,6 +62,7 @@ def make_step(words: list[str], variant: str, device: str) -> Callable[[], float
     frames = [frame(channels).uniform_() for _ in range(steps)]
     target = frame(hidden[-1]).uniform_()
 
+    @torch.autocast(torch.device(device).type, AUTOCAST.get(precision), precision in AUTOCAST, variant != "graphs")
     def loss() -> Tensor:
         sequence = frames
         for cell, size in zip(run_cells, hidden):
@@ -46,18 +73,22 @@ def make_step(words: list[str], variant: str, device: str) -> Callable[[], float
             sequence = outputs
         return nn.functional.mse_loss(sequence[-1], target)
 
-    def train() -> float:
+    def train() -> Tensor:
         optimizer.zero_grad()
         value = loss()
         value.backward()
         optimizer.step()
-        return value.item()
+        return value.detach()
 
-    return torch.no_grad()(lambda: loss().item()) if words[7] == "infer" else train
+    step = torch.no_grad()(loss) if words[7] == "infer" else train
+    run = captured(step) if variant == "graphs" else step
+    return lambda: run().item()
 
 
-def main(variant: str, device: str = "cpu") -> None:
-    if variant == "compile":
+def main(variant: str, device: str = "cpu", precision: str = "tf32") -> None:
+    torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.benchmark = variant != "eager"
+    if variant in COMPILED:
         torch._dynamo.config.cache_size_limit = 64
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # its first use imports a great deal
     print("ready", flush=True)
@@ -66,7 +97,7 @@ def main(variant: str, device: str = "cpu") -> None:
         words = line.split()
         if words[:8] != current:
             current = words[:8]
-            step = make_step(words, variant, device)
+            step = make_step(words, variant, device, precision)
         times: list[float] = []
         while not times or sum(times) < float(words[8]):
             start = time.perf_counter()

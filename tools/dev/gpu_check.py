@@ -1,6 +1,6 @@
 """Builds the core, checks it on a GPU, and benchmarks it against PyTorch.
 
-Needs nvcc, CMake and PyTorch, and neither R nor a network:  python3 tools/dev/gpu_check.py
+Needs CMake, PyTorch and CUDA's headers, and neither R nor a network:  python3 tools/dev/gpu_check.py
 
 It goes on after a stage that fails, ends with one table, and writes the same to a JSON file.
 """
@@ -15,9 +15,11 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
+from torch.utils import cpp_extension
 
 ROOT = Path(__file__).resolve().parents[2]
 SHAPES = {
@@ -27,8 +29,11 @@ SHAPES = {
     "small": "4 12 1 16 16 16 3",
 }
 BUILD_SECONDS = 1800
-CHECK_SECONDS = 300
-BENCHMARK_SECONDS = 60  # for each contender on each shape, torch.compile's compiling included
+CHECK_SECONDS = 600
+BENCHMARK_SECONDS = 120  # for each contender on each shape, compiling included
+# A training step should be this many times as fast as PyTorch eager, and as the best of PyTorch.
+TARGET_OVER_EAGER = 3
+TARGET_OVER_BEST = 1.5
 # What compute-sanitizer says of a card, or of a container, that it cannot attach to.
 SANITIZER_REFUSALS = ("not supported", "Failed to initialize", "terminated before first instrumented API call")
 
@@ -84,12 +89,32 @@ def build(folder: Path, device: str, libtorch: Path) -> str:
         if not torch.cuda.is_available():
             raise RuntimeError("PyTorch sees no GPU")
         major, minor = torch.cuda.get_device_capability()
-        options += ["-DTORCHMEM_CUDA=ON", f"-DCMAKE_CUDA_ARCHITECTURES={major}{minor}"]
+        options += ["-DTORCHMEM_CUDA=ON"]
+        if cpp_extension.CUDA_HOME:
+            options.append(f"-DCMAKE_PREFIX_PATH={cpp_extension.CUDA_HOME}")
         card = f"{torch.cuda.get_device_name()} (sm_{major}{minor})"
     run(["cmake", "-S", ROOT, "-B", folder, *options], BUILD_SECONDS)
     targets = ["--target", "torchmem_check", "torchmem_bench"]
     run(["cmake", "--build", folder, "--parallel", len(os.sched_getaffinity(0)), *targets], BUILD_SECONDS)
     return f"for {card}, with PyTorch {torch.__version__}"
+
+
+def offer_nvrtc() -> None:
+    """Puts the NVRTC that came with PyTorch, or with the toolkit, on the programs' search path."""
+    packages = Path(torch.__file__).parents[1]
+    found = [*packages.glob("nvidia/*/lib/libnvrtc.so*"), *Path(sys.prefix).glob("lib/libnvrtc.so*")]
+    if cpp_extension.CUDA_HOME:
+        found += Path(cpp_extension.CUDA_HOME).glob("lib64/libnvrtc.so*")
+    folders = [os.environ.get("LD_LIBRARY_PATH"), *(str(file.parent) for file in found[:1])]
+    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+
+
+def precisions(device: str) -> list[str]:
+    """Float32, and those that the card's tensor cores take."""
+    capability = torch.cuda.get_device_capability() if device == "cuda" and torch.cuda.is_available() else (0, 0)
+    if capability >= (8, 0):
+        return ["float32", "tf32", "bfloat16"]
+    return ["float32", "float16"] if capability >= (7, 0) else ["float32"]
 
 
 def program(folder: Path, name: str) -> Path:
@@ -98,17 +123,18 @@ def program(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def check(folder: Path, device: str, part: str, cases: int) -> str:
-    return last_line(run([program(folder, "torchmem_check"), device, cases, part], CHECK_SECONDS))
+def check(folder: Path, device: str, part: str, cases: int, path: str) -> str:
+    return last_line(run([program(folder, "torchmem_check"), device, cases, part, path], CHECK_SECONDS))
 
 
-def sanitize(folder: Path) -> str:
+def sanitize(folder: Path, tool: str, path: str) -> str:
     sanitizer = shutil.which("compute-sanitizer")
     if sanitizer is None:
         raise Skipped("compute-sanitizer is not on the PATH")
-    options = ["--error-exitcode=1", "--report-api-errors=no", "--kernel-name=kns=run_body"]
+    options = ["--error-exitcode=1", "--report-api-errors=no", "--kernel-name=kns=torchmem_", f"--tool={tool}"]
+    command = [program(folder, "torchmem_check"), "cuda", 2, "all", path]
     try:
-        return last_line(run([sanitizer, *options, program(folder, "torchmem_check"), "cuda", 4], CHECK_SECONDS))
+        return last_line(run([sanitizer, *options, *command], CHECK_SECONDS))
     except RuntimeError as error:
         if any(refusal in str(error) for refusal in SANITIZER_REFUSALS):
             raise Skipped(f"compute-sanitizer refuses this device\n{error}") from error
@@ -116,20 +142,26 @@ def sanitize(folder: Path) -> str:
 
 
 class Benchmark:
-    """The contenders on one shape, each beside PyTorch eager. See inst/bench/protocol.R."""
+    """The contenders on one shape, at one precision. See inst/bench/protocol.R."""
 
-    def __init__(self, folder: Path, device: str, shape: str, seconds: float) -> None:
-        self.folder, self.device, self.shape, self.seconds = folder, device, shape, seconds
-        self.eager: list[float] = []
+    def __init__(self, folder: Path, device: str, shape: str, precision: str, seconds: float) -> None:
+        self.folder, self.device, self.shape, self.precision, self.seconds = folder, device, shape, precision, seconds
+        self.rivals: dict[str, float] = {}
 
     def rival(self, mode: str) -> str:
-        figures = self.measure([sys.executable, ROOT / "inst" / "bench" / "worker.py", mode, self.device], "store")
-        if mode == "eager":
-            self.eager = figures
+        worker = ROOT / "inst" / "bench" / "worker.py"
+        figures = self.measure([sys.executable, worker, mode, self.device, self.precision], "store")
+        self.rivals[mode] = figures[0]
         return self.describe(figures)
 
-    def ours(self, memory: str) -> str:
-        return self.describe(self.measure([program(self.folder, "torchmem_bench"), self.device], memory))
+    def ours(self, path: str, memory: str) -> str:
+        command = [program(self.folder, "torchmem_bench"), self.device, "auto", "auto", path, self.precision]
+        figures = self.measure(command, memory)
+        if self.device == "cpu" or "eager" not in self.rivals:
+            return self.describe(figures)
+        over_best = min(self.rivals.values()) / figures[0]
+        meets = self.rivals["eager"] / figures[0] >= TARGET_OVER_EAGER and over_best >= TARGET_OVER_BEST
+        return f"{self.describe(figures)}, {over_best:.2f}x PyTorch's best, {'meets' if meets else 'misses'} the targets"
 
     def measure(self, command: Sequence[object], memory: str) -> list[float]:
         """Seconds for a step, after warming up, and on a GPU the peak of allocated bytes."""
@@ -138,8 +170,8 @@ class Benchmark:
 
     def describe(self, figures: list[float]) -> str:
         parts = [f"{1000 * figures[0]:.2f} ms"]
-        if self.eager:
-            parts.append(f"{self.eager[0] / figures[0]:.2f}x eager's speed")
+        if "eager" in self.rivals:
+            parts.append(f"{self.rivals['eager'] / figures[0]:.2f}x eager's speed")
         if len(figures) > 1:
             parts.append(f"{figures[1] / 2**20:.0f} MiB")
         return ", ".join(parts)
@@ -164,20 +196,30 @@ def main() -> int:
     for stale in ("torchmem_check", "torchmem_bench"):
         (folder / stale).unlink(missing_ok=True)
     stage("build", partial(build, folder, args.device, args.libtorch))
-    for part in ("float32", "float64", "float16", "bfloat16", "memory", "training"):
-        stage(part, partial(check, folder, args.device, part, 4 if args.quick else 30))
-    if args.device == "cuda":
-        stage("compute-sanitizer", partial(sanitize, folder))
-    for name in ["small"] if args.quick else SHAPES:
-        benchmark = Benchmark(folder, args.device, SHAPES[name], 0.2 if args.quick else 1)
-        for mode in ["eager"] if args.quick else ["eager", "compile"]:
-            stage(f"{name}: PyTorch {mode}", partial(benchmark.rival, mode), optional=mode == "compile")
-        for memory in ("store", "recompute"):
-            stage(f"{name}: torchmem {memory}", partial(benchmark.ours, memory))
+    on_gpu = args.device == "cuda"
+    if on_gpu:
+        offer_nvrtc()
+    paths = ["fused", "cudnn"] if on_gpu else ["auto"]
+    for path in paths:
+        # Each case of the fused kernels is compiled, which takes seconds.
+        cases = 4 if args.quick else 12 if path == "fused" else 30
+        for part in ("float32", *["tf32"] * on_gpu, "float64", "float16", "bfloat16", "training"):
+            stage(f"{part}, {path}", partial(check, folder, args.device, part, cases, path))
+    stage("memory", partial(check, folder, args.device, "memory", 0, "auto"))
+    if on_gpu:
+        for tool, path in (("memcheck", "cudnn"), ("memcheck", "fused"), ("racecheck", "fused")):
+            stage(f"{tool}, {path}", partial(sanitize, folder, tool, path))
+    rivals = ["eager"] if args.quick else ["eager", "compile", *["graphs"] * on_gpu]
+    for name, precision in product(["small"] if args.quick else SHAPES, precisions(args.device)):
+        benchmark = Benchmark(folder, args.device, SHAPES[name], precision, 0.2 if args.quick else 1)
+        for mode in rivals:
+            stage(f"{name}, {precision}: PyTorch {mode}", partial(benchmark.rival, mode), optional=mode != "eager")
+        for path, memory in product(paths, ("store", "recompute")):
+            stage(f"{name}, {precision}: {path} {memory}", partial(benchmark.ours, path, memory))
 
     print()
     for result in results:
-        print(f"{result.stage:30} {result.outcome:8} {result.detail.partition(chr(10))[0][:120]}")
+        print(f"{result.stage:36} {result.outcome:8} {result.detail.partition(chr(10))[0][:120]}")
     print("The whole of it is in", args.results)
     return int(any(result.outcome == "FAILED" for result in results))
 
