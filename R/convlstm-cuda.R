@@ -53,7 +53,7 @@ warn_of_cuda_notices <- function() {
         i = "The results are sound. Please report this, with what {.run torchmem::torchmem_sitrep()} prints.",
         i = '{.code options(torchmem.cuda = "cudnn")} leaves the fused kernels untried.'
       ),
-      class = "torchmem_warning_build"
+      class = c("torchmem_warning_kernels", "torchmem_warning_build")
     )
   }
 }

@@ -27,6 +27,7 @@ torchmem_check <- function(device = NULL) {
     tryCatch(
       c("ok", check(device$name)),
       torchmem_error_build = function(error) c("skipped", first_line(error)),
+      torchmem_warning_kernels = function(warning) c("FAILED", first_line(warning)),
       torchmem_warning_build = function(warning) c("skipped", first_line(warning)),
       error = function(error) c("FAILED", first_line(error))
     )

@@ -39,9 +39,10 @@ file(GLOB test_sources CONFIGURE_DEPENDS test_*.cpp)
 add_executable(core_tests ${test_sources})
 target_link_libraries(core_tests PRIVATE test_support)
 
-add_subdirectory(nvrtc)
+# These are built only when they are named.
+add_subdirectory(nvrtc EXCLUDE_FROM_ALL)
 # The emulator's fibers are written for one platform, and ThreadSanitizer cannot follow them.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64"
    AND NOT TORCHMEM_SANITIZE MATCHES "thread")
-  add_subdirectory(emulated)
+  add_subdirectory(emulated EXCLUDE_FROM_ALL)
 endif()

@@ -172,13 +172,14 @@ build_core() {
   logged "build-$name" cmake --build "$build/$name" --parallel "$jobs" --target $targets
 }
 
-# build_core_tests FOLDER [CMAKE OPTIONS...]: builds tests/core, which needs no LibTorch.
+# [targets=NAMES] build_core_tests FOLDER [CMAKE OPTIONS...]: builds tests/core, which needs no LibTorch.
 build_core_tests() {
   local name=$1
   shift
   say "Building the core's tests in .build/$name"
   logged "configure-$name" cmake -S tests/core -B "$build/$name" "$@"
-  logged "build-$name" cmake --build "$build/$name" --parallel "$jobs"
+  # shellcheck disable=SC2086
+  logged "build-$name" cmake --build "$build/$name" --parallel "$jobs" --target ${targets:-core_tests}
 }
 
 # run_doctest NAME COMMAND...: runs doctest's tests and records their counts.

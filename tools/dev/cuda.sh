@@ -13,9 +13,8 @@ R_MAKEVARS_USER=$root/tools/dev/unoptimised.mk ensure_packages torch
 ensure_packages testthat callr
 ensure_cuda
 
-build_core_tests kernels
+targets="kernel_tests compile_kernels roofline" build_core_tests kernels
 run_doctest emulated-kernels "$build/kernels/emulated/kernel_tests"
-logged build-nvrtc cmake --build "$build/kernels" --parallel "$jobs" --target compile_kernels roofline
 compile_for() {
   printf '%s\n' "$@" | xargs -P "$jobs" -n 1 "$build/kernels/nvrtc/compile_kernels" "$cuda/lib/libnvrtc.so.12"
 }

@@ -7,7 +7,7 @@ build_core asan torchmem_tests -DTORCHMEM_SANITIZE=address,undefined
 # LibTorch keeps allocations until the process ends, and a test asks for more than any system has.
 ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 run_catch asan "$build/asan/tests/cpp/torchmem_tests"
 
-build_core_tests core-asan -DTORCHMEM_SANITIZE=address,undefined
+targets="core_tests kernel_tests" build_core_tests core-asan -DTORCHMEM_SANITIZE=address,undefined
 run_doctest core-asan "$build/core-asan/core_tests"
 run_doctest kernels-asan "$build/core-asan/emulated/kernel_tests"
 

@@ -27,6 +27,7 @@ struct Thread {
   State state = State::kDone;
   int barriers = 0;
   std::vector<std::pair<Word*, const Word*>> copies;
+  std::vector<std::pair<const Word*, int>> loads;  // for watch_banks()
   // What it has brought to warp_multiply().
   int format = 0;
   Words<4> a{};
@@ -39,6 +40,7 @@ struct Machine {
   std::mutex mutex;
   std::minstd_rand random;
   int dropped_barrier = -1;
+  Banks* banks = nullptr;
   Launch launch{};
   const std::function<void()>* body = nullptr;
   std::vector<Thread> threads = std::vector<Thread>(1024);
@@ -98,6 +100,24 @@ void multiply(Thread* lanes) {
   }
 }
 
+// Shared memory has 32 banks of one word, and serves as many lanes at once as ask for 32 words.
+// Lanes conflict if they then want different words of one bank.
+void count_conflicts(Thread* lanes) {
+  for (std::size_t load = 0; load < lanes[0].loads.size(); ++load) {
+    const int words = lanes[0].loads[load].second;
+    const Word* wanted[kWarp];
+    for (int lane = 0; lane < kWarp; ++lane) {
+      if (lane * words % kWarp == 0) std::fill_n(wanted, kWarp, nullptr);
+      const Word* word = lanes[lane].loads.at(load).first;
+      const Word*& earlier = wanted[(word - shared_memory()) % kWarp];
+      machine.banks->conflicts += earlier != nullptr && earlier != word ? 1 : 0;
+      earlier = word;
+    }
+    ++machine.banks->loads;
+  }
+  for (int lane = 0; lane < kWarp; ++lane) lanes[lane].loads.clear();
+}
+
 // Until each of its lanes is at a barrier, or done.
 void run_warp(int warp, const std::vector<int>& order) {
   Thread* const lanes = &machine.threads[warp * kWarp];
@@ -108,7 +128,7 @@ void run_warp(int warp, const std::vector<int>& order) {
       if (self().state == State::kReady) self().fiber.resume();
       multiplying += self().state == State::kAtMultiply ? 1 : 0;
     }
-    if (multiplying == 0) return;
+    if (multiplying == 0) return count_conflicts(lanes);
     if (multiplying == kWarp) {
       multiply(lanes);
     } else {
@@ -167,6 +187,15 @@ void emulate(const Launch& launch, const std::function<void()>& thread) {
 
 void drop_barrier(int number) { machine.dropped_barrier = number; }
 
+Banks watch_banks_in(const std::function<void()>& work) {
+  Banks banks;
+  machine.banks = &banks;
+  const std::unique_ptr<Machine, void (*)(Machine*)> stop(&machine,
+                                                          [](Machine* m) { m->banks = nullptr; });
+  work();
+  return banks;
+}
+
 }  // namespace card
 
 namespace torchmem::kernels::gpu {
@@ -178,6 +207,10 @@ int thread_index() { return machine.thread; }
 int block_index() { return machine.block; }
 int block_count() { return machine.launch.blocks; }
 Word* shared_memory() { return reinterpret_cast<Word*>(machine.shared.data()); }
+
+void watch_banks(const Word* shared, int words) {
+  if (machine.banks != nullptr && machine.block == 0) self().loads.emplace_back(shared, words);
+}
 
 void barrier() {
   if (self().barriers++ != machine.dropped_barrier) card::wait_at(card::State::kAtBarrier);

@@ -23,4 +23,12 @@ void emulate(const Launch& launch, const std::function<void()>& thread);
 // not there. It is for showing that the tests would notice.
 void drop_barrier(int number);
 
+struct Banks {
+  long loads = 0;  // by whole warps, of those that watch_banks() is told of
+  long conflicts = 0;
+};
+
+// Over the first block of each launch that `work` makes.
+Banks watch_banks_in(const std::function<void()>& work);
+
 }  // namespace card

@@ -95,7 +95,10 @@ void check_random_layers(const Arithmetic& how, int count, unsigned seed) {
     HeapHost host;
     const Plan plan = plan_with(p.shape, tilings, how.device,
                                 random() % 2 == 0 ? Memory::kStore : Memory::kRecompute);
-    CHECK(relative_error(run_core(p, plan, host), run_reference(p)) < how.tolerance);
+    const card::Banks banks = card::watch_banks_in(
+        [&] { CHECK(relative_error(run_core(p, plan, host), run_reference(p)) < how.tolerance); });
+    CHECK(banks.loads > 0);
+    CHECK(banks.conflicts == 0);
     CHECK(host.allocated == 0);
   }
 }
@@ -176,6 +179,15 @@ TEST_CASE("the emulator shows a missing barrier") {
     HeapHost host;
     CHECK((relative_error(run_core(p, plan, host), expected) < 1e-4) == (barrier < 0));
   }
+}
+
+TEST_CASE("the emulator shows bank conflicts") {
+  const Problem p({1, 1, 1, 2, {{4, 1}, {8, 1}}}, {});
+  Tilings tilings = choose_tilings(job_of(p.shape, kFloat32)).value();
+  tilings.weight.window.plane = gpu::padded(tilings.weight.window.plane, gpu::kWarp);
+  HeapHost host;
+  const Plan plan = plan_with(p.shape, tilings, 0, Memory::kStore);
+  CHECK(card::watch_banks_in([&] { run_core(p, plan, host); }).conflicts > 0);
 }
 
 TEST_CASE("a step is one launch forward and one backward") {

@@ -1,5 +1,4 @@
-# They are built only on request, by tools/dev/cuda.sh.
 foreach(name compile_kernels roofline)
-  add_executable(${name} EXCLUDE_FROM_ALL ${name}.cpp)
+  add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE core)
 endforeach()

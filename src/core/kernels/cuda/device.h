@@ -41,6 +41,8 @@ TORCHMEM_DEVICE int block_index() { return blockIdx.x; }
 TORCHMEM_DEVICE int block_count() { return gridDim.x; }
 TORCHMEM_DEVICE void barrier() { __syncthreads(); }
 
+TORCHMEM_DEVICE void watch_banks(const Word* /*shared*/, int /*words*/) {}
+
 TORCHMEM_DEVICE Word* shared_memory() {
   extern __shared__ Words<4> dynamic_shared[];
   return dynamic_shared[0].word;
@@ -130,6 +132,10 @@ void barrier();
 
 // The block's own, aligned to 16 bytes.
 Word* shared_memory();
+
+// Says that the whole warp is loading from shared memory, this lane these words. A GPU does
+// nothing.
+void watch_banks(const Word* shared, int words);
 
 // For what nothing writes during the launch.
 template <class Value>

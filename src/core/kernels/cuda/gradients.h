@@ -74,13 +74,14 @@ class Correlator {
     for (int first = 0; first < kStrip; first += 4) {
       TORCHMEM_UNROLL
       for (int i = 0; i < p_.tap_sums(); ++i) {
-        const Words<4> dz = load_words<4>(rows + 4 * i * dz_plane() + first);
+        const Words<4> dz = load_operands<4>(rows + 4 * i * dz_plane() + first);
         TORCHMEM_UNROLL
         for (int tap = 0; tap < p_.window.taps(); ++tap) {
           const Word* cell = cells + p_.window.tap_offset(tap) + first;
           TORCHMEM_UNROLL
           for (int x = 0; x < 4; ++x) {
-            sums_[tap * p_.tap_sums() + i] += as_float(dz.word[x]) * as_float(cell[x]);
+            sums_[tap * p_.tap_sums() + i] +=
+                as_float(dz.word[x]) * as_float(load_operand(cell + x));
           }
         }
       }
@@ -92,11 +93,12 @@ class Correlator {
     for (int i = 0; i < p_.rows_each / kFragmentRows; ++i) {
       const Word* upper = rows + i * kFragmentRows * dz_plane();
       const Word* lower = upper + 8 * dz_plane();
-      const Words<4> a{{upper[0], lower[0], upper[4], lower[4]}};
+      const Words<4> a{{load_operand(upper), load_operand(lower), load_operand(upper + 4),
+                        load_operand(lower + 4)}};
       TORCHMEM_UNROLL
       for (int tap = 0; tap < p_.window.taps(); ++tap) {
         const Word* cell = cells + p_.window.tap_offset(tap);
-        warp_multiply(p_.precision.format, a, {{cell[0], cell[4]}},
+        warp_multiply(p_.precision.format, a, {{load_operand(cell), load_operand(cell + 4)}},
                       &sums_[tap * p_.tap_sums() + 4 * i]);
       }
     }

@@ -127,11 +127,13 @@ class Accumulator {
       const Word* column = patch + p_.window.tap_offset(tap);
       TORCHMEM_UNROLL
       for (int first = 0; first < p_.rows_each; first += 4) {
-        const Words<4> w = p_.rows_each % 4 == 0 ? load_words<4>(rows + first)
-                                                 : Words<4>{{rows[0], rows[p_.rows_each - 1]}};
+        const Words<4> w =
+            p_.rows_each % 4 == 0
+                ? load_operands<4>(rows + first)
+                : Words<4>{{load_operand(rows), load_operand(rows + p_.rows_each - 1)}};
         TORCHMEM_UNROLL
         for (int y = 0; y < p_.run; ++y) {
-          const float value = as_float(column[y * p_.window.pitch]);
+          const float value = as_float(load_operand(column + y * p_.window.pitch));
           TORCHMEM_UNROLL
           for (int i = 0; i < lesser(4, p_.rows_each); ++i) {
             sums_[y * p_.rows_each + first + i] += as_float(w.word[i]) * value;
@@ -148,11 +150,11 @@ class Accumulator {
       TORCHMEM_UNROLL
       for (int y = 0; y < p_.run; ++y) {
         const Word* cell = patch + p_.window.tap_offset(tap) + y * p_.window.pitch;
-        b[y] = {{cell[0], cell[4 * p_.window.plane]}};
+        b[y] = {{load_operand(cell), load_operand(cell + 4 * p_.window.plane)}};
       }
       TORCHMEM_UNROLL
       for (int i = 0; i < p_.rows_each / kFragmentRows; ++i) {
-        const Words<4> a = load_words<4>(weights + tap * p_.tap_words() + i * 4 * kWarp);
+        const Words<4> a = load_operands<4>(weights + tap * p_.tap_words() + i * 4 * kWarp);
         TORCHMEM_UNROLL
         for (int y = 0; y < p_.run; ++y) {
           warp_multiply(p_.precision.format, a, b[y], &sums_[(i * p_.run + y) * 4]);

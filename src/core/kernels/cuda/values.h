@@ -47,6 +47,15 @@ TORCHMEM_DEVICE Words<kCount> load_words(const Word* first) {
   return *reinterpret_cast<const Words<kCount>*>(first);
 }
 
+// The same, for an inner loop's loads from shared memory, which must be free of bank conflicts.
+template <int kCount>
+TORCHMEM_DEVICE Words<kCount> load_operands(const Word* first) {
+  watch_banks(first, kCount);
+  return load_words<kCount>(first);
+}
+
+TORCHMEM_DEVICE Word load_operand(const Word* word) { return load_operands<1>(word).word[0]; }
+
 // A 16-bit format as a type.
 template <int kFormat>
 struct Narrow {
