@@ -38,7 +38,8 @@ TEST_CASE("sizes that an int cannot index, and patches that cannot fit, get no t
 }
 
 TEST_CASE("on the benchmark shapes the fused kernels peak no higher than the path through cuDNN") {
-  for (const auto& [name, layers] : kBenchmarks) {
+  for (const auto& benchmark : kBenchmarks) {
+    const std::vector<LayerShape>& layers = benchmark.layers;
     const LayerShape& first = layers[0];
     const Sizes x = first.with_grid({first.batch, first.steps, first.inputs});
     DryStack stack;
@@ -55,7 +56,7 @@ TEST_CASE("on the benchmark shapes the fused kernels peak no higher than the pat
         return backend = make_fused(shape, std::make_shared<Program>(Program{tilings}));
       };
       for (const Memory memory : {Memory::kStore, Memory::kRecompute}) {
-        INFO(name, " on sm_", card.capability,
+        INFO(benchmark.name, " on sm_", card.capability,
              memory == Memory::kStore ? ", store" : ", recompute");
         stack.options.memory = memory;
         CHECK(dry_run(stack, x, fused).peak <= dry_run(stack, x, {false, {}, true}).peak);

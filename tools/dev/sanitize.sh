@@ -9,7 +9,8 @@ ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 run_catch asan "$build/a
 
 targets="core_tests kernel_tests" build_core_tests core-asan -DTORCHMEM_SANITIZE=address,undefined
 run_doctest core-asan "$build/core-asan/core_tests"
-run_doctest kernels-asan "$build/core-asan/emulated/kernel_tests"
+# Watching for returned frames would double the time of the emulator's fibers.
+ASAN_OPTIONS=detect_stack_use_after_return=0 run_doctest kernels-asan "$build/core-asan/emulated/kernel_tests"
 
 # GCC's ThreadSanitizer cannot cope with the address randomisation of recent kernels, or with a
 # thread that starts after a fork.
