@@ -77,8 +77,16 @@ native_journal_trouble <- function() {
     .Call('_torchmem_native_journal_trouble', PACKAGE = 'torchmem')
 }
 
-native_connect <- function(minor_hook, full_hook) {
-    invisible(.Call('_torchmem_native_connect', PACKAGE = 'torchmem', minor_hook, full_hook))
+native_connect <- function(hooks) {
+    invisible(.Call('_torchmem_native_connect', PACKAGE = 'torchmem', hooks))
+}
+
+native_request_vector <- function(bytes) {
+    invisible(.Call('_torchmem_native_request_vector', PACKAGE = 'torchmem', bytes))
+}
+
+native_is_collection_due <- function() {
+    .Call('_torchmem_native_is_collection_due', PACKAGE = 'torchmem')
 }
 
 native_disconnect <- function() {
@@ -87,6 +95,18 @@ native_disconnect <- function() {
 
 native_set_managing <- function(on) {
     invisible(.Call('_torchmem_native_set_managing', PACKAGE = 'torchmem', on))
+}
+
+native_set_budget <- function(share) {
+    invisible(.Call('_torchmem_native_set_budget', PACKAGE = 'torchmem', share))
+}
+
+native_default_budget <- function() {
+    .Call('_torchmem_native_default_budget', PACKAGE = 'torchmem')
+}
+
+native_paced_ceiling <- function(growth, live, seconds, minor_seconds, in_main_memory, budget) {
+    .Call('_torchmem_native_paced_ceiling', PACKAGE = 'torchmem', growth, live, seconds, minor_seconds, in_main_memory, budget)
 }
 
 native_set_limit <- function(device, limit) {
@@ -171,6 +191,22 @@ native_watch <- function(device) {
 
 native_watch_take <- function(watch) {
     .Call('_torchmem_native_watch_take', PACKAGE = 'torchmem', watch)
+}
+
+native_start_spilling <- function(folder, cap) {
+    .Call('_torchmem_native_start_spilling', PACKAGE = 'torchmem', folder, cap)
+}
+
+native_stop_spilling <- function() {
+    invisible(.Call('_torchmem_native_stop_spilling', PACKAGE = 'torchmem'))
+}
+
+native_begin_checkpoint <- function() {
+    invisible(.Call('_torchmem_native_begin_checkpoint', PACKAGE = 'torchmem'))
+}
+
+native_end_checkpoint <- function() {
+    invisible(.Call('_torchmem_native_end_checkpoint', PACKAGE = 'torchmem'))
 }
 
 native_trainer <- function(network, samples, optimizer) {

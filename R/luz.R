@@ -14,19 +14,21 @@
 #' data <- list(torch::torch_randn(64, 4), torch::torch_randn(64, 1))
 #' fitted <- luz::fit(model, data, epochs = 2, callbacks = list(luz_callback_memory()))
 #' mem_report(fitted)
-luz_callback_memory <- function(limit = NULL, device = NULL, log = NULL) {
+luz_callback_memory <- function(limit = NULL, device = NULL, spill = NULL, log = NULL) {
   need_torch("`luz_callback_memory()`")
   if (!rlang::is_installed("luz")) {
     abort_build("{.fn luz_callback_memory} needs the luz package, which is not installed.")
   }
   device <- find_device(device)
   limit <- if (!is.null(limit)) check_memory_limit(limit, device)
+  check_spill(spill, device)
   log <- check_log_path(log)
   luz::luz_callback(
     "torchmem_callback",
-    initialize = function(limit, device, log) {
+    initialize = function(limit, device, spill, log) {
       self$limit <- limit
       self$device <- device
+      self$spill <- spill
       self$log <- log
     },
     on_fit_begin = function() manage_luz_call(self, reset = NULL),
@@ -36,7 +38,7 @@ luz_callback_memory <- function(limit = NULL, device = NULL, log = NULL) {
     on_epoch_end = function() mem_epoch(),
     on_fit_end = function() log_luz_reports(self),
     parent_env = topenv()
-  )(limit, device$name, log)
+  )(limit, device$name, spill, log)
 }
 
 # Manages until the luz function that runs `callback` exits. It calls no hook after an error.
@@ -45,7 +47,14 @@ manage_luz_call <- function(callback, reset) {
     return(invisible())
   }
   frame <- luz_frame(callback) %||% globalenv()
-  local_mem_manage(callback$limit, callback$device, reset = reset, .env = frame, log = callback$log)
+  local_mem_manage(
+    callback$limit,
+    callback$device,
+    reset = reset,
+    .env = frame,
+    spill = callback$spill,
+    log = callback$log
+  )
   callback$active <- TRUE
   withr::defer(callback$active <- FALSE, envir = frame)
 }

@@ -54,7 +54,7 @@ cause_advice <- list(
   limit = c("Raise the limit, if the device has room: mem_manage(limit = ).", smaller_step_advice),
   oversized_request = c(
     "Check the shapes at the failing line: an unintended broadcast, such as (n, 1) with (n), makes an n x n tensor.",
-    "If the size is intended, work on the data in batches."
+    "If the size is intended, work on the data in batches. Spilling cannot help, as a tensor is made in one piece."
   ),
   other_process = c(
     "Run nvidia-smi to see who holds the card. Close old R sessions, or choose another card.",
@@ -102,7 +102,21 @@ platform_advice <- list(
 )
 
 advice_for <- function(cause, platform) {
-  platform_advice[[platform]][[cause]] %||% cause_advice[[cause]]
+  platform_advice[[platform]][[cause]] %||% c(spill_advice(cause, platform), cause_advice[[cause]])
+}
+
+# Spilling needs no change to the model, so it comes first wherever it would work.
+spill_advice <- function(cause, platform) {
+  if (!switch(platform, cpu = the$build$cpu_allocator, cuda = the$build$cuda_allocator, FALSE)) {
+    return(NULL)
+  }
+  if (!cause %in% c("full", "limit", "spike")) {
+    NULL
+  } else if (is.list(the$spill)) {
+    "Spilling is on, but the weights, the optimizer's state and each operation's own tensors cannot move out."
+  } else {
+    "Let activations move out when memory is short, with no change to the model: mem_manage(spill = TRUE)."
+  }
 }
 
 new_finding <- function(cause, evidence, ..., advice, class) {

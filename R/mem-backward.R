@@ -55,9 +55,6 @@ new_errand <- function(outcome) {
 
 # A GPU has one autograd thread, and a pass that starts inside another would wait for it for ever.
 need_nested_backward <- function(what, tensors, call = caller_env()) {
-  if (the$build$cpu_allocator) {
-    return(invisible())
-  }
   devices <- setdiff(vapply(tensors, function(tensor) tensor$device$type, ""), "cpu")
   if (length(devices) > 0) {
     abort_build(

@@ -2,8 +2,8 @@
 
 start_memory <- function() {
   the$managing <- FALSE
-  the$hooks <- if (the$build$has_torch && the$build$cpu_allocator) lapply(c(FALSE, TRUE), collection_hook)
-  native_connect(the$hooks[[1]], the$hooks[[2]])
+  the$hooks <- if (the$build$has_torch && the$build$cpu_allocator) lapply(0:2, collection_hook)
+  native_connect(as.list(the$hooks))
   reset_log(devices = list())
 }
 
@@ -11,20 +11,6 @@ start_memory <- function() {
 stop_memory <- function() {
   set_managing(FALSE)
   native_disconnect()
-}
-
-# Called from the allocator too, between two lines of someone else's C++.
-collect_garbage <- function(full) {
-  suspendInterrupts(gc(verbose = FALSE, full = full))
-  announce_log_trouble()
-  invisible()
-}
-
-# A tensor whose hook collects. Through it a backward thread reaches R's main thread.
-collection_hook <- function(full) {
-  tensor <- torch::torch_empty(0, requires_grad = TRUE)
-  tensor$register_hook(function(gradient) collect_garbage(full))
-  tensor
 }
 
 # Versions of R torch after 0.17 keep freed CPU blocks in a cache of their own, behind ours.

@@ -1,7 +1,7 @@
 # Extrapolates a step's memory from small trials, as
 #   constant + batch * (a + b * length + c * length^2).
 
-# A function of the input's shape that gives c(peak, garbage, activations), and `least` if asked.
+# A function of the input's shape that gives what measure_step() and measure_live() do, and `least` if asked.
 trial_step_model <- function(model, example, objective, along, with_least, call = caller_env()) {
   if (!can_shrink(example, along)) {
     abort_input(
@@ -14,9 +14,9 @@ trial_step_model <- function(model, example, objective, along, with_least, call 
   }
   device <- local_trials(model, call = call)
   extrapolate_trials(model, example, objective, along, device, call, function(batch, step) {
-    activations <- measure_activations(objective, batch, device)
+    live <- measure_live(objective, batch, device)
     probe <- function(room) probe_step(objective, batch, device, room)
-    c(activations = activations, least = if (with_least) least_room(probe, activations, step[["peak"]]))
+    c(live, least = if (with_least) least_room(probe, live[["activations"]], step[["peak"]]))
   })
 }
 
@@ -58,7 +58,9 @@ extrapolate_trials <- function(model, example, objective, along, device, call, m
   }
   coefficients <- apply(results, 2, fit_growth, x = terms(sizes[, 1], sizes[, 2]))
   function(shape) {
-    pmax(drop(terms(shape[[1]], if (is.na(along)) 1 else shape[[along]]) %*% coefficients), 0)
+    step <- pmax(drop(terms(shape[[1]], if (is.na(along)) 1 else shape[[along]]) %*% coefficients), 0)
+    # Times are too noisy for a curve, so they follow the memory of the largest trial.
+    replace(step, "seconds", results[1, "seconds"] * step[["peak"]] / max(results[1, "peak"], 1))
   }
 }
 

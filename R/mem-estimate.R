@@ -79,10 +79,8 @@ mem_estimate <- function(
   } else {
     trial_step_model(model, example, new_objective(model, loss, example), along, !is.null(budget))
   }
-  least <- native_least_garbage()
-  parts_at <- function(shape) peak_parts(fixed, example$bytes(shape), step(shape), least)
 
-  parts <- parts_at(example$shape)
+  parts <- peak_parts(fixed, example$bytes(example$shape), step(example$shape), device)
   result <- list(
     peak = new_bytes(sum(parts)),
     parts = new_bytes(parts),

@@ -79,6 +79,7 @@ message_advice <- function(failure, cause) {
   }
   advice <- advice_for(cause, failure$platform)
   if (failure$python) {
+    advice <- setdiff(advice, spill_advice(cause, failure$platform))
     in_python <- "Use smaller batches and accumulate their gradients, or recompute activations. In R torch:"
     c(if (cause %in% c("full", "limit", "unknown")) in_python, advice)
   } else {

@@ -5,8 +5,9 @@
 #' memory runs out. `mem_manage()`, called once before any training or inference
 #' loop, ends that on every device:
 #'
-#' * It collects garbage where a step ends, which it learns from `backward()`.
-#'   In a loop without one, it collects as tensors build up.
+#' * It collects garbage where a step ends, which it learns from `backward()`,
+#'   and within a large step as it nears its peak.
+#'   In a loop without backward, it collects as tensors build up.
 #' * It keeps freed blocks for reuse. R's automatic collections return those that
 #'   have been idle for two steps or two seconds, and your own `gc()` returns all.
 #' * With a `limit`, or when the system runs short, it empties that cache and
@@ -16,16 +17,35 @@
 #' `mem_unmanage()` stops all this and lifts every limit, but keeps the log.
 #' `with_mem_manage()` and `local_mem_manage()` manage for a while, and then
 #' restore the state before. Where memory is already managed, they keep its limit,
-#' its log and its log file unless you give `limit`, `reset` or `log`.
+#' its log, its spilling and its log file unless you give `limit`, `reset`, `spill`
+#' or `log`.
 #'
 #' @details
 #' The limit counts the memory that tensors reserve, and not R's own objects or
 #' the libraries. So a share of a container should leave room for those.
 #'
+#' Collections within a step keep it near the memory that is really live, as in
+#' PyTorch. They may take a tenth of the time, or the share that
+#' `options(torchmem.collection_budget = 0.2)` has when `mem_manage()` is called.
+#'
 #' The portable build (see [torchmem_sitrep()]) keeps a loop flat too, but it
-#' caches little and refuses a `limit`. While it manages, it wraps R torch's
+#' caches little and refuses a `limit` and `spill`. While it manages, it wraps R torch's
 #' backward functions and replaces its collecting callback. `mem_unmanage()` puts
 #' both back.
+#'
+#' @section Spilling:
+#' With `spill = TRUE`, an unchanged model can train in less memory than it needs.
+#' When a request would pass the limit or the device, and collecting does not make
+#' room, activations that only the graph still holds move out, oldest first. They
+#' go from a GPU to main memory, and from there to a file, and they come back in
+#' backward. Results are the same to the bit. Nothing moves while memory is ample,
+#' and [mem_report()] shows what did.
+#'
+#' Weights, gradients, the optimizer's state and the tensors of any one operation
+#' still have to fit. The file takes at most half of the space that was free in its
+#' folder, or `options(torchmem.spill_cap = "20 GiB")`. At that cap, or on a full
+#' disk, the request fails with an error that says so. Only you can read the file,
+#' and it has no name, so it is gone however R ends.
 #'
 #' @section A log that outlives the process:
 #' With `log = "file"`, each step, epoch and tag is written as it happens, and so
@@ -44,6 +64,8 @@
 #' @param limit The most memory that tensors may reserve on `device`: bytes, text
 #'   such as `"2 GiB"`, or a share such as `"80%"`. That is a share of the card, or
 #'   on the CPU of what the container or the machine allows. `NULL` for no limit.
+#' @param spill `TRUE` lets activations move out when memory runs short, to a file
+#'   in [tempdir()]. A folder says where the file goes instead.
 #' @param log A file to write the log to as it goes, or `NULL` for none.
 #' @param device `"cpu"`, `"cuda"`, `"cuda:1"`, `"mps"` or a torch device. `NULL` means the
 #'   current CUDA device where there is one, and else the CPU.
@@ -69,13 +91,13 @@
 #' }
 #' mem_unmanage()
 #' mem_report()
-mem_manage <- function(limit = NULL, device = NULL, ..., reset = TRUE, log = NULL) {
+mem_manage <- function(limit = NULL, device = NULL, ..., reset = TRUE, spill = FALSE, log = NULL) {
   check_no_dots(...)
-  start_managing(limit %||% Inf, device, reset, check_log_path(log) %||% NA)
+  start_managing(limit %||% Inf, device, reset, spill %||% FALSE, check_log_path(log) %||% NA)
 }
 
-# A `limit` or a `log` of NULL stays as it is. A `log` of NA is no file.
-start_managing <- function(limit, device, reset, log, call = caller_env()) {
+# A `limit`, a `spill` or a `log` of NULL stays as it is. A `log` of NA is no file.
+start_managing <- function(limit, device, reset, spill, log, call = caller_env()) {
   check_flag(reset, call = call)
   force(log)
   device <- find_device(device, call)
@@ -89,6 +111,11 @@ start_managing <- function(limit, device, reset, log, call = caller_env()) {
       ),
       call = call
     )
+  }
+  spill <- check_spill(spill, device, call)
+  native_set_budget(collection_budget(call))
+  if (!is.null(spill) && set_spilling(spill, call)) {
+    warn_spill_in_memory(spill$folder)
   }
   was_managing <- set_managing(TRUE, call)
   if (!is.null(limit)) {
@@ -112,6 +139,7 @@ set_managing <- function(on, call = caller_env()) {
   if (on != was_managing) {
     if (!on) {
       close_log_file()
+      set_spilling(FALSE)
     }
     if (!the$build$cpu_allocator) {
       watch_torch(on, call)
@@ -132,24 +160,28 @@ mem_unmanage <- function() {
   invisible(set_managing(FALSE))
 }
 
-# A function that puts managing, the limits and the log file back as they are now.
+# A function that puts managing, the limits, spilling and the log file back as they are now.
 manager_restorer <- function() {
   was_managing <- the$managing
   limits <- vapply(native_devices(), function(device) native_stats(device)[["limit"]], 0)
   log_file <- the$log_file
+  spill <- the$spill
   function() {
     set_managing(was_managing)
     restore_log_file(log_file)
     for (device in native_devices()) {
       native_set_limit(device, min(limits[device], Inf, na.rm = TRUE))
     }
+    if (!identical(spill, the$spill)) {
+      set_spilling(spill)
+    }
   }
 }
 
 #' @rdname mem_manage
 #' @export
-with_mem_manage <- function(code, limit = NULL, device = NULL, ..., reset = NULL, log = NULL) {
-  local_mem_manage(limit, device, ..., reset = reset, log = log)
+with_mem_manage <- function(code, limit = NULL, device = NULL, ..., reset = NULL, spill = NULL, log = NULL) {
+  local_mem_manage(limit, device, ..., reset = reset, spill = spill, log = log)
   code
 }
 
@@ -161,10 +193,11 @@ local_mem_manage <- function(
   ...,
   reset = NULL,
   .env = parent.frame(),
+  spill = NULL,
   log = NULL
 ) {
   check_no_dots(...)
   restore <- manager_restorer()
   withr::defer(restore(), envir = .env)
-  start_managing(limit, device, reset %||% !the$managing, check_log_path(log))
+  start_managing(limit, device, reset %||% !the$managing, spill, check_log_path(log))
 }

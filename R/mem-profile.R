@@ -38,7 +38,7 @@ mem_profile <- function(model, input, loss = NULL, ..., target = NULL, optimizer
   device <- local_trials(model)
 
   step <- profile_step(model, modules, example, objective, device)
-  totals <- peak_parts(fixed, example$bytes(example$shape), step, native_least_garbage())
+  totals <- peak_parts(fixed, example$bytes(example$shape), step, device$name)
 
   weights <- module_weights(modules, model)
   rows <- data.frame(
@@ -146,8 +146,8 @@ measure_modules <- function(modules, objective, batch, device) {
   for (i in seq_along(modules)) {
     modules[[i]]$parent$register_module(modules[[i]]$name, stand_in(modules[[i]]$module, i, hand_over))
   }
-  activations <- measure_activations(objective, batch, device)
-  c(activations = activations, left = books$left, dropped = books$garbage)
+  live <- measure_live(objective, batch, device)
+  c(live, left = books$left, dropped = books$garbage)
 }
 
 stand_in <- function(module, index, hand_over) {

@@ -59,6 +59,9 @@ local_trials <- function(model, frame = caller_env(), call = frame) {
   stats <- as.list(native_stats(device$name))
   device$limit <- stats$limit
   device$room <- min(stats$limit, stats$reserved + stats$free, na.rm = TRUE) - stats$allocated
+  if (is.list(the$spill)) {
+    local_mem_manage(spill = FALSE, .env = frame)
+  }
   # The limit may just have been hit, and leave no room for even the smallest trial.
   if (is.finite(stats$limit)) {
     local_mem_manage(Inf, device$name, reset = FALSE, .env = frame)
@@ -83,31 +86,40 @@ allocated_on <- function(device) {
   native_stats(device$name)[["allocated"]]
 }
 
-# Bytes over the level before it: the step's peak, and what it leaves as garbage. A step in which R
-# happened to collect reads too low, and is run again.
+# Bytes over the level before it: the step's peak, and what it leaves as garbage; and its seconds. A
+# step in which R happened to collect reads too low, and is run again.
 measure_step <- function(objective, batch, device, attempts = 3) {
   force(batch)
   collect_garbage(full = TRUE)
   base <- allocated_on(device)
   take_peak <- watch_peak(device$name)
   collected <- watch_collections()
-  objective(batch)$backward()
-  sizes <- c(peak = take_peak(), garbage = allocated_on(device)) - base
+  seconds <- seconds_of(objective(batch)$backward())
+  sizes <- c(c(peak = take_peak(), garbage = allocated_on(device)) - base, seconds = seconds)
   if (!collected() || attempts == 1) {
     return(sizes)
   }
-  pmax(sizes, measure_step(objective, batch, device, attempts - 1))
+  again <- measure_step(objective, batch, device, attempts - 1)
+  replace(pmax(sizes, again), "seconds", min(seconds, again[["seconds"]]))
 }
 
-# What the forward pass keeps for backward.
-measure_activations <- function(objective, batch, device) {
+seconds_of <- function(code) {
+  started <- Sys.time()
+  force(code)
+  as.double(Sys.time() - started, units = "secs")
+}
+
+# What the forward pass keeps for backward, and the peak of a step that has no garbage.
+measure_live <- function(objective, batch, device) {
   force(batch)
   collect_garbage(full = TRUE)
   base <- allocated_on(device)
   loss <- objective(batch)
   collect_garbage(full = TRUE)
-  on.exit(rm(loss))
-  allocated_on(device) - base
+  activations <- allocated_on(device)
+  take_peak <- watch_peak(device$name)
+  loss$backward()
+  c(activations = activations, live = take_peak()) - base
 }
 
 # Runs a step with `room` bytes over what is live. Returns whether it fitted, and then its peak;
@@ -167,9 +179,28 @@ carried_garbage <- function(step, update, least) {
   most
 }
 
-# The parts of a managed loop's peak. `step` is c(peak, garbage, activations).
-peak_parts <- function(fixed, input, step, least) {
-  peak <- step[["peak"]] + carried_garbage(step, fixed[["update"]], least)
+# A step's peak under the collections that the manager would run within it. The arithmetic for our own
+# op gives no `live`, as that leaves nothing to collect.
+paced_peak <- function(step, device) {
+  if (!"live" %in% names(step)) {
+    return(step[["peak"]])
+  }
+  live <- max(step[["live"]], step[["peak"]] - step[["garbage"]])
+  minor <- min(replicate(3, seconds_of(collect_garbage(full = FALSE))))
+  paced <- native_paced_ceiling(
+    step[["peak"]],
+    live,
+    step[["seconds"]],
+    minor,
+    device == "cpu",
+    collection_budget()
+  )
+  min(step[["peak"]], paced)
+}
+
+# The parts of a managed loop's peak. `step` is c(peak, garbage, activations), and what trials add.
+peak_parts <- function(fixed, input, step, device) {
+  peak <- paced_peak(step, device) + carried_garbage(step, fixed[["update"]], native_least_garbage())
   activations <- min(step[["activations"]], peak)
   c(
     fixed[c("parameters", "gradients", "optimizer")],

@@ -3,24 +3,32 @@
 #' Activation checkpointing. The result computes what `module` does, but keeps only
 #' its inputs for the backward pass, and runs forward again there. Wrap each block
 #' of a deep model, and the activations of one block exist at a time, for about a
-#' third more arithmetic and two minor garbage collections a block.
+#' third more arithmetic and a minor garbage collection a block.
 #'
 #' Outputs, gradients, second derivatives and state-dict keys are those of the bare
-#' module. The second run starts from the state of the first: dropout and R's own
-#' generator draw the same numbers, batch norm updates its statistics once, and
-#' autocast and the training mode are restored. Inputs and outputs may be tensors or
-#' nested lists of them, and the module may change its inputs in place.
+#' module. Dropout draws the same numbers, batch norm updates its statistics once,
+#' and autocast is followed. The module may take and return anything, and change
+#' its inputs in place. Changing an input or a weight in place before backward is
+#' an error.
+#'
+#' The second run does not go through R. It repeats the torch operations of the
+#' first, and only those that backward needs. What cannot be repeated is kept: the
+#' results of sparse operations, and of other packages' C++ that writes to tensors
+#' directly.
 #'
 #' The result is a shallow copy, which shares the parameters and children of
 #' `module`: use it in that module's place. Under `with_no_grad()` and `jit_trace()`
 #' it is just the module. A backward pass with `create_graph = TRUE` has to keep the
 #' activations that it recomputes.
 #'
-#' Gradients flow from the returned tensors to the arguments and the module's own
-#' parameters. A module that takes a tensor with a gradient from anywhere else, or
-#' that returns an R6 object such as a packed sequence, runs without a checkpoint,
-#' with a warning. A tensor that it stores in a field carries no gradient, so return
-#' an auxiliary loss. A parameter that it does not use gets a gradient of zero.
+#' @section In the portable build:
+#' There it works on the CPU alone, and is slower: it calls the module again from
+#' R, in the state of the first run. Gradients flow from the returned tensors, which
+#' may be in nested lists, to the arguments and the module's own parameters. A
+#' module that takes a tensor with a gradient from anywhere else, or that returns an
+#' R6 object such as a packed sequence, runs without a checkpoint, with a warning. A
+#' tensor that it stores in a field carries no gradient, so return an auxiliary
+#' loss. A parameter that it does not use gets a gradient of zero.
 #'
 #' @param module An `nn_module`.
 #' @returns An `nn_module` of the same class.
@@ -58,132 +66,34 @@ allocated_bytes <- function() {
 least_block_garbage <- 2^22
 
 checkpoint_forward <- function(.self, ...) {
-  arguments <- list(...)
+  list(...) # the arguments are the caller's work
   if (is_tracing() || !is_grad_enabled()) {
     return(.self$.bare_forward(...))
   }
-  before <- allocated_bytes()
-  run <- first_run(.self, arguments)
-  if (is.null(run)) {
-    return(.self$.bare_forward(...))
+  if (the$build$cpu_allocator) {
+    before <- allocated_bytes()
+    result <- on_tape(.self$.bare_forward(...))
+    collects <- is_worth_collecting(before)
+  } else {
+    result <- checkpoint_by_node(.self, ...)
+    collects <- TRUE
   }
-  # Sampled figures may miss the garbage, and a trial step stands for a larger one.
-  collects <- !all(vapply(known_devices(), `[[`, TRUE, "exact")) ||
-    isTRUE(the$in_trial) ||
-    allocated_bytes() - before > least_block_garbage
-  result <- attach_replay(run, collects)
   if (collects) {
-    rm(run)
     native_collect(full = FALSE)
   }
   result
 }
 
-# Runs the module on detached tensors, so that it builds no graph. Returns what attach_replay()
-# needs; or NULL, with everything as it was, where the module has to run as usual.
-first_run <- function(module, arguments) {
-  saved <- save_side_effects(module_instances(list(module)))
-  inputs <- split_tensors(arguments)
-  weights <- weights_in(saved$slots)
-  sources <- c(inputs$tensors, weights$tensors)
-  if (!any(need_gradients(sources))) {
-    return(NULL)
-  }
-  need_nested_backward("`nn_checkpoint()`", sources)
-  # Copies with a history, as only afterwards is it known which inputs the module changes.
-  backups <- lapply(inputs$tensors, function(input) input$clone())
-  versions <- tensor_versions(c(inputs$tensors, saved$buffers))
-  replay <- list(
-    instances = saved$instances,
-    slots = weights$rebuild,
-    arguments = inputs$rebuild,
-    inputs = seq_along(inputs$tensors),
-    random = saved$random,
-    autocast = autocast_state()
-  )
-  outputs <- run_frozen(replay, inputs$tensors, saved$slots, weights$frozen)
-  is_changed <- tensor_versions(c(inputs$tensors, saved$buffers)) != versions
-  changed <- which(is_changed[replay$inputs])
-
-  obstacle <- checkpoint_obstacle(outputs, inputs$tensors[changed])
-  if (!is.null(obstacle)) {
-    undo_side_effects(saved)
-    overwrite(inputs$tensors[changed], backups[changed])
-    if (nzchar(obstacle)) {
-      cli::cli_warn(
-        "This {.cls {class(module)[[1]]}} runs without a checkpoint, because it {obstacle}.",
-        class = "torchmem_warning_checkpoint"
-      )
-    }
-    return(NULL)
-  }
-  replay$changed <- changed
-  replay$buffers <- buffers_for_replay(saved, is_changed[length(inputs$tensors) + seq_along(saved$buffers)])
-  sources[changed] <- backups[changed]
-  list(replay = replay, sources = sources, outputs = outputs, changed = inputs$tensors[changed])
+# See src/libtorch/memory/checkpoint.
+on_tape <- function(code) {
+  on.exit(with_native_errors(native_end_checkpoint()))
+  with_native_errors(native_begin_checkpoint())
+  code
 }
 
-tensor_versions <- function(tensors) {
-  vapply(tensors, function(tensor) as.double(tensor$`_version`()), 0)
-}
-
-# Why a replay would not give the bare module's gradients, or NULL. It is "" where the bare module
-# fails, and so speaks for itself.
-checkpoint_obstacle <- function(outputs, changed) {
-  if (any(vapply(changed, function(input) input$requires_grad && input$is_leaf, TRUE))) {
-    ""
-  } else if (any(need_gradients(outputs$tensors))) {
-    "uses a tensor with a gradient that is neither an argument nor its own parameter"
-  } else if (outputs$opaque) {
-    "returns an object that may hide tensors"
-  } else if (anyDuplicated(lapply(changed, function(input) input$storage()$data_ptr()))) {
-    "changes in place arguments that share their memory"
-  }
-}
-
-# Gives the outputs, and the inputs that were changed, an autograd node whose backward is the replay.
-attach_replay <- function(run, collects) {
-  replay <- run$replay
-  replay$collects <- collects
-  replay$wanted <- need_gradients(run$sources)
-  results <- c(run$outputs$tensors, detached(run$changed))
-  replay$tracked <- vapply(results, function(result) result$is_floating_point() || result$is_complex(), TRUE)
-  if (!all(replay$wanted[replay$changed])) {
-    # The caller's data must not join the graph, unless the bare module would make it.
-    replay$tracked <- with_replay(replay, run$sources, FALSE, function(again, aliases) need_gradients(again))
-  }
-  if (any(replay$tracked)) {
-    results[replay$tracked] <- apply_replay_node(results[replay$tracked], run$sources, replay)
-  }
-  is_output <- seq_along(results) <= length(run$outputs$tensors)
-  Map(function(input, result) if (result$requires_grad) input$copy_(result), run$changed, results[!is_output])
-  run$outputs$rebuild(results[is_output])
-}
-
-# The node keeps its closures alive, so no tensor with a history may stay within their reach: each
-# would then pin the node before it, and a chain would take one full collection for each link.
-apply_replay_node <- function(results, sources, replay) {
-  parcel <- rlang::env(emptyenv(), results = results, sources = sources)
-  on.exit(rm(list = c("results", "sources"), envir = parcel))
-  labels <- paste0("source", which(replay$wanted))
-  do.call(new_replay_node(parcel, labels, replay), stats::setNames(sources[replay$wanted], labels))
-}
-
-new_replay_node <- function(parcel, labels, replay) {
-  list(parcel, labels, replay) # forced, so that they let go of the caller's frame
-  forward <- function() {
-    ctx <- get("ctx")
-    ctx$save_for_backward(!!!parcel$sources)
-    forget_inputs(ctx)
-    detached(parcel$results)
-  }
-  formals(forward) <- rlang::rep_named(c("ctx", labels), list(rlang::missing_arg()))
-  backward <- function(ctx, upstream) {
-    if (replay$collects) {
-      native_collect(full = FALSE) # frees the block that was replayed before this one
-    }
-    upstream <- if (is.list(upstream)) upstream else list(upstream)
-    stats::setNames(replay_gradients(replay, unname(ctx$saved_variables), upstream), labels)
-  }
-  torch::autograd_function(forward, backward)
+# Sampled figures may miss the garbage, and a trial step stands for a larger one.
+is_worth_collecting <- function(before) {
+  !all(vapply(known_devices(), `[[`, TRUE, "exact")) ||
+    isTRUE(the$in_trial) ||
+    allocated_bytes() - before > least_block_garbage
 }

@@ -12,6 +12,7 @@
 #'   must repeat bit for bit: `"cudnn"` never uses them, and `"fused"` uses them
 #'   wherever they apply, and makes their failure an error. The default is the
 #'   environment variable `TORCHMEM_CUDA_PATH`, or else `"auto"`.
+#' * `torchmem.collection_budget` and `torchmem.spill_cap`: see [mem_manage()].
 #' * `torchmem.isa`: `"auto"`, or one of the instruction sets that
 #'   [torchmem_sitrep()] lists.
 #'

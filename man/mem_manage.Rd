@@ -7,7 +7,14 @@
 \alias{local_mem_manage}
 \title{Keep a torch loop in flat memory}
 \usage{
-mem_manage(limit = NULL, device = NULL, ..., reset = TRUE, log = NULL)
+mem_manage(
+  limit = NULL,
+  device = NULL,
+  ...,
+  reset = TRUE,
+  spill = FALSE,
+  log = NULL
+)
 
 mem_unmanage()
 
@@ -17,6 +24,7 @@ with_mem_manage(
   device = NULL,
   ...,
   reset = NULL,
+  spill = NULL,
   log = NULL
 )
 
@@ -26,6 +34,7 @@ local_mem_manage(
   ...,
   reset = NULL,
   .env = parent.frame(),
+  spill = NULL,
   log = NULL
 )
 }
@@ -42,6 +51,9 @@ current CUDA device where there is one, and else the CPU.}
 \item{reset}{Whether to start a new log for \code{\link[=mem_report]{mem_report()}}. \code{NULL} starts one
 unless memory is already managed.}
 
+\item{spill}{\code{TRUE} lets activations move out when memory runs short, to a file
+in \code{\link[=tempdir]{tempdir()}}. A folder says where the file goes instead.}
+
 \item{log}{A file to write the log to as it goes, or \code{NULL} for none.}
 
 \item{code}{The code to run.}
@@ -57,8 +69,9 @@ R's collector sees a tensor as a few bytes, so dead tensors pile up until
 memory runs out. \code{mem_manage()}, called once before any training or inference
 loop, ends that on every device:
 \itemize{
-\item It collects garbage where a step ends, which it learns from \code{backward()}.
-In a loop without one, it collects as tensors build up.
+\item It collects garbage where a step ends, which it learns from \code{backward()},
+and within a large step as it nears its peak.
+In a loop without backward, it collects as tensors build up.
 \item It keeps freed blocks for reuse. R's automatic collections return those that
 have been idle for two steps or two seconds, and your own \code{gc()} returns all.
 \item With a \code{limit}, or when the system runs short, it empties that cache and
@@ -69,17 +82,38 @@ that can be caught, and that \code{\link[=mem_diagnose]{mem_diagnose()}} and \co
 \code{mem_unmanage()} stops all this and lifts every limit, but keeps the log.
 \code{with_mem_manage()} and \code{local_mem_manage()} manage for a while, and then
 restore the state before. Where memory is already managed, they keep its limit,
-its log and its log file unless you give \code{limit}, \code{reset} or \code{log}.
+its log, its spilling and its log file unless you give \code{limit}, \code{reset}, \code{spill}
+or \code{log}.
 }
 \details{
 The limit counts the memory that tensors reserve, and not R's own objects or
 the libraries. So a share of a container should leave room for those.
 
+Collections within a step keep it near the memory that is really live, as in
+PyTorch. They may take a tenth of the time, or the share that
+\code{options(torchmem.collection_budget = 0.2)} has when \code{mem_manage()} is called.
+
 The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) keeps a loop flat too, but it
-caches little and refuses a \code{limit}. While it manages, it wraps R torch's
+caches little and refuses a \code{limit} and \code{spill}. While it manages, it wraps R torch's
 backward functions and replaces its collecting callback. \code{mem_unmanage()} puts
 both back.
 }
+\section{Spilling}{
+
+With \code{spill = TRUE}, an unchanged model can train in less memory than it needs.
+When a request would pass the limit or the device, and collecting does not make
+room, activations that only the graph still holds move out, oldest first. They
+go from a GPU to main memory, and from there to a file, and they come back in
+backward. Results are the same to the bit. Nothing moves while memory is ample,
+and \code{\link[=mem_report]{mem_report()}} shows what did.
+
+Weights, gradients, the optimizer's state and the tensors of any one operation
+still have to fit. The file takes at most half of the space that was free in its
+folder, or \code{options(torchmem.spill_cap = "20 GiB")}. At that cap, or on a full
+disk, the request fails with an error that says so. Only you can read the file,
+and it has no name, so it is gone however R ends.
+}
+
 \section{A log that outlives the process}{
 
 With \code{log = "file"}, each step, epoch and tag is written as it happens, and so

@@ -16,26 +16,36 @@ An \code{nn_module} of the same class.
 Activation checkpointing. The result computes what \code{module} does, but keeps only
 its inputs for the backward pass, and runs forward again there. Wrap each block
 of a deep model, and the activations of one block exist at a time, for about a
-third more arithmetic and two minor garbage collections a block.
+third more arithmetic and a minor garbage collection a block.
 }
 \details{
 Outputs, gradients, second derivatives and state-dict keys are those of the bare
-module. The second run starts from the state of the first: dropout and R's own
-generator draw the same numbers, batch norm updates its statistics once, and
-autocast and the training mode are restored. Inputs and outputs may be tensors or
-nested lists of them, and the module may change its inputs in place.
+module. Dropout draws the same numbers, batch norm updates its statistics once,
+and autocast is followed. The module may take and return anything, and change
+its inputs in place. Changing an input or a weight in place before backward is
+an error.
+
+The second run does not go through R. It repeats the torch operations of the
+first, and only those that backward needs. What cannot be repeated is kept: the
+results of sparse operations, and of other packages' C++ that writes to tensors
+directly.
 
 The result is a shallow copy, which shares the parameters and children of
 \code{module}: use it in that module's place. Under \code{with_no_grad()} and \code{jit_trace()}
 it is just the module. A backward pass with \code{create_graph = TRUE} has to keep the
 activations that it recomputes.
-
-Gradients flow from the returned tensors to the arguments and the module's own
-parameters. A module that takes a tensor with a gradient from anywhere else, or
-that returns an R6 object such as a packed sequence, runs without a checkpoint,
-with a warning. A tensor that it stores in a field carries no gradient, so return
-an auxiliary loss. A parameter that it does not use gets a gradient of zero.
 }
+\section{In the portable build}{
+
+There it works on the CPU alone, and is slower: it calls the module again from
+R, in the state of the first run. Gradients flow from the returned tensors, which
+may be in nested lists, to the arguments and the module's own parameters. A
+module that takes a tensor with a gradient from anywhere else, or that returns an
+R6 object such as a packed sequence, runs without a checkpoint, with a warning. A
+tensor that it stores in a field carries no gradient, so return an auxiliary
+loss. A parameter that it does not use gets a gradient of zero.
+}
+
 \examples{
 \dontshow{if (torchmem_sitrep()$torch) withAutoprint(\{ # examplesIf}
 block <- function() torch::nn_sequential(torch::nn_linear(32, 32), torch::nn_gelu())

@@ -24,6 +24,7 @@ if they agree and are faster. Timings vary, so pin the choice for runs that
 must repeat bit for bit: \code{"cudnn"} never uses them, and \code{"fused"} uses them
 wherever they apply, and makes their failure an error. The default is the
 environment variable \code{TORCHMEM_CUDA_PATH}, or else \code{"auto"}.
+\item \code{torchmem.collection_budget} and \code{torchmem.spill_cap}: see \code{\link[=mem_manage]{mem_manage()}}.
 \item \code{torchmem.isa}: \code{"auto"}, or one of the instruction sets that
 \code{\link[=torchmem_sitrep]{torchmem_sitrep()}} lists.
 }

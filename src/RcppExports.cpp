@@ -208,13 +208,30 @@ BEGIN_RCPP
 END_RCPP
 }
 // native_connect
-void native_connect(SEXP minor_hook, SEXP full_hook);
-RcppExport SEXP _torchmem_native_connect(SEXP minor_hookSEXP, SEXP full_hookSEXP) {
+void native_connect(const Rcpp::List& hooks);
+RcppExport SEXP _torchmem_native_connect(SEXP hooksSEXP) {
 BEGIN_RCPP
-    Rcpp::traits::input_parameter< SEXP >::type minor_hook(minor_hookSEXP);
-    Rcpp::traits::input_parameter< SEXP >::type full_hook(full_hookSEXP);
-    native_connect(minor_hook, full_hook);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type hooks(hooksSEXP);
+    native_connect(hooks);
     return R_NilValue;
+END_RCPP
+}
+// native_request_vector
+void native_request_vector(double bytes);
+RcppExport SEXP _torchmem_native_request_vector(SEXP bytesSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< double >::type bytes(bytesSEXP);
+    native_request_vector(bytes);
+    return R_NilValue;
+END_RCPP
+}
+// native_is_collection_due
+bool native_is_collection_due();
+RcppExport SEXP _torchmem_native_is_collection_due() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_is_collection_due());
+    return rcpp_result_gen;
 END_RCPP
 }
 // native_disconnect
@@ -232,6 +249,39 @@ BEGIN_RCPP
     Rcpp::traits::input_parameter< bool >::type on(onSEXP);
     native_set_managing(on);
     return R_NilValue;
+END_RCPP
+}
+// native_set_budget
+void native_set_budget(double share);
+RcppExport SEXP _torchmem_native_set_budget(SEXP shareSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< double >::type share(shareSEXP);
+    native_set_budget(share);
+    return R_NilValue;
+END_RCPP
+}
+// native_default_budget
+double native_default_budget();
+RcppExport SEXP _torchmem_native_default_budget() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_default_budget());
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_paced_ceiling
+double native_paced_ceiling(double growth, double live, double seconds, double minor_seconds, bool in_main_memory, double budget);
+RcppExport SEXP _torchmem_native_paced_ceiling(SEXP growthSEXP, SEXP liveSEXP, SEXP secondsSEXP, SEXP minor_secondsSEXP, SEXP in_main_memorySEXP, SEXP budgetSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< double >::type growth(growthSEXP);
+    Rcpp::traits::input_parameter< double >::type live(liveSEXP);
+    Rcpp::traits::input_parameter< double >::type seconds(secondsSEXP);
+    Rcpp::traits::input_parameter< double >::type minor_seconds(minor_secondsSEXP);
+    Rcpp::traits::input_parameter< bool >::type in_main_memory(in_main_memorySEXP);
+    Rcpp::traits::input_parameter< double >::type budget(budgetSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_paced_ceiling(growth, live, seconds, minor_seconds, in_main_memory, budget));
+    return rcpp_result_gen;
 END_RCPP
 }
 // native_set_limit
@@ -427,6 +477,41 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_start_spilling
+bool native_start_spilling(const std::string& folder, double cap);
+RcppExport SEXP _torchmem_native_start_spilling(SEXP folderSEXP, SEXP capSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const std::string& >::type folder(folderSEXP);
+    Rcpp::traits::input_parameter< double >::type cap(capSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_start_spilling(folder, cap));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_stop_spilling
+void native_stop_spilling();
+RcppExport SEXP _torchmem_native_stop_spilling() {
+BEGIN_RCPP
+    native_stop_spilling();
+    return R_NilValue;
+END_RCPP
+}
+// native_begin_checkpoint
+void native_begin_checkpoint();
+RcppExport SEXP _torchmem_native_begin_checkpoint() {
+BEGIN_RCPP
+    native_begin_checkpoint();
+    return R_NilValue;
+END_RCPP
+}
+// native_end_checkpoint
+void native_end_checkpoint();
+RcppExport SEXP _torchmem_native_end_checkpoint() {
+BEGIN_RCPP
+    native_end_checkpoint();
+    return R_NilValue;
+END_RCPP
+}
 // native_trainer
 SEXP native_trainer(const Rcpp::List& network, const Rcpp::List& samples, const Rcpp::List& optimizer);
 RcppExport SEXP _torchmem_native_trainer(SEXP networkSEXP, SEXP samplesSEXP, SEXP optimizerSEXP) {
@@ -548,9 +633,14 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_close_journal", (DL_FUNC) &_torchmem_native_close_journal, 0},
     {"_torchmem_native_journal_note", (DL_FUNC) &_torchmem_native_journal_note, 3},
     {"_torchmem_native_journal_trouble", (DL_FUNC) &_torchmem_native_journal_trouble, 0},
-    {"_torchmem_native_connect", (DL_FUNC) &_torchmem_native_connect, 2},
+    {"_torchmem_native_connect", (DL_FUNC) &_torchmem_native_connect, 1},
+    {"_torchmem_native_request_vector", (DL_FUNC) &_torchmem_native_request_vector, 1},
+    {"_torchmem_native_is_collection_due", (DL_FUNC) &_torchmem_native_is_collection_due, 0},
     {"_torchmem_native_disconnect", (DL_FUNC) &_torchmem_native_disconnect, 0},
     {"_torchmem_native_set_managing", (DL_FUNC) &_torchmem_native_set_managing, 1},
+    {"_torchmem_native_set_budget", (DL_FUNC) &_torchmem_native_set_budget, 1},
+    {"_torchmem_native_default_budget", (DL_FUNC) &_torchmem_native_default_budget, 0},
+    {"_torchmem_native_paced_ceiling", (DL_FUNC) &_torchmem_native_paced_ceiling, 6},
     {"_torchmem_native_set_limit", (DL_FUNC) &_torchmem_native_set_limit, 2},
     {"_torchmem_native_host_collected", (DL_FUNC) &_torchmem_native_host_collected, 1},
     {"_torchmem_native_collect", (DL_FUNC) &_torchmem_native_collect, 1},
@@ -572,6 +662,10 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_least_garbage", (DL_FUNC) &_torchmem_native_least_garbage, 0},
     {"_torchmem_native_watch", (DL_FUNC) &_torchmem_native_watch, 1},
     {"_torchmem_native_watch_take", (DL_FUNC) &_torchmem_native_watch_take, 1},
+    {"_torchmem_native_start_spilling", (DL_FUNC) &_torchmem_native_start_spilling, 2},
+    {"_torchmem_native_stop_spilling", (DL_FUNC) &_torchmem_native_stop_spilling, 0},
+    {"_torchmem_native_begin_checkpoint", (DL_FUNC) &_torchmem_native_begin_checkpoint, 0},
+    {"_torchmem_native_end_checkpoint", (DL_FUNC) &_torchmem_native_end_checkpoint, 0},
     {"_torchmem_native_trainer", (DL_FUNC) &_torchmem_native_trainer, 3},
     {"_torchmem_native_trainer_evaluate", (DL_FUNC) &_torchmem_native_trainer_evaluate, 3},
     {"_torchmem_native_trainer_differentiate", (DL_FUNC) &_torchmem_native_trainer_differentiate, 5},

@@ -30,30 +30,42 @@ memory::Pool& as_pool(const std::string& device) {
   throw InputError("`device` must be one that this machine and this build have, not ", device, ".");
 }
 
-// Calls collect_garbage() in R. No R error or interrupt can leave it.
+// Calls run_collection() in R. No R error or interrupt can leave it.
 void collect_in_r(Collection kind) {
-  const auto call = [](void* full) {
+  const auto call = [](void* level) {
     SEXP name = PROTECT(Rf_mkString("torchmem"));
-    SEXP expression = PROTECT(
-        Rf_lang2(Rf_install("collect_garbage"), Rf_ScalarLogical(*static_cast<bool*>(full))));
+    SEXP expression = PROTECT(Rf_lang2(Rf_install("run_collection"),
+                                       PROTECT(Rf_ScalarInteger(*static_cast<int*>(level)))));
     Rf_eval(expression, R_FindNamespace(name));
-    UNPROTECT(2);
+    UNPROTECT(3);
   };
-  bool full = kind == Collection::kFull;
-  R_ToplevelExec(call, &full);
+  int level = static_cast<int>(kind);
+  R_ToplevelExec(call, &level);
 }
 
 }  // namespace
 
-// The hooks are tensors whose R hooks run a minor and a full collection, or NULL without R torch.
+// The hooks are tensors whose R hooks run each kind of collection. Without R torch there are none.
 // [[Rcpp::export(rng = false)]]
-void native_connect(SEXP minor_hook, SEXP full_hook) {
+void native_connect(const Rcpp::List& hooks) {
   guarded([&] {
-    manager().connect({collect_in_r, Rf_isNull(minor_hook) ? memory::Collect{}
-                                                           : memory::collect_through_hooks(
-                                                                 tensor_address(minor_hook),
-                                                                 tensor_address(full_hook))});
+    std::vector<const void*> tensors;
+    for (SEXP hook : hooks) tensors.push_back(tensor_address(hook));
+    manager().connect({collect_in_r, tensors.empty() ? memory::Collect{}
+                                                     : memory::collect_through_hooks(tensors)});
   });
+}
+
+// Asks R for a vector, and drops it. Its pages are never touched, so it takes no real memory.
+// [[Rcpp::export(rng = false)]]
+void native_request_vector(double bytes) {
+  Rcpp::unwindProtect([&] { return Rf_allocVector(RAWSXP, static_cast<R_xlen_t>(bytes)); });
+  R_RunPendingFinalizers();
+}
+
+// [[Rcpp::export(rng = false)]]
+bool native_is_collection_due() {
+  return guarded([] { return manager().is_due_between_calls(); });
 }
 
 // [[Rcpp::export(rng = false)]]
@@ -62,6 +74,23 @@ void native_disconnect() { manager().connect({}); }
 // [[Rcpp::export(rng = false)]]
 void native_set_managing(bool on) {
   guarded([&] { manager().set_managing(on); });
+}
+
+// [[Rcpp::export(rng = false)]]
+void native_set_budget(double share) { manager().set_budget(share); }
+
+// [[Rcpp::export(rng = false)]]
+double native_default_budget() { return memory::kDefaultBudget; }
+
+// The level over its start to which the manager would hold such a step, or Inf.
+// [[Rcpp::export(rng = false)]]
+double native_paced_ceiling(double growth, double live, double seconds, double minor_seconds,
+                            bool in_main_memory, double budget) {
+  const memory::StepProfile step{static_cast<memory::Bytes>(std::min(growth, 1e18)),
+                                 std::max(live, 1.0) / std::max(growth, 1.0), seconds,
+                                 minor_seconds};
+  return wrap_bytes(
+      memory::plan_pace(step, {memory::least_garbage(in_main_memory), budget}).ceiling);
 }
 
 // [[Rcpp::export(rng = false)]]
@@ -119,7 +148,7 @@ double native_reset_peak(const std::string& device) {
 
 // [[Rcpp::export(rng = false)]]
 void native_release(const std::string& device) {
-  guarded([&] { as_pool(device).release(); });
+  guarded([&] { manager().release(as_pool(device)); });
 }
 
 // [[Rcpp::export(rng = false)]]

@@ -2,7 +2,8 @@
 # comparison take turns. Names on the command line pick comparisons.
 source(system.file("bench", "protocol.R", package = "torchmem"))
 
-# Median step time, and peaks: resident over idle, and allocated over the weights and their state.
+# Mean step time, and peaks: resident over idle, and allocated from the third step on. "unpaced" is
+# managed without collections within a step, and "ample" may spill but has no need to.
 run_loop <- function(workload, variant, steps) {
   env <- c(callr::rcmd_safe_env(), if (variant == "portable") c(TORCHMEM_BUILD = "portable"))
   callr::r(args = list(workload, variant, steps), env = env, function(workload, variant, steps) {
@@ -16,14 +17,18 @@ run_loop <- function(workload, variant, steps) {
       as.numeric(gsub("[^0-9]", "", lines[startsWith(lines, field)])) / 1024
     }
     idle <- status("VmRSS")
+    if (variant == "unpaced") {
+      options(torchmem.collection_budget = 0)
+    }
     if (variant != "plain") {
-      torchmem::mem_manage()
+      torchmem::mem_manage(if (variant == "spilling") "400 MiB", spill = variant %in% c("spilling", "ample"))
     }
     setup <- switch(
       workload,
       tiny = list(models$mlp(10, 10), torch::torch_randn(8, 10)),
       mlp = list(models$mlp(), torch::torch_randn(1000, 100)),
       tutorial = list(models$handwritten_convlstm(1, c(64, 1), 3), torch::torch_rand(100, 5, 1, 24, 24)),
+      resnet = list(models$resnet(), torch::torch_randn(32, 3, 64, 64)),
       gpt = list(
         models$gpt(wrap = if (variant == "checkpointed") torchmem::nn_checkpoint else identity),
         torch::torch_randint(1, 2000, c(1, 1024), dtype = torch::torch_long())
@@ -43,22 +48,19 @@ run_loop <- function(workload, variant, steps) {
       optimizer$step()
       as.numeric(Sys.time() - start, units = "secs")
     })
-    weights <- 4 * sum(vapply(setup[[1]]$parameters, function(tensor) tensor$numel(), 0))
-    above <- if (!variant %in% c("plain", "portable")) {
-      (as.numeric(torchmem::mem_stats("cpu")$peak) - 4 * weights) / 2^20
-    } else {
-      NA
-    }
+    is_exact <- !variant %in% c("plain", "portable")
+    peak <- if (is_exact) max(as.numeric(torchmem::mem_report(by = "step")$peak)[-(1:2)]) / 2^20 else NA
     # The mean, so that occasional collections count.
-    c(ms = 1000 * mean(times[-(1:2)]), resident_mib = status("VmHWM") - idle, allocated_mib = above)
+    c(ms = 1000 * mean(times[-(1:2)]), resident_mib = status("VmHWM") - idle, allocated_mib = peak)
   })
 }
 
 comparisons <- list(
-  tiny = list(variants = c("plain", "managed", "portable"), steps = 1500, rounds = 5),
+  tiny = list(variants = c("plain", "managed", "ample", "portable"), steps = 1500, rounds = 5),
   mlp = list(variants = c("plain", "managed", "portable"), steps = 120, rounds = 2),
-  tutorial = list(variants = c("plain", "managed", "portable"), steps = 15, rounds = 2),
-  gpt = list(variants = c("managed", "checkpointed"), steps = 11, rounds = 3)
+  tutorial = list(variants = c("unpaced", "managed", "plain", "portable"), steps = 10, rounds = 2),
+  resnet = list(variants = c("unpaced", "managed"), steps = 26, rounds = 3),
+  gpt = list(variants = c("managed", "unpaced", "ample", "spilling", "checkpointed"), steps = 8, rounds = 2)
 )
 
 wanted <- commandArgs(trailingOnly = TRUE)

@@ -1,4 +1,5 @@
-# A GPT-2-style model does not fit even at batch size 1. With its blocks checkpointed, it does.
+# A GPT-2-style model does not fit even at batch size 1. With one line more it does, and so it does
+# with its blocks checkpointed.
 library(torchmem)
 source(system.file("examples", "models.R", package = "torchmem"))
 
@@ -22,6 +23,11 @@ diagnosis <- print(mem_diagnose())
 stopifnot(mem_explain(error)$cause == if (is.null(limit)) "full" else "limit", diagnosis$cause == "full")
 
 rm(error)
+mem_manage(limit, device, spill = TRUE)
+train(gpt())
+print(mem_report(by = "step"))
+stopifnot(all(mem_report(by = "step")$spilled > 0))
+
 mem_manage(limit, device)
 train(gpt(wrap = nn_checkpoint))
 cat("Finished, with a peak of", format(max(mem_report(by = "step")$peak)), "\n")

@@ -126,3 +126,31 @@ lstm_regressor <- torch::nn_module(
 mlp <- function(inputs = 100, hidden = 5000) {
   torch::nn_sequential(torch::nn_linear(inputs, hidden), torch::nn_relu(), torch::nn_linear(hidden, 1))
 }
+
+residual_block <- torch::nn_module(
+  "residual_block",
+  initialize = function(channels) {
+    convolution <- function() torch::nn_conv2d(channels, channels, 3, padding = 1, bias = FALSE)
+    self$body <- torch::nn_sequential(
+      convolution(),
+      torch::nn_batch_norm2d(channels),
+      torch::nn_relu(),
+      convolution(),
+      torch::nn_batch_norm2d(channels)
+    )
+  },
+  forward = function(x) {
+    torch::nnf_relu(x + self$body(x))
+  }
+)
+
+# Reads (batch, 3, height, width) and gives ten scores.
+resnet <- function(blocks = 6, channels = 16) {
+  torch::nn_sequential(
+    torch::nn_conv2d(3, channels, 3, padding = 1),
+    do.call(torch::nn_sequential, replicate(blocks, residual_block(channels))),
+    torch::nn_adaptive_avg_pool2d(1),
+    torch::nn_flatten(),
+    torch::nn_linear(channels, 10)
+  )
+}

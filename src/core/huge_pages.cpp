@@ -3,6 +3,11 @@
 #ifdef __linux__
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include <cinttypes>
+#include <cstdio>
+#include <fstream>
+#include <string>
 #endif
 
 namespace torchmem {
@@ -20,6 +25,28 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::int64_
 void advise_if_mapped(void* data, std::int64_t bytes) {
   constexpr std::int64_t kAlwaysMapped = std::int64_t{32} << 20;
   if (bytes > kAlwaysMapped) advise_huge_pages(data, bytes);
+}
+
+void advise_heaps([[maybe_unused]] bool huge) {
+#if defined(MADV_HUGEPAGE) && defined(__GLIBC__)
+  // Each thread's heap is an unnamed mapping with this alignment.
+  constexpr std::uintptr_t kThreadHeap = std::uintptr_t{64} << 20;
+  std::string line;
+  std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), line);
+  if (line.find("[madvise]") == std::string::npos) return;
+  for (std::ifstream maps("/proc/self/maps"); std::getline(maps, line);) {
+    std::uintptr_t start = 0;
+    std::uintptr_t end = 0;
+    int name = 0;
+    std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " rw-p %*s 00:00 0 %n", &start, &end, &name);
+    if (name == 0) continue;
+    const bool is_of_a_thread = line[name] == '\0' && start % kThreadHeap == 0;
+    if (is_of_a_thread || line.compare(name, std::string::npos, "[heap]") == 0) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      madvise(reinterpret_cast<void*>(start), end - start, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    }
+  }
+#endif
 }
 
 }  // namespace torchmem

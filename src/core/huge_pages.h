@@ -12,4 +12,9 @@ void advise_huge_pages(void* data, std::int64_t bytes);
 // in malloc's heap the advice would outlive the block.
 void advise_if_mapped(void* data, std::int64_t bytes);
 
+// For all of glibc's heaps as they are now, whose free pages malloc_trim() returns and the next
+// step then needs again. `false` takes the advice back. It does nothing unless the system waits for
+// advice.
+void advise_heaps(bool huge);
+
 }  // namespace torchmem

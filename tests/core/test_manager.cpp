@@ -15,19 +15,20 @@ using namespace torchmem::memory;
 
 namespace {
 
-// A generational host. What is live at a minor collection is promoted, and then needs a full one.
+// A generational host. What is live at a minor collection is promoted, and then needs another kind.
 struct Host : Pool {
   explicit Host(PoolTraits pool_traits = {"cpu", true, true}) : Pool(std::move(pool_traits)) {
     manager.add(*this);
     manager.connect({[this](Collection kind) {
                        if (fails) throw std::runtime_error("in a collection");
-                       collections += kind == Collection::kFull ? 'F' : 'm';
+                       collections += "mMF"[static_cast<int>(kind)];
                        promoted += std::exchange(live, 0);
                        young = 0;
-                       if (kind == Collection::kFull) old = 0;
+                       if (kind != Collection::kMinor) old = 0;
                      },
                      {}});
     manager.set_managing(true);
+    manager.set_budget(0);  // these steps take no time
   }
 
   Bytes held() const { return weights + live + promoted + young + old; }
@@ -61,7 +62,7 @@ struct Host : Pool {
   Bytes total = 65536 * kMiB;
   Bytes weights = 0, live = 0, promoted = 0, young = 0, old = 0, peak = 0, highest = 0;
   bool fails = false;
-  std::string collections;  // m for minor, F for full
+  std::string collections;  // m for minor, M for middle, F for full
   Manager manager;
 };
 

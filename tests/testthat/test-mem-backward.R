@@ -66,7 +66,7 @@ test_that("values and errors come back from inside a pass, which counts as one",
   expect_error(inside_backward(rlang::abort("no", class = "mine")), class = "mine")
 })
 
-test_that("checkpoints nested past R torch's workers are refused", {
+test_that("checkpoints nest without limit on a tape, and else as deep as R torch has workers", {
   skip_without_torch()
   messages <- in_new_session({
     lapply(4:5, function(depth) {
@@ -78,5 +78,9 @@ test_that("checkpoints nested past R torch's workers are refused", {
     })
   })
   expect_null(messages[[1]])
-  expect_match(messages[[2]], "nested less deeply")
+  if (the$build$cpu_allocator) {
+    expect_null(messages[[2]])
+  } else {
+    expect_match(messages[[2]], "nested less deeply")
+  }
 })

@@ -14,8 +14,12 @@ measured_peak <- function(model, input, loss) {
 }
 
 expect_estimate <- function(model, input, loss = NULL) {
-  estimate <- mem_estimate(model, input, loss)
-  testthat::expect_equal(as.double(estimate$peak), measured_peak(model, input, loss), tolerance = 0.1)
+  # Between these two budgets, the peak depends on the speed of the machine.
+  for (budget in c(1, if (!inherits(model, "nn_convlstm")) 0)) {
+    withr::local_options(torchmem.collection_budget = budget)
+    estimate <- mem_estimate(model, input, loss)
+    testthat::expect_equal(as.double(estimate$peak), measured_peak(model, input, loss), tolerance = 0.1)
+  }
 }
 
 test_that("the arithmetic for our ConvLSTM is within 10% of a managed loop", {
@@ -82,6 +86,7 @@ test_that("trials leave no trace, and never make the full-size allocation", {
 
 test_that("a profile splits the peak by module", {
   skip_unless_full()
+  withr::local_options(torchmem.collection_budget = 1)
   model <- models$mlp()
   input <- torch::torch_rand(2000, 100)
   profile <- mem_profile(model, input)

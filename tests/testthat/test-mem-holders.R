@@ -94,3 +94,15 @@ test_that("bad arguments are refused", {
   expect_input_error(mem_holders(env = list()), "must be an environment")
   expect_input_error(mem_holders(seconds = 0), "`seconds` must be above 0")
 })
+
+test_that("a graph counts what its hooks hold in memory", {
+  skip_unless_full()
+  weight <- new_mib(1)$zero_()$requires_grad_()
+  chain <- function(x) x$sin()$sin()$sin()$sum()
+  graph_mib <- function(loss) {
+    rows <- mem_holders(Inf, "cpu", env = rlang::env(loss = loss, weight = weight), seconds = 60)
+    in_mib(rows$size[rows$name == "loss"])
+  }
+  expect_equal(graph_mib(with_mem_manage(chain(weight), device = "cpu", spill = TRUE)), 2)
+  expect_equal(graph_mib(nn_checkpoint(torch::nn_module(forward = chain)())(weight$exp())), 1)
+})

@@ -188,8 +188,14 @@ test_that("second derivatives, anomaly mode and a trace are the bare module's", 
   )
 })
 
-test_that("what a replay would get wrong runs without a checkpoint, with a warning", {
+test_that("what a replay from R would get wrong runs without a checkpoint, with a warning", {
   skip_without_torch()
+  # A tape has no such limits.
+  expect_warning <- if (the$build$cpu_allocator) {
+    function(code, ...) expect_no_warning(code)
+  } else {
+    expect_warning
+  }
   outside <- torch::torch_randn(6, requires_grad = TRUE)
   x <- torch::torch_randn(8, 6)
   bare <- linear_with(function(x) self$linear(x) * outside, parent_env = environment())

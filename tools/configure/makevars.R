@@ -4,7 +4,7 @@
 # is the shared sources and LibTorch's. Whatever these two patterns do not match is shared.
 
 lantern_sources <- "^lantern/(?!library[.]|counters/)|^bind_lantern[.]"
-libtorch_sources <- "^libtorch/|^(bind_convlstm|bind_train|convert)[.]"
+libtorch_sources <- "^libtorch/|^(bind_convlstm|bind_saved|bind_train|convert)[.]"
 
 # LibTorch's folders named cuda are compiled only with CUDA's headers, and a no_cuda.cpp only without.
 wanted_sources <- function(sources, cuda) {

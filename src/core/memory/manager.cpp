@@ -12,9 +12,6 @@ namespace {
 constexpr std::int64_t kIdleSteps = 2;
 constexpr double kIdleSeconds = 2;
 
-// A minor collection and two full ones: the second frees what the first one's finalizers let go of.
-constexpr int kReliefAttempts = 3;
-
 Policy new_policy(Pool& pool) {
   const PoolTraits& traits = pool.traits;
   return {least_garbage(traits.is_main_memory), pool.usage().allocated,
@@ -30,12 +27,21 @@ Bytes headroom(Pool& pool) {
   return std::max<Bytes>(room - usage.allocated, 0);
 }
 
+Bytes room_in(Pool& pool) {
+  const Usage usage = pool.usage();
+  const Bytes free = pool.capacity().free;
+  if (free == kUnknown) return usage.limit;
+  const Bytes reserve = pool.traits.is_main_memory ? ShortageWatch::kReserve : 0;
+  return std::clamp<Bytes>(free + usage.reserved - reserve, 0, usage.limit);
+}
+
 Manager::Device::Device(Pool& device_pool)
     : pool(device_pool), recorder(device_pool), policy(new_policy(device_pool)) {}
 
 void Manager::add(Pool& pool) {
   const Lock lock(mutex_);
   journal_.add(pool, devices_.emplace_back(pool).recorder);
+  devices_.back().policy.set_budget(budget_);
   pool.start_step(step_start_.step);
   pool.set_caching(managing_ || cache_holds_ > 0);
 }
@@ -60,10 +66,29 @@ Manager::Device& Manager::device(const Pool& pool) {
 }
 
 void Manager::set_managing(bool on) {
+  std::unique_lock<std::mutex> lock(mutex_);
+  const bool has_failed = std::any_of(devices_.begin(), devices_.end(), [](const Device& each) {
+    return each.recorder.has_refusal();
+  });
+  lock.unlock();
+  // The log has to say whether the step that failed was managed.
+  if (has_failed && on != managing_) close(tracker_.mark());
   managing_ = on;
   hold_cache(0);
   if (on) return;
   for (Pool* pool : pools()) pool->set_limit(kNoLimit);
+}
+
+void Manager::set_budget(double share) {
+  const Lock lock(mutex_);
+  budget_ = share;
+  for (Device& each : devices_) each.policy.set_budget(share);
+}
+
+void Manager::set_spiller(Spiller* spiller) {
+  const Lock lock(mutex_);
+  spiller_ = spiller;
+  for (Device& each : devices_) each.spilling = {};
 }
 
 void Manager::hold_cache(int change) {
@@ -86,7 +111,10 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
     close(tracker_.follow(now));
     step_marks_.note_request(now.nodes);
   }
+  const bool is_paced = in_loop || (caller == Caller::kBackward && asides_ == 0);
   bool overdue = false;
+  std::optional<Collection> paced;
+  bool must_spill = false;
   bool is_short = false;
   {
     const Lock lock(mutex_);
@@ -97,31 +125,38 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
     for (Device& each : devices_) {
       // A sampled pool has no requests of its own, so it is read along with main memory.
       if (&each != &asked && (each.pool.traits.exact || !pool.traits.is_main_memory)) continue;
-      const bool guarded = each.pool.traits.is_main_memory;
-      if (!in_loop && !guarded) continue;
       const Usage usage = each.pool.usage();
+      const Bytes level = usage.allocated + (&each == &asked ? size : 0);
+      if (each.spilling.is_ahead()) {
+        must_spill = each.spilling.is_over(level, size);
+      } else if (is_paced && !paced) {
+        paced = each.policy.due_within_step(level, !in_loop);
+      }
       overdue = overdue || (in_loop && each.policy.is_overdue(usage.allocated));
-      is_short = is_short || (guarded && each.shortage.is_short(each.pool, usage, size));
+      is_short = is_short || (each.pool.traits.is_main_memory &&
+                              each.shortage.is_short(each.pool, usage, size));
     }
   }
-  if (overdue) collect_in_stages();
-  if (is_short) {
-    collect(Collection::kFull, caller);
-    pool.release();
+  if (overdue) {
+    collect_in_stages();
+  } else if (paced) {
+    run_collection(*paced, caller, true);
   }
+  if (must_spill) spill_ahead(pool, size, caller);
+  if (is_short) relieve_system(pool, size, caller);
 }
 
-bool Manager::relieve(Pool& pool, Bytes size, int attempt, Caller caller) {
-  // Unmanaged, R torch collects for itself on the main thread, and we stand in for it on the
-  // others.
-  if (attempt < kReliefAttempts && (managing_ || !on_main_thread()) &&
-      collect(attempt == 0 ? Collection::kMinor : Collection::kFull, caller)) {
-    return true;
-  }
+bool Manager::is_due_between_calls() {
+  if (!managing_ || !is_in_loop()) return false;
   const Lock lock(mutex_);
-  device(pool).recorder.note_refusal(size, attempt == kReliefAttempts);
-  journal_.note_request(pool, 0);
-  return false;
+  return std::any_of(devices_.begin(), devices_.end(), [](const Device& each) {
+    return each.policy.is_due_between_calls(each.pool.usage().allocated, steady_seconds());
+  });
+}
+
+void Manager::release(Pool& pool) {
+  pool.release();
+  if (Spiller* const active = spiller_) active->release_idle(steady_seconds());
 }
 
 void Manager::note_recovery() {
@@ -129,7 +164,7 @@ void Manager::note_recovery() {
   for (Device& each : devices_) each.recorder.note_recovery();
 }
 
-bool Manager::collect(Collection kind, Caller caller) {
+bool Manager::run_collection(Collection kind, Caller caller, bool for_growth) {
   return collector_.run(caller, [&](const Collect& host_collect) {
     std::vector<Bytes> before;
     for (Pool* pool : pools()) before.push_back(pool->usage().allocated);
@@ -144,7 +179,7 @@ bool Manager::collect(Collection kind, Caller caller) {
     auto each = devices_.begin();
     for (const Bytes was : before) {
       const Bytes now = each->pool.usage().allocated;
-      each->policy.collected(kind, was, now, started, finished);
+      each->policy.collected(kind, was, now, started, finished, for_growth);
       each->recorder.note_collection(std::max<Bytes>(was - now, 0));
       ++each;
     }
@@ -152,9 +187,14 @@ bool Manager::collect(Collection kind, Caller caller) {
   });
 }
 
-// A minor collection, and a full one if too much survives. Returns whether the full one ran.
+// A quick collection, and a full one if too much survives. Returns whether the full one ran.
 bool Manager::collect_in_stages() {
-  if (!collect(Collection::kMinor)) return false;
+  Collection first = Collection::kMinor;
+  {
+    const Lock lock(mutex_);
+    if (devices_.front().policy.has_promoted()) first = Collection::kMiddle;
+  }
+  if (!run_collection(first, Caller::kOther, true)) return false;
   bool full = false;
   {
     const Lock lock(mutex_);
@@ -162,13 +202,14 @@ bool Manager::collect_in_stages() {
       full = full || each.policy.wants_full(each.pool.usage().allocated, steady_seconds());
     }
   }
-  return full && collect(Collection::kFull);
+  return full && run_collection(Collection::kFull, Caller::kOther, true);
 }
 
 void Manager::release_idle() {
   const Moment cutoff{step_start_.step - kIdleSteps,
                       steady_seconds() - std::max(kIdleSeconds, kIdleSteps * last_step_seconds_)};
   for (Device& each : devices_) each.pool.release_idle(cutoff);
+  if (Spiller* const active = spiller_) active->release_idle(cutoff.seconds);
 }
 
 void Manager::host_collected(bool by_user) {
@@ -177,7 +218,7 @@ void Manager::host_collected(bool by_user) {
   const Lock lock(mutex_);
   journal_.note_process();
   if (!by_user) return release_idle();
-  for (Device& each : devices_) each.pool.release();
+  for (Device& each : devices_) release(each.pool);
 }
 
 void Manager::close(Boundary boundary) {
@@ -214,6 +255,7 @@ void Manager::close(Boundary boundary) {
   for (Device& each : devices_) {
     each.recorder.log_step(end);
     each.pool.start_step(step_start_.step);
+    if (!end.extends && each.spilling.is_ahead()) each.spilling.end_step(room_in(each.pool));
   }
   journal_.note_step();
 }
@@ -271,6 +313,7 @@ void Manager::clear_log() {
   for (Device& each : devices_) {
     each.recorder.restart();
     each.policy = new_policy(each.pool);
+    each.policy.set_budget(budget_);
     each.shortage = {};
   }
   logged_steps_ = 0;

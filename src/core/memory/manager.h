@@ -12,6 +12,7 @@
 #include "core/memory/policy.h"
 #include "core/memory/recorder.h"
 #include "core/memory/shortage.h"
+#include "core/memory/spilling.h"
 #include "core/memory/step_marks.h"
 #include "core/memory/steps.h"
 
@@ -44,6 +45,10 @@ class Manager {
   // Switching it off lifts every limit.
   void set_managing(bool on);
   bool is_managing() const { return managing_; }
+  // See Policy::set_budget().
+  void set_budget(double share);
+  // With a spiller, it makes room by spilling too. Null ends that.
+  void set_spiller(Spiller* spiller);
   StepTracker& tracker() { return tracker_; }
   // For the main thread, which alone changes them.
   const StepMarks& step_marks() const { return step_marks_; }
@@ -57,8 +62,14 @@ class Manager {
 
   // The host reports each of its own collections, and whether its user asked for it.
   void host_collected(bool by_user);
+  // Whether a loop of inference should collect before it calls its model again.
+  bool is_due_between_calls();
+  // Returns a pool's cache to the system, and the spill file's unused space to the disk.
+  void release(Pool& pool);
   // Collects now, managing or not, and books what that frees. False where this thread cannot.
-  bool collect(Collection kind, Caller caller = Caller::kOther);
+  bool collect(Collection kind, Caller caller = Caller::kOther) {
+    return run_collection(kind, caller, false);
+  }
 
   // Between these, all backward passes make one step. If it is `completed`, it has recovered from
   // whatever was refused.
@@ -131,6 +142,7 @@ class Manager {
     Recorder recorder;
     Policy policy;
     ShortageWatch shortage;
+    SpillPolicy spilling;
   };
 
   Device& device(const Pool& pool);
@@ -139,8 +151,15 @@ class Manager {
   void settle_steps();
   StepEnd open_step() const;
   void close(Boundary boundary);
+  bool run_collection(Collection kind, Caller caller, bool for_growth);
   bool collect_in_stages();
   void release_idle();
+
+  // In relief.cpp, with relieve().
+  void relieve_system(Pool& pool, Bytes size, Caller caller);
+  void spill_ahead(Pool& pool, Bytes size, Caller caller);
+  bool spill_for_refused(Pool& pool, Bytes size);
+  Bytes spill(Pool& pool, Bytes size, Bytes at_least);
 
   const std::function<Activity()> activity_;
   StepTracker tracker_;
@@ -148,9 +167,11 @@ class Manager {
   Collector collector_;
   std::atomic<bool> managing_{false};
   std::atomic<int> asides_{0};
+  std::atomic<Spiller*> spiller_{nullptr};
 
   std::mutex mutex_;  // guards what follows
   std::list<Device> devices_;
+  double budget_ = kDefaultBudget;
   int cache_holds_ = 0;
   std::int64_t logged_steps_ = 0;
   Moment step_start_{0, steady_seconds()};
@@ -162,5 +183,7 @@ class Manager {
 
 // What a pool can still give: the least of what its limit and its device have left.
 Bytes headroom(Pool& pool);
+// The most that it could hold in all. The system keeps a reserve of main memory.
+Bytes room_in(Pool& pool);
 
 }  // namespace torchmem::memory

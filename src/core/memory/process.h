@@ -17,8 +17,9 @@ Pool* find_card(int index);
 // again. Exact allocators need no such thing.
 void sample_requests();
 
-// Collects through the R hooks of two at::Tensors, which R torch runs on the main thread whichever
-// thread of backward calls them. Empty where the allocator is R torch's, which collects by itself.
-Collect collect_through_hooks(const void* minor, const void* full);
+// Collects through the R hooks of at::Tensors, one for each kind of collection. R torch runs them
+// on the main thread whichever thread of backward calls them. Empty where the allocator is R
+// torch's, which collects by itself.
+Collect collect_through_hooks(const std::vector<const void*>& tensors);
 
 }  // namespace torchmem::memory

@@ -18,7 +18,9 @@ inline constexpr Bytes kMiB = 1024 * kKiB;
 inline constexpr Bytes kNoLimit = std::numeric_limits<Bytes>::max();
 inline constexpr Bytes kUnknown = -1;
 
-enum class Collection : std::uint8_t { kMinor, kFull };
+// A minor collection frees what died young. A middle one also frees what minor ones have promoted,
+// for about three times the cost, and a full one frees everything, for some twenty times.
+enum class Collection : std::uint8_t { kMinor, kMiddle, kFull };
 
 struct Usage {
   Bytes allocated = 0;

@@ -1,5 +1,6 @@
 // Memory in the portable build, where the allocators are R torch's. Main memory is read from the
 // system, and the GPUs' from LibTorch's counters.
+#include "core/huge_pages.h"
 #include "core/memory/process.h"
 #include "core/memory/system.h"
 #include "lantern/counters/cuda.h"
@@ -19,20 +20,28 @@ class ResidentPool final : public SampledPool {
   ResidentPool() : SampledPool("cpu", true) {}
 
   Capacity capacity() override { return system_memory(); }
-  void set_caching(bool on) override { lantern::keep_spare_tapes(on); }
+  void set_caching(bool on) override {
+    lantern::keep_spare_tapes(on);
+    if (caching_.exchange(on) && !on) advise_heaps(false);
+  }
   void release_idle(const Moment& cutoff) override { lantern::free_spare_tapes(cutoff.seconds); }
   void release() override {
     lantern::free_spare_tapes(steady_seconds());
     trim_heap();
   }
   // Otherwise malloc would keep what the collection freed, and hide the next step's garbage in it.
-  void collected() override { trim_heap(); }
+  void collected() override {
+    trim_heap();
+    if (caching_) advise_heaps(true);
+  }
 
  private:
   Usage read() override {
     const Bytes resident = std::max<Bytes>(resident_bytes(), 0);
     return {std::max<Bytes>(resident - lantern::spare_tape_bytes(), 0), resident};
   }
+
+  std::atomic<bool> caching_{false};
 };
 
 ResidentPool& main_memory() {
@@ -67,6 +76,6 @@ Pool* find_card(int index) { return lantern::find_counted_card(manager(), index)
 
 void sample_requests() { set_callback(on_request, kMegabytesPerReading); }
 
-Collect collect_through_hooks(const void* /*minor*/, const void* /*full*/) { return {}; }
+Collect collect_through_hooks(const std::vector<const void*>& /*tensors*/) { return {}; }
 
 }  // namespace torchmem::memory

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "libtorch/convlstm/generic/unfused.h"
+#include "libtorch/memory/checkpoint/recorder.h"
 
 namespace torchmem::convlstm {
 namespace {
@@ -68,14 +69,18 @@ variable_list differentiable_gradients(const LayerShape& shape, variable_list in
 struct ConvLstm : torch::autograd::Function<ConvLstm> {
   static variable_list forward(AutogradContext* ctx, at::TensorList /*defined*/,
                                const SavedPlan* how, const LayerInputs* inputs) {
-    const ForwardResult result = run_forward(how->plan, *inputs, how->prepared.lock().get());
+    const auto compute = [plan = how->plan, prepared = how->prepared](const variable_list& in) {
+      const auto [out, kept] = run_forward(plan, unflatten(in), prepared.lock().get());
+      return variable_list{out.y, out.h, out.c, kept};
+    };
     variable_list saved = flatten(*inputs);
-    saved.push_back(result.outputs.y);
-    saved.push_back(result.kept);
+    variable_list results = checkpoint::as_one_operation(compute, saved);
+    saved.insert(saved.end(), {results.front(), results.back()});
+    results.pop_back();
     ctx->save_for_backward(saved);
     ctx->saved_data["plan"] = at::IValue::make_capsule(c10::make_intrusive<SavedPlan>(*how));
     ctx->set_materialize_grads(false);
-    return {result.outputs.y, result.outputs.h, result.outputs.c};
+    return results;
   }
 
   static variable_list backward(AutogradContext* ctx, const variable_list& upstream) {

@@ -5,6 +5,8 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include "libtorch/memory/saved_hooks.h"
+
 namespace torchmem::memory {
 namespace {
 
@@ -54,6 +56,10 @@ class WatchingEngine final : public torch::autograd::Engine {
     // Gradients that are returned with a graph, as for a penalty, are a part of the forward pass.
     pass.ends_step = accumulate_grad || !create_graph;
     return result;
+  }
+
+  std::unique_ptr<torch::autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
+    return new_saved_hooks();
   }
 
  private:

@@ -1,4 +1,5 @@
-// An autograd engine of our own, which sees every backward pass begin and end.
+// An autograd engine of our own, which sees every backward pass begin and end, and every tensor
+// that is saved for one.
 #pragma once
 
 #include "core/memory/manager.h"

@@ -64,10 +64,12 @@ Pool* find_card(int index) { return cuda::find_card(manager(), index); }
 
 void sample_requests() {}
 
-Collect collect_through_hooks(const void* minor, const void* full) {
-  return [minor = *static_cast<const at::Tensor*>(minor),
-          full = *static_cast<const at::Tensor*>(full)](Collection kind) {
-    const at::Tensor& tensor = kind == Collection::kFull ? full : minor;
+Collect collect_through_hooks(const std::vector<const void*>& tensors) {
+  std::vector<at::Tensor> by_kind;
+  by_kind.reserve(tensors.size());
+  for (const void* tensor : tensors) by_kind.push_back(*static_cast<const at::Tensor*>(tensor));
+  return [by_kind](Collection kind) {
+    const at::Tensor& tensor = by_kind.at(static_cast<std::size_t>(kind));
     try {
       for (const auto& hook : torch::autograd::impl::hooks(tensor)) (*hook)({tensor.detach()});
     } catch (...) {  // NOLINT(bugprone-empty-catch): the request then fails with its own error

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 
 #include "libtorch/memory/engine.h"
+#include "libtorch/memory/spill/store.h"
 
 namespace torchmem::memory {
 namespace {
@@ -44,7 +45,11 @@ c10::DataPtr request(Manager& manager, AllocatingPool& pool, Bytes size) {
     try {
       return pool.allocate(size);
     } catch (const c10::OutOfMemoryError& error) {
-      if (!manager.relieve(pool, size, attempt, caller)) throw WatchedError(manager, error.msg());
+      if (manager.relieve(pool, size, attempt, caller)) continue;
+      const std::string failure = SpillStore::instance().take_failure();
+      throw WatchedError(
+          manager,
+          error.msg() + (failure.empty() ? "" : "\nSpilling stopped, as " + failure + "."));
     }
   }
 }

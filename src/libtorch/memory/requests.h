@@ -14,7 +14,7 @@ class AllocatingPool : public Pool {
   virtual c10::DataPtr allocate(Bytes size) = 0;
 };
 
-// Tries again for as long as the manager can collect.
+// Tries again for as long as the manager can collect or spill.
 c10::DataPtr request(Manager& manager, AllocatingPool& pool, Bytes size);
 
 // The error for a request that a pool refuses. mem_explain() reads its wording.

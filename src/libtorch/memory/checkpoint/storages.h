@@ -1,0 +1,32 @@
+// What a checkpoint does to single tensors and their storages.
+#pragma once
+
+#include <ATen/core/TensorBody.h>
+
+#include <unordered_map>
+
+namespace torchmem::checkpoint {
+
+using ValueId = std::size_t;
+using Storages = std::unordered_map<ValueId, c10::Storage>;
+
+// Undefined, or a number that was wrapped for one call. Neither can change.
+bool is_constant(const at::Tensor& tensor);
+// Whether it is a plain view of a storage, and not constant. Sparse tensors, for one, are not.
+bool is_followed(const at::Tensor& tensor);
+
+// The same type, shape and strides on another storage, with no history.
+at::Tensor with_storage(const at::Tensor& tensor, c10::Storage storage);
+// The same, on a storage without data.
+at::Tensor hollow(const at::Tensor& tensor);
+c10::Storage copy_of(const c10::Storage& storage);
+
+// Code can write to a tensor without passing the dispatcher, as other packages' C++ does, and a
+// replay would miss that. So between operations each result is sealed. A seal is LibTorch's
+// copy-on-write mark with a single owner: the first request for a writable pointer removes it, and
+// copies nothing.
+void seal(const c10::Storage& storage);
+void unseal(const c10::Storage& storage);
+bool is_sealed(const c10::Storage& storage);
+
+}  // namespace torchmem::checkpoint

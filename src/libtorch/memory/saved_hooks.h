@@ -1,0 +1,11 @@
+// How autograd hands over the tensors that it saves: to a checkpoint, or to be spilled.
+#pragma once
+
+#include <torch/csrc/autograd/saved_variable_hooks.h>
+
+namespace torchmem::memory {
+
+// For one tensor that this thread is about to save. Null leaves it to autograd.
+std::unique_ptr<torch::autograd::SavedVariableHooks> new_saved_hooks();
+
+}  // namespace torchmem::memory

@@ -1,0 +1,122 @@
+spilled_bytes <- function(device = "cpu") sum(as.double(mem_report(by = "step", device = device)$spilled))
+
+# The sizes of this process's open spill files, named by their permissions.
+spill_files <- function() {
+  links <- list.files("/proc/self/fd", full.names = TRUE)
+  files <- file.info(links[grepl("torchmem-.{6} \\(deleted\\)", Sys.readlink(links))])
+  stats::setNames(files$size, format(files$mode))
+}
+
+test_that("an unchanged model trains past its limit, to the same bits", {
+  skip_unless_full()
+  for (device in intersect(test_devices, c("cpu", if (the$build$cuda_allocator) "cuda"))) {
+    train <- function(...) {
+      torch::local_torch_manual_seed(1)
+      model <- models$gpt(blocks = 12, width = 32, heads = 2, vocabulary = 50, context = 512)$to(
+        device = device
+      )
+      ids <- torch::torch_randint(1, 50, c(3, 512), dtype = torch::torch_long())$to(device = device)
+      optimizer <- torch::optim_adam(model$parameters)
+      mem_release()
+      local_mem_manage(device = device, ...)
+      for (step in 1:2) {
+        optimizer$zero_grad()
+        model(ids)$square()$mean()$backward()
+        optimizer$step()
+      }
+      lapply(model$parameters, tensor_values)
+    }
+    expected <- train()
+    limit <- live_bytes(device) + 70 * mib
+    expect_true(is_out_of_memory(rlang::catch_cnd(train(limit = limit), "error")))
+    expect_match(mem_diagnose(mem_report(device = device))$advice, "spill = TRUE", all = FALSE)
+    expect_identical(train(limit = limit, spill = TRUE), expected)
+    expect_gt(spilled_bytes(device), 40 * mib)
+  }
+})
+
+test_that("a loop of LSTM cells survives a batch that needs four times the limit", {
+  skip_unless_full()
+  weight <- torch::torch_randn(64, 256, requires_grad = TRUE)
+  gradient <- function() {
+    h <- cell <- torch::torch_ones(256, 64)
+    for (step in 1:150) {
+      gates <- h$mm(weight)$chunk(4, dim = 2)
+      cell <- gates[[2]]$sigmoid() * cell + gates[[1]]$sigmoid() * gates[[4]]$tanh()
+      h <- gates[[3]]$sigmoid() * cell$tanh()
+    }
+    tensor_values(torch::autograd_grad(h$sum(), weight)[[1]])
+  }
+  expected <- gradient()
+  local_mem_manage(live_bytes() + 15 * mib, "cpu", spill = TRUE)
+  expect_identical(gradient(), expected)
+  expect_gt(spilled_bytes(), 3 * 15 * mib)
+})
+
+test_that("a fit spills too", {
+  skip_without_allocator()
+  fit <- function() {
+    withr::local_seed(1)
+    tiny_fit(
+      wave(31, 32, 32),
+      window = 30,
+      hidden_dims = c(rep(8, 10), 1),
+      epochs = 1,
+      memory = "store"
+    )$weights
+  }
+  expected <- fit()
+  limit <- live_bytes() + 25 * mib
+  expect_error(with_mem_manage(fit(), limit, "cpu"), class = "torchmem_error_memory")
+  expect_identical(with_mem_manage(fit(), limit, "cpu", spill = TRUE), expected)
+})
+
+test_that("the file is private, has no name, and goes when spilling ends", {
+  skip_without_allocator()
+  skip_if_not(dir.exists("/proc/self/fd"), "this system does not list open files")
+  folder <- withr::local_tempdir("a {folder} ")
+  gc()
+  expect_error(
+    with_mem_manage(device = "cpu", spill = folder, {
+      expect_named(spill_files(), "600")
+      expect_length(list.files(folder, all.files = TRUE, no.. = TRUE), 0)
+      with_mem_manage(expect_length(spill_files(), 1))
+      with_mem_manage(expect_length(spill_files(), 0), spill = FALSE)
+      expect_length(spill_files(), 1)
+      stop("inside")
+    }),
+    "inside"
+  )
+  expect_length(spill_files(), 0)
+})
+
+test_that("the cap is named in the error, the advice changes, and gc() empties the file", {
+  skip_unless_full()
+  skip_if_not(dir.exists("/proc/self/fd"), "this system does not list open files")
+  withr::local_options(torchmem.spill_cap = "10 MiB")
+  weight <- torch::torch_ones(mib / 4, requires_grad = TRUE)
+  before <- live_bytes()
+  local_mem_manage(before + 10 * mib, "cpu", spill = TRUE)
+  text <- tryCatch(Reduce(function(x, i) x$sin(), 1:40, weight), error = conditionMessage)
+  expect_match(text, "cap of 10.00 MiB")
+  expect_equal(mem_explain(text)$cause, "limit")
+  expect_match(mem_diagnose()$advice[[1]], "Spilling is on")
+  expect_equal(live_bytes(), before)
+  expect_equal(unname(spill_files()), 0)
+})
+
+test_that("a bad `spill` is refused, and changes nothing", {
+  for (spill in list(NA, 1, c(TRUE, TRUE), "", NA_character_, file.path(tempdir(), "{absent}"), "\xff")) {
+    expect_input_error(mem_manage(spill = spill), "`spill` must be")
+  }
+  if (the$build$cpu_allocator) {
+    withr::with_options(
+      list(torchmem.spill_cap = "lots"),
+      expect_input_error(mem_manage(device = "cpu", spill = TRUE), "spill_cap")
+    )
+    if (dir.exists("/proc")) expect_input_error(mem_manage(device = "cpu", spill = "/proc"), "can write to")
+  } else {
+    expect_error(mem_manage(spill = TRUE), "mem_microbatch", class = "torchmem_error_build")
+  }
+  expect_false(mem_stats("cpu")$managed)
+})
