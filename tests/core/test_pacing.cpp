@@ -48,8 +48,8 @@ TEST_CASE("a slow step is held near its live peak by a few collections") {
 }
 
 TEST_CASE("a faster step collects less, and a fast one not at all") {
-  CHECK(steady_step(0.56).collections == 1);
-  CHECK(steady_step(0.56).peak <= 550 * kMiB);
+  CHECK(steady_step(0.46).collections == 1);
+  CHECK(steady_step(0.46).peak <= 550 * kMiB);
   CHECK(steady_step(0.1).collections == 0);
 }
 

@@ -7,13 +7,16 @@ namespace torchmem::memory {
 namespace {
 
 // What the collections of a step promote must be freed too, for about the time of this many more.
-constexpr double kMinorsForPromoted = 4;
+constexpr double kMinorsForPromoted = 3;
 constexpr double kMostCollections = 64;
 // A step that collects early sees only a part of its garbage, so the most that was seen fades
 // slowly.
 constexpr double kGarbageFades = 0.99;
 // R turns some minor collections into slower kinds, so their usual time may only rise by this much.
-constexpr double kMostSlowing = 1.125;
+constexpr double kMostSlowing = 1.02;
+// A single step without collections sets the loop's peak, and wastes those of all the others. So a
+// loop that has begun to collect may overspend by this much before it stops.
+constexpr double kOverspending = 1.5;
 
 // The last of the garbage takes the most collections, so this much over the live part may stand.
 constexpr double kLowestCeiling = 1.03;
@@ -76,7 +79,11 @@ void Pacer::end_step(Bytes peak, const PaceTerms& terms, double now) {
   }
   profile_.growth = growth;
   profile_.seconds = now - step_start_;
+  const bool has_begun = step_.grown > 0;
   pace_ = plan_pace(profile_, terms);
+  if (has_begun && pace_.collections == 0) {
+    pace_ = plan_pace(profile_, {terms.least, kOverspending * terms.budget});
+  }
   step_start_ = now;
   step_ = {};
 }
