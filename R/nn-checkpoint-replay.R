@@ -1,4 +1,4 @@
-# Runs a checkpointed module on stand-ins for its inputs and weights.
+# Runs a checkpointed module on stand-ins for its inputs and weights, in the portable build.
 #
 # A replay is a list that first_run() fills in. Its `sources` are the inputs and then the weights.
 # It holds the state that the module was in, but no tensor with a history.

@@ -93,7 +93,5 @@ on_tape <- function(code) {
 
 # Sampled figures may miss the garbage, and a trial step stands for a larger one.
 is_worth_collecting <- function(before) {
-  !all(vapply(known_devices(), `[[`, TRUE, "exact")) ||
-    isTRUE(the$in_trial) ||
-    allocated_bytes() - before > least_block_garbage
+  !guards_allocators() || isTRUE(the$in_trial) || allocated_bytes() - before > least_block_garbage
 }
