@@ -187,14 +187,18 @@ paced_peak <- function(step, device) {
   }
   live <- max(step[["live"]], step[["peak"]] - step[["garbage"]])
   minor <- min(replicate(3, seconds_of(collect_garbage(full = FALSE))))
-  paced <- native_paced_ceiling(
-    step[["peak"]],
-    live,
-    step[["seconds"]],
-    minor,
-    device == "cpu",
-    collection_budget()
-  )
+  # The manager sees only a part of the garbage, so a step that is just large enough may not be paced.
+  doubt <- 1.125
+  sizes <- c(step[["peak"]], live) / doubt
+  paced <- doubt *
+    native_paced_ceiling(
+      sizes[[1]],
+      sizes[[2]],
+      step[["seconds"]],
+      minor,
+      device == "cpu",
+      collection_budget()
+    )
   min(step[["peak"]], paced)
 }
 

@@ -3,6 +3,8 @@
 
 #include <c10/cuda/CUDACachingAllocator.h>
 
+#include <thread>
+
 #include "../card/card.h"
 #include "../cpp/support.h"
 #include "libtorch/memory/memory.h"
@@ -16,6 +18,10 @@ inline const c10::Device kGpu(c10::kCUDA, 0);
 // A host whose dead tensors are freed only when it collects.
 struct CardHost {
   CardHost() {
+    // The card's autograd thread lets go of a pass a moment after that pass has returned.
+    for (int wait = 0; wait < 1000 && gpu().usage().allocated > 0; ++wait) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
     const Collect collect = [this](Collection) { garbage.clear(); };
     manager().connect({collect, collect});
     gpu().release();

@@ -59,6 +59,7 @@ TEST_CASE("under autocast the fused kernels keep the cell in float32") {
   at::autocast::set_autocast_enabled(at::kCUDA, true);
   const std::vector<at::Tensor> out = run_core(p);
   at::autocast::set_autocast_enabled(at::kCUDA, false);
+  at::autocast::clear_cache();
   CHECK(out[0].scalar_type() == at::kHalf);
   CHECK(out[2].scalar_type() == at::kFloat);
   CHECK(relative_error(with_gradients(p, out), with_gradients(p, run_plain(p))) < 1e-2);

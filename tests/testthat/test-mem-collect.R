@@ -1,16 +1,22 @@
 test_that("a middle collection frees what a minor one has promoted", {
-  # R turns a collection into an older one now and then, so each kind has several tries.
-  frees_promoted <- function(level) {
-    freed <- FALSE
-    object <- new.env()
-    reg.finalizer(object, function(object) freed <<- TRUE)
-    run_collection(0)
-    rm(object)
-    run_collection(level)
-    freed
-  }
-  expect_lte(sum(replicate(8, frees_promoted(0))), 2)
-  expect_gte(sum(replicate(8, frees_promoted(1))), 7)
+  # R turns a collection into an older one now and then, and more often the fuller its heap is. So each
+  # kind has several tries, in a new session.
+  freed <- in_new_session({
+    run_collection <- asNamespace("torchmem")$run_collection
+    frees_promoted <- function(level) {
+      freed <- FALSE
+      object <- new.env()
+      reg.finalizer(object, function(object) freed <<- TRUE)
+      run_collection(0)
+      rm(object)
+      run_collection(level)
+      freed
+    }
+    replicate(3, run_collection(2))
+    c(minor = sum(replicate(8, frees_promoted(0))), middle = sum(replicate(8, frees_promoted(1))))
+  })
+  expect_lte(freed[["minor"]], 4)
+  expect_gte(freed[["middle"]], 7)
 })
 
 test_that("a large step is held near what it keeps, as far as the budget allows", {

@@ -72,7 +72,7 @@ void Manager::set_managing(bool on) {
   });
   lock.unlock();
   // The log has to say whether the step that failed was managed.
-  if (has_failed && on != managing_) close(tracker_.mark());
+  if (has_failed && on != managing_ && asides_ == 0) close(tracker_.mark());
   managing_ = on;
   hold_cache(0);
   if (on) return;

@@ -44,7 +44,7 @@ Pace plan_pace(const StepProfile& step, const PaceTerms& terms) {
 
 std::optional<Collection> Pacer::due(Bytes level, bool in_backward) const {
   // By now the forward pass's variables are dead, and pin what backward would free. This is the
-  // collection that would otherwise end the step.
+  // collection that would otherwise end the step, and it shows how much garbage there was in all.
   if (in_backward) return step_.has_promoted ? std::optional(Collection::kMiddle) : std::nullopt;
   if (level <= pace_.ceiling) return std::nullopt;
   const bool has_grown = level + step_.freed - step_.grown > pace_.ceiling / kLeastGapPart;
@@ -59,7 +59,7 @@ void Pacer::spent(Collection kind, double seconds) {
 }
 
 void Pacer::collected(Collection kind, Bytes before, Bytes after) {
-  step_.has_promoted = kind == Collection::kMinor;
+  step_.has_promoted = kind != Collection::kMiddle;
   step_.garbage += std::max<Bytes>(before - after, 0);
   if (kind != Collection::kMinor) return;
   --pace_.collections;
