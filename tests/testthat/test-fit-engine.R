@@ -64,9 +64,11 @@ test_that("the C++ trainer waits for a card no more often when a batch has more 
   skip_if_not(has_native_trainer("cuda"), "this build has no CUDA kernels")
   waits <- function(piece) {
     local_mocked_bindings(samples_at_once = function(...) piece)
-    before <- card_counts()[["synchronisations"]]
+    before <- card_counts()
     rich_fit(device = "cuda")
-    card_counts()[["synchronisations"]] - before
+    counts <- card_counts() - before
+    # Returning an idle cache waits too, and that goes by the clock.
+    counts[["synchronisations"]] - counts[["frees"]]
   }
   waits(4)
   expect_equal(waits(1), waits(4))
