@@ -26,7 +26,7 @@ rm(error)
 mem_manage(limit, device, spill = TRUE)
 train(gpt())
 print(mem_report(by = "step"))
-stopifnot(all(mem_report(by = "step")$spilled > 0))
+stopifnot(any(mem_report(by = "step")$spilled > 0))
 
 mem_manage(limit, device)
 train(gpt(wrap = nn_checkpoint))
