@@ -101,8 +101,14 @@ platform_advice <- list(
   )
 )
 
-advice_for <- function(cause, platform) {
-  platform_advice[[platform]][[cause]] %||% c(spill_advice(cause, platform), cause_advice[[cause]])
+# `too_large` says that the request which failed was larger than the limit by itself.
+advice_for <- function(cause, platform, too_large = FALSE) {
+  advice <- cause_advice[[cause]]
+  spill <- spill_advice(cause, platform)
+  if (too_large && !is.null(spill)) {
+    return(c(advice, "Spilling cannot help, as this one tensor is larger than all the room that there is."))
+  }
+  platform_advice[[platform]][[cause]] %||% c(spill, advice)
 }
 
 # Spilling needs no change to the model, so it comes first wherever it would work.

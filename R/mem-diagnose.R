@@ -78,7 +78,12 @@ diagnose_report <- function(report, settled, caller = NULL) {
     ending_text(ending),
     if (!is.null(run)) run_notes(run, found$cause)
   )
-  found$advice <- found$advice %||% advice_for(found$cause, device_type(attr(report, "about")$device))
+  found$advice <- found$advice %||%
+    advice_for(
+      found$cause,
+      device_type(attr(report, "about")$device),
+      too_large = isTRUE(run$failure$refused > run$capacity)
+    )
   rlang::exec(new_finding, !!!found, class = "torchmem_diagnosis")
 }
 

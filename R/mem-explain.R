@@ -77,7 +77,7 @@ message_advice <- function(failure, cause) {
       "Another process may have held the card at that moment. If it fails again, restart, or update the driver."
     ))
   }
-  advice <- advice_for(cause, failure$platform)
+  advice <- advice_for(cause, failure$platform, !failure$python && isTRUE(failure$requested > failure$limit))
   if (failure$python) {
     advice <- setdiff(advice, spill_advice(cause, failure$platform))
     in_python <- "Use smaller batches and accumulate their gradients, or recompute activations. In R torch:"

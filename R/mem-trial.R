@@ -179,6 +179,10 @@ carried_garbage <- function(step, update, least) {
   most
 }
 
+# About this much of a paced step's garbage is promoted, and stays until backward. The benchmarks' GPT,
+# ResNet and hand-written ConvLSTM gave the figure.
+promoted_part <- 1 / 6
+
 # A step's peak under the collections that the manager would run within it. The arithmetic for our own
 # op gives no `live`, as that leaves nothing to collect.
 paced_peak <- function(step, device) {
@@ -199,7 +203,7 @@ paced_peak <- function(step, device) {
       device == "cpu",
       collection_budget()
     )
-  min(step[["peak"]], paced)
+  min(step[["peak"]], max(paced, live + promoted_part * (step[["peak"]] - live)))
 }
 
 # The parts of a managed loop's peak. `step` is c(peak, garbage, activations), and what trials add.

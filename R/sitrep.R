@@ -8,7 +8,7 @@
 #' |---|---|---|
 #' | full | R torch has its LibTorch | everything |
 #' | standalone | it does not, and `LIBTORCH_HOME` names one | [convlstm_fit()], the memory counters and reports |
-#' | portable | there is no LibTorch to link, as on Windows | all but limits, spilling and trial steps; figures are sampled |
+#' | portable | there is no LibTorch to link, as on Windows | no limits, spilling or trial steps; figures are sampled |
 #'
 #' A full build whose torch or LibTorch has since changed runs as a portable one.
 #'

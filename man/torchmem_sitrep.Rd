@@ -22,7 +22,7 @@ add what \code{\link[=torchmem_check]{torchmem_check()}} prints.
    Build \tab When \tab What works \cr
    full \tab R torch has its LibTorch \tab everything \cr
    standalone \tab it does not, and \code{LIBTORCH_HOME} names one \tab \code{\link[=convlstm_fit]{convlstm_fit()}}, the memory counters and reports \cr
-   portable \tab there is no LibTorch to link, as on Windows \tab all but limits, spilling and trial steps; figures are sampled \cr
+   portable \tab there is no LibTorch to link, as on Windows \tab no limits, spilling or trial steps; figures are sampled \cr
 }
 
 

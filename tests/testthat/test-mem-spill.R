@@ -100,9 +100,19 @@ test_that("the cap is named in the error, the advice changes, and gc() empties t
   text <- tryCatch(Reduce(function(x, i) x$sin(), 1:40, weight), error = conditionMessage)
   expect_match(text, "cap of 10.00 MiB")
   expect_equal(mem_explain(text)$cause, "limit")
-  expect_match(mem_diagnose()$advice[[1]], "Spilling is on")
+  expect_match(mem_diagnose(mem_report(device = "cpu"))$advice[[1]], "Spilling is on")
   expect_equal(live_bytes(), before)
   expect_equal(unname(spill_files()), 0)
+})
+
+test_that("the advice offers spilling only where it can work", {
+  explain <- function(request) {
+    sizes <- paste0(request, " (90.00 MiB already allocated; 100.00 MiB allowed).")
+    mem_explain(paste("torchmem: CPU out of memory. Tried to allocate", sizes))$advice
+  }
+  expect_equal(grepl("spill = TRUE", explain("20.00 MiB")[[1]]), the$build$cpu_allocator)
+  expect_no_match(explain("200.00 MiB"), "spill = TRUE")
+  expect_equal(any(grepl("Spilling cannot help", explain("200.00 MiB"))), the$build$cpu_allocator)
 })
 
 test_that("a bad `spill` is refused, and changes nothing", {
