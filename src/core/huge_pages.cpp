@@ -38,6 +38,7 @@ void advise_heaps([[maybe_unused]] bool huge) {
     std::uintptr_t start = 0;
     std::uintptr_t end = 0;
     int name = 0;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): `name` says if all was read
     std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " rw-p %*s 00:00 0 %n", &start, &end, &name);
     if (name == 0) continue;
     const bool is_of_a_thread = line[name] == '\0' && start % kThreadHeap == 0;
