@@ -13,14 +13,16 @@ using Visit = FunctionRef<void(const at::Tensor&)>;
 
 class SpillHooks final : public SavedVariableHooks, public graph::HoldsTensors {
  public:
-  void call_pack_hook(const at::Tensor& tensor) override { saved_.emplace(tensor); }
-  at::Tensor call_unpack_hook() override { return saved_.value().get(); }
+  void call_pack_hook(const at::Tensor& tensor) override {
+    saved_ = std::make_unique<SavedTensor>(tensor);
+  }
+  at::Tensor call_unpack_hook() override { return saved_->get(); }
   void visit_held(Visit visit) const override {
     if (saved_) saved_->visit_held(visit);
   }
 
  private:
-  std::optional<SavedTensor> saved_;
+  std::unique_ptr<SavedTensor> saved_;
 };
 
 class CheckpointHooks final : public SavedVariableHooks, public graph::HoldsTensors {

@@ -55,6 +55,7 @@ class Replay {
   void perform(const Operation& operation) {
     const at::ThreadLocalStateGuard modes(operation.modes);
     std::vector<c10::Storage> inputs;
+    inputs.reserve(operation.reads.size());
     for (const ValueId id : operation.reads) inputs.push_back(use(id));
     for (const auto& [place, id] : operation.writes) {
       if (!inputs[place].unique()) inputs[place] = copy_of(inputs[place]);

@@ -62,11 +62,11 @@ void TapeWriter::keep_copy(ValueId id, const at::Tensor& tensor) {
 void TapeWriter::protect(const std::vector<at::Tensor>& tensors) {
   for (const at::Tensor& tensor : tensors) {
     const auto found = slots_.find(key_of(tensor));
-    if (found == slots_.end() || !found->second.version) continue;
+    if (found == slots_.end()) continue;
     const Slot& slot = found->second;
     // After an unseen change it is too late, and the replay will say so.
-    if (key_of(tape_->values[slot.value].kept->peek()) == key_of(tensor) &&
-        slot.version->is_current()) {
+    if (slot.version && slot.version->is_current() &&
+        key_of(tape_->values[slot.value].kept->peek()) == key_of(tensor)) {
       keep_copy(slot.value, tensor);
     }
   }
