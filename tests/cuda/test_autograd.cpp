@@ -46,3 +46,12 @@ TEST_CASE_METHOD(CardHost, "the card's thread collects on a full card, managed o
     card::occupy(0, 0);
   }
 }
+
+// It needs a process in which torchmem's engine has not been installed, and so runs apart.
+TEST_CASE("the card has its thread even if a pass ran before torchmem was loaded", "[.late]") {
+  at::ones({4}).requires_grad_().exp().sum().backward();
+  manager();
+  const at::Tensor weight = at::ones({4}, kGpu).requires_grad_();
+  weight.mul(2).sum().backward();
+  CHECK(weight.grad().sum().item<float>() == 8);
+}

@@ -33,6 +33,7 @@ build_core card-core "torchmem_cuda_tests torchmem_check" -DTORCHMEM_CUDA=ON -DL
   -DCUDA_INCLUDE="$cuda_include"
 TORCHMEM_CARDS=2 run_catch card on_card "$card" "$build/card-core/tests/cuda/torchmem_cuda_tests"
 TORCHMEM_CARDS=2 run_catch card-fresh on_card "$card" "$build/card-core/tests/cuda/torchmem_cuda_tests" "[fresh]"
+TORCHMEM_CARDS=2 run_catch card-late on_card "$card" "$build/card-core/tests/cuda/torchmem_cuda_tests" "[late]"
 expect card-cudnn on_card "$card" "$build/card-core/torchmem_check" cuda 30 all cudnn
 TORCHMEM_CARD_SM=86 expect card-fused on_card "$card" "$build/card-core/torchmem_check" cuda 3 all fused
 

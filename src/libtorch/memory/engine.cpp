@@ -50,6 +50,7 @@ class WatchingEngine final : public torch::autograd::Engine {
   variable_list execute(const edge_list& roots, const variable_list& inputs, bool keep_graph,
                         bool create_graph, bool accumulate_grad,
                         const edge_list& outputs) override {
+    start_threads();
     Pass pass(manager_);
     variable_list result =
         Engine::execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
@@ -63,7 +64,17 @@ class WatchingEngine final : public torch::autograd::Engine {
   }
 
  private:
+  // LibTorch starts the devices' threads once in a process, for whichever engine runs first. If a
+  // pass ran before torchmem was loaded, that was another engine.
+  void start_threads() {
+    std::call_once(started_, [this] {
+      initialize_device_threads_pool();
+      if (!thread_pool_shared_) start_device_threads();
+    });
+  }
+
   Manager& manager_;
+  std::once_flag started_;
 };
 
 }  // namespace
