@@ -70,6 +70,15 @@ TEST_CASE("backward frees what forward promoted, once") {
   CHECK_FALSE(pacer.due(500 * kMiB, true));
 }
 
+TEST_CASE("what a full collection in forward has aged takes a full one in backward, once") {
+  Pacer pacer;
+  pacer.collected(Collection::kFull, 400 * kMiB, 300 * kMiB);
+  pacer.collected(Collection::kMinor, 600 * kMiB, 500 * kMiB);
+  CHECK(pacer.due(500 * kMiB, true) == Collection::kFull);
+  pacer.collected(Collection::kFull, 500 * kMiB, 350 * kMiB);
+  CHECK_FALSE(pacer.due(500 * kMiB, true));
+}
+
 TEST_CASE("spilling ahead starts with a refusal, stays below it, and ends when nothing moves") {
   SpillPolicy policy;
   CHECK_FALSE(policy.is_ahead());

@@ -12,36 +12,38 @@ namespace {
 constexpr std::int64_t kIdleSteps = 2;
 constexpr double kIdleSeconds = 2;
 
-Policy new_policy(Pool& pool) {
+Policy new_policy(Pool& pool, double budget) {
   const PoolTraits& traits = pool.traits;
-  return {least_garbage(traits.is_main_memory), pool.usage().allocated,
-          traits.exact || !traits.is_main_memory};
+  Policy policy(least_garbage(traits.is_main_memory), pool.usage().allocated,
+                traits.exact || !traits.is_main_memory);
+  policy.set_budget(budget);
+  return policy;
+}
+
+// The most that a pool could hold, if it left `reserve` of the device free.
+Bytes room_beside(Pool& pool, const Usage& usage, Bytes reserve) {
+  const Bytes free = pool.capacity().free;
+  if (free == kUnknown) return usage.limit;
+  return std::clamp<Bytes>(free + usage.reserved - reserve, 0, usage.limit);
 }
 
 }  // namespace
 
 Bytes headroom(Pool& pool) {
   const Usage usage = pool.usage();
-  const Bytes free = pool.capacity().free;
-  const Bytes room = free == kUnknown ? usage.limit : std::min(usage.limit, free + usage.reserved);
-  return std::max<Bytes>(room - usage.allocated, 0);
+  return std::max<Bytes>(room_beside(pool, usage, 0) - usage.allocated, 0);
 }
 
 Bytes room_in(Pool& pool) {
-  const Usage usage = pool.usage();
-  const Bytes free = pool.capacity().free;
-  if (free == kUnknown) return usage.limit;
-  const Bytes reserve = pool.traits.is_main_memory ? ShortageWatch::kReserve : 0;
-  return std::clamp<Bytes>(free + usage.reserved - reserve, 0, usage.limit);
+  return room_beside(pool, pool.usage(), pool.traits.is_main_memory ? ShortageWatch::kReserve : 0);
 }
 
-Manager::Device::Device(Pool& device_pool)
-    : pool(device_pool), recorder(device_pool), policy(new_policy(device_pool)) {}
+Manager::Device::Device(Pool& device_pool, double budget)
+    : pool(device_pool), recorder(device_pool), policy(new_policy(device_pool, budget)) {}
 
 void Manager::add(Pool& pool) {
   const Lock lock(mutex_);
-  journal_.add(pool, devices_.emplace_back(pool).recorder);
-  devices_.back().policy.set_budget(budget_);
+  journal_.add(pool, devices_.emplace_back(pool, budget_).recorder);
   pool.start_step(step_start_.step);
   pool.set_caching(managing_ || cache_holds_ > 0);
 }
@@ -129,8 +131,8 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
       const Bytes level = usage.allocated + (&each == &asked ? size : 0);
       if (each.spilling.is_ahead()) {
         must_spill = each.spilling.is_over(level, size);
-      } else if (is_paced && !paced) {
-        paced = each.policy.due_within_step(level, !in_loop);
+      } else if (is_paced) {
+        paced = std::max(paced, each.policy.due_within_step(level, !in_loop));
       }
       overdue = overdue || (in_loop && each.policy.is_overdue(usage.allocated));
       is_short = is_short || (each.pool.traits.is_main_memory &&
@@ -312,8 +314,7 @@ void Manager::clear_log() {
   const Lock lock(mutex_);
   for (Device& each : devices_) {
     each.recorder.restart();
-    each.policy = new_policy(each.pool);
-    each.policy.set_budget(budget_);
+    each.policy = new_policy(each.pool, budget_);
     each.shortage = {};
   }
   logged_steps_ = 0;

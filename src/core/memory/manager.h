@@ -137,7 +137,7 @@ class Manager {
   using Lock = std::lock_guard<std::mutex>;
 
   struct Device {
-    explicit Device(Pool& device_pool);
+    Device(Pool& device_pool, double budget);
     Pool& pool;
     Recorder recorder;
     Policy policy;

@@ -23,6 +23,9 @@ constexpr double kLowestCeiling = 1.03;
 // A step that keeps more than the last one did would collect at every request. So it has to grow by
 // this part of the ceiling between two collections.
 constexpr Bytes kLeastGapPart = 8;
+// A plan assumes at least these parts, whatever was measured, so that its series converges.
+constexpr double kLeastDeadPart = 1.0 / 8;
+constexpr double kLeastLivePart = 1.0 / 64;
 
 }  // namespace
 
@@ -31,7 +34,7 @@ Pace plan_pace(const StepProfile& step, const PaceTerms& terms) {
   const auto least = static_cast<double>(kOverdueTimesLeast * terms.least);
   if (std::max(step.garbage_part, 1 - step.live_part) * growth < least) return {};
   // Frequent collections pin the garbage that they are after. One late one shows what can be had.
-  const double dead_part = std::max(1 - step.live_part, 1.0 / kLeastGapPart);
+  const double dead_part = std::max(1 - step.live_part, kLeastDeadPart);
   const double affordable = terms.budget * step.seconds / step.minor_seconds - kMinorsForPromoted;
   if (!(affordable >= 1)) return {};
   const int collections = static_cast<int>(std::min(affordable, kMostCollections));
@@ -42,10 +45,11 @@ Pace plan_pace(const StepProfile& step, const PaceTerms& terms) {
   return {collections, static_cast<Bytes>(std::max({reachable, kLowestCeiling * live, least / 2}))};
 }
 
-std::optional<Collection> Pacer::due(Bytes level, bool in_backward) const {
+std::optional<Collection> Pacer::due(Bytes level, bool in_backward) {
+  step_.in_backward = in_backward;
   // By now the forward pass's variables are dead, and pin what backward would free. This is the
   // collection that would otherwise end the step, and it shows how much garbage there was in all.
-  if (in_backward) return step_.has_promoted ? std::optional(Collection::kMiddle) : std::nullopt;
+  if (in_backward) return step_.owed;
   if (level <= pace_.ceiling) return std::nullopt;
   const bool has_grown = level + step_.freed - step_.grown > pace_.ceiling / kLeastGapPart;
   return pace_.collections > 0 && has_grown ? std::optional(Collection::kMinor) : std::nullopt;
@@ -59,7 +63,11 @@ void Pacer::spent(Collection kind, double seconds) {
 }
 
 void Pacer::collected(Collection kind, Bytes before, Bytes after) {
-  step_.has_promoted = kind != Collection::kMiddle;
+  if (step_.in_backward) {
+    step_.owed.reset();
+  } else if (step_.owed != Collection::kFull) {
+    step_.owed = std::max(kind, Collection::kMiddle);
+  }
   step_.garbage += std::max<Bytes>(before - after, 0);
   if (kind != Collection::kMinor) return;
   --pace_.collections;
@@ -72,7 +80,7 @@ void Pacer::end_step(Bytes peak, const PaceTerms& terms, double now) {
   // Collections early in a step say little of the rest.
   if (step_.grown > 0 && step_.grown > growth / 3) {
     const double dead_part = static_cast<double>(step_.freed) / static_cast<double>(step_.grown);
-    profile_.live_part = std::max(1 - dead_part, 1 / kMostCollections);
+    profile_.live_part = std::max(1 - dead_part, kLeastLivePart);
     profile_.garbage_part =
         std::max(profile_.garbage_part * kGarbageFades,
                  static_cast<double>(step_.garbage) / static_cast<double>(growth));

@@ -41,7 +41,7 @@ Pace plan_pace(const StepProfile& step, const PaceTerms& terms);
 class Pacer {
  public:
   // Which collection to run before a request that would bring the step to this level, if any.
-  std::optional<Collection> due(Bytes level, bool in_backward) const;
+  std::optional<Collection> due(Bytes level, bool in_backward);
   // Of every collection. A minor one's time stands for the next one's.
   void spent(Collection kind, double seconds);
   // Of those that ran because the step had grown. Others, such as a checkpoint's, will recur by
@@ -55,7 +55,9 @@ class Pacer {
     Bytes freed = 0;    // by minor collections
     Bytes garbage = 0;  // freed by any
     Bytes grown = 0;    // at the last collection, with what had been freed
-    bool has_promoted = false;
+    bool in_backward = false;
+    // What it takes to free the tensors that were live at the forward pass's collections.
+    std::optional<Collection> owed;
   };
 
   StepProfile profile_;

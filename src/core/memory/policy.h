@@ -46,7 +46,7 @@ class Policy {
   bool is_overdue(Bytes allocated);
 
   // Which one to run before a request that would bring a step to this level, if any.
-  std::optional<Collection> due_within_step(Bytes level, bool in_backward) const {
+  std::optional<Collection> due_within_step(Bytes level, bool in_backward) {
     return pacer_.due(level - step_.start, in_backward);
   }
 
