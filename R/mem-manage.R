@@ -100,6 +100,7 @@ mem_manage <- function(limit = NULL, device = NULL, ..., reset = TRUE, spill = F
 start_managing <- function(limit, device, reset, spill, log, call = caller_env()) {
   check_flag(reset, call = call)
   force(log)
+  for_any_device <- is.null(device)
   device <- find_device(device, call)
   limit <- if (!is.null(limit)) check_memory_limit(limit, device, call = call)
   if (!device$exact && isTRUE(is.finite(limit))) {
@@ -113,6 +114,9 @@ start_managing <- function(limit, device, reset, spill, log, call = caller_env()
     )
   }
   spill <- check_spill(spill, device, call)
+  if (is.list(spill) && for_any_device) {
+    warn_of_sampled_devices(known_devices())
+  }
   native_set_budget(collection_budget(call))
   if (!is.null(spill) && set_spilling(spill, call)) {
     warn_spill_in_memory(spill$folder)

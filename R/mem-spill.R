@@ -16,7 +16,8 @@ check_spill <- function(spill, device, call = caller_env()) {
     abort_build(
       c(
         "{.arg spill} needs torchmem's own allocator, which this build lacks on {device$name}.",
-        i = "Run each batch in pieces with {.fn mem_microbatch}, or wrap blocks in {.fn nn_checkpoint}.",
+        i = "Run each batch in pieces with {.fn mem_microbatch}.",
+        i = if (device$name == "cpu" || the$build$cpu_allocator) "Or wrap blocks in {.fn nn_checkpoint}.",
         i = "See {.run torchmem::torchmem_sitrep()}."
       ),
       call = call
@@ -27,6 +28,20 @@ check_spill <- function(spill, device, call = caller_env()) {
     folder = if (isTRUE(spill)) tempdir(check = TRUE) else normalizePath(spill),
     cap = if (is.null(cap)) -1 else check_size(cap, arg = "options(torchmem.spill_cap)", call = call)
   )
+}
+
+warn_of_sampled_devices <- function(devices) {
+  sampled <- names(Filter(function(device) !device$exact, devices))
+  if (length(sampled) > 0) {
+    cli::cli_warn(
+      c(
+        "Tensors on {.val {sampled}} will not be spilled: this build lacks torchmem's own allocator there.",
+        i = "There, run each batch in pieces with {.fn mem_microbatch}, or wrap blocks in {.fn nn_checkpoint}.",
+        i = 'To spill on the CPU alone, say {.code device = "cpu"}.'
+      ),
+      class = c("torchmem_warning_spill", "torchmem_warning_build")
+    )
+  }
 }
 
 # Takes what check_spill() returns. Says whether the folder is held in main memory.

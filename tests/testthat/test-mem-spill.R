@@ -115,6 +115,14 @@ test_that("the advice offers spilling only where it can work", {
   expect_equal(any(grepl("Spilling cannot help", explain("200.00 MiB"))), the$build$cpu_allocator)
 })
 
+test_that("spilling names a device that it cannot serve, unless the CPU alone was meant", {
+  skip_without_allocator()
+  devices <- c(known_devices(), list(mps = list(name = "mps", exact = FALSE)))
+  local_mocked_bindings(known_devices = function() devices)
+  expect_warning(with_mem_manage(NULL, spill = TRUE), "mps", class = "torchmem_warning_build")
+  expect_no_warning(with_mem_manage(NULL, device = "cpu", spill = TRUE), class = "torchmem_warning_build")
+})
+
 test_that("a bad `spill` is refused, and changes nothing", {
   for (spill in list(NA, 1, c(TRUE, TRUE), "", NA_character_, file.path(tempdir(), "{absent}"), "\xff")) {
     expect_input_error(mem_manage(spill = spill), "`spill` must be")
