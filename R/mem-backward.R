@@ -7,8 +7,8 @@
 torch_workers <- 5
 
 # Whether torchmem's own allocators stand in front of all of R torch's.
-guards_allocators <- function() {
-  the$build$cpu_allocator && all(vapply(known_devices(), `[[`, TRUE, "exact"))
+guards_allocators <- function(devices = known_devices()) {
+  the$build$cpu_allocator && all(vapply(devices, `[[`, TRUE, "exact"))
 }
 
 # torch::autograd_grad(), without its ways to hang.

@@ -58,8 +58,8 @@ is_grad_enabled <- function() {
   the$probe$neg()$requires_grad
 }
 
-allocated_bytes <- function() {
-  sum(vapply(known_devices(), allocated_on, 0))
+allocated_bytes <- function(devices) {
+  sum(vapply(devices, allocated_on, 0))
 }
 
 # A collection takes milliseconds, which less garbage than this does not repay.
@@ -71,9 +71,10 @@ checkpoint_forward <- function(.self, ...) {
     return(.self$.bare_forward(...))
   }
   if (the$build$cpu_allocator) {
-    before <- allocated_bytes()
+    devices <- known_devices()
+    before <- allocated_bytes(devices)
     result <- on_tape(.self$.bare_forward(...))
-    collects <- is_worth_collecting(before)
+    collects <- is_worth_collecting(devices, before)
   } else {
     result <- checkpoint_by_node(.self, ...)
     collects <- TRUE
@@ -92,6 +93,6 @@ on_tape <- function(code) {
 }
 
 # Sampled figures may miss the garbage, and a trial step stands for a larger one.
-is_worth_collecting <- function(before) {
-  !guards_allocators() || isTRUE(the$in_trial) || allocated_bytes() - before > least_block_garbage
+is_worth_collecting <- function(devices, before) {
+  !guards_allocators(devices) || isTRUE(the$in_trial) || allocated_bytes(devices) - before > least_block_garbage
 }

@@ -9,15 +9,21 @@ module_instance <- function(module) {
 # `module[[name]]` for a parameter, buffer, child or field. R torch's own lookup makes a dozen S3
 # dispatches, which shows in a step of a few milliseconds.
 module_field <- function(module, name) {
-  instance <- module_instance(module)
+  instance <- attr(module, "module")
+  if (is.null(instance)) {
+    instance <- module
+  }
   private <- .subset2(instance, ".__enclos_env__")$private
   if (is.null(private$parameters_)) {
     return(module[[name]]) # NULL, or a torch that stores them otherwise
   }
-  private$parameters_[[name]] %||%
-    private$buffers_[[name]] %||%
-    private$modules_[[name]] %||%
-    .subset2(instance, name)
+  for (store in c("parameters_", "buffers_", "modules_")) {
+    value <- private[[store]][[name]]
+    if (!is.null(value)) {
+      return(value)
+    }
+  }
+  .subset2(instance, name)
 }
 
 # The links of a search, without those through the inside of a module, whose `$` skips them.
