@@ -45,12 +45,8 @@ native_holdings <- function(tensors, device, seconds) {
     .Call('_torchmem_native_holdings', PACKAGE = 'torchmem', tensors, device, seconds)
 }
 
-native_can_fuse <- function(tensors) {
-    .Call('_torchmem_native_can_fuse', PACKAGE = 'torchmem', tensors)
-}
-
-native_can_fuse_on_card <- function(tensors) {
-    .Call('_torchmem_native_can_fuse_on_card', PACKAGE = 'torchmem', tensors)
+native_placement <- function(tensors) {
+    .Call('_torchmem_native_placement', PACKAGE = 'torchmem', tensors)
 }
 
 native_lantern_convlstm <- function(stack, x, states, lengths) {

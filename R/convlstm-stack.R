@@ -1,7 +1,7 @@
 # Runs a stack of layers, by one of three routes:
 #
 #   native   The builds that link to LibTorch fuse every device and dtype.
-#   lantern  The portable build fuses float32 on the CPU, and 2-D grids on a GPU.
+#   lantern  The portable build fuses all but float64 on the CPU, and 2-D grids on a GPU.
 #   plain    Torch's own operations do what neither can do exactly: see convlstm-plain.R.
 
 choose_route <- function(stack, x, states, call) {
@@ -17,12 +17,16 @@ choose_route <- function(stack, x, states, call) {
 }
 
 lantern_takes <- function(stack, x, states, call) {
-  tensors <- call_tensors(stack, x, states)
-  if (!native_can_fuse_on_card(tensors)) {
-    return(stack$convolution != "aten" && native_can_fuse(tensors))
+  placement <- native_placement(call_tensors(stack, x, states))
+  if (placement %in% c("cpu", "card")) {
+    check_types(stack, x, states, call)
   }
-  check_types(stack, x, states, call)
-  stack$cuda == "fused" || (stack$cuda == "auto" && the$build$cuda_kernels)
+  switch(
+    placement,
+    elsewhere = FALSE,
+    card = stack$cuda == "fused" || (stack$cuda == "auto" && the$build$cuda_kernels),
+    stack$convolution != "aten"
+  )
 }
 
 call_tensors <- function(stack, x, states) {

@@ -43,9 +43,8 @@ outline_stack <- function(stack, call) {
 
 # Whether that is certain.
 runs_fused <- function(device, stack) {
-  type <- names(op_dtype_bytes)[[stack$type]]
-  on_card <- startsWith(device, "cuda") && stack$cuda == "fused" && type != "Double"
-  own_kernels <- (device == "cpu" && type == "Float") || (on_card && length(stack$layers[[1]]$weight) == 4)
+  on_card <- startsWith(device, "cuda") && stack$cuda == "fused" && length(stack$layers[[1]]$weight) == 4
+  own_kernels <- names(op_dtype_bytes)[[stack$type]] != "Double" && (device == "cpu" || on_card)
   the$build$native_stack || (the$build$lantern && own_kernels)
 }
 

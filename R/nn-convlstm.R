@@ -37,8 +37,9 @@
 #' number of steps. `lengths` are recorded as constants, so they cannot be a
 #' tensor there.
 #'
-#' The portable build (see [torchmem_sitrep()]) fuses float32 on the CPU. Other
-#' devices and types run on plain operations, which have no `memory` modes.
+#' The portable build (see [torchmem_sitrep()]) fuses all types but float64 on the
+#' CPU, and 2-D grids on a CUDA GPU. The rest runs on plain operations, which have
+#' no `memory` modes.
 #'
 #' @param input_dim The number of channels of `x`.
 #' @param hidden_dims The number of hidden channels, for each layer.

@@ -1,9 +1,9 @@
 #' @section Options:
 #' * `torchmem.convolution`: `"auto"` picks the fastest algorithm for each
-#'   float32 layer on the CPU. `"direct"` rules out Winograd's, whose rounding
-#'   errors are larger (about 1e-6 of a result's range, against 1e-7).
+#'   layer on the CPU, unless it is float64. `"direct"` rules out Winograd's, whose rounding
+#'   errors are larger (about 5e-6 of a result's range, against 5e-7).
 #'   `"winograd"`, `"planar"` and `"aten"` force one algorithm wherever it applies.
-#'   Input that is not finite, or beyond 256 in magnitude, never takes Winograd's,
+#'   Input that is not finite, or beyond 32 in magnitude, never takes Winograd's,
 #'   where one large value would spoil its neighbours.
 #'   In the portable build, `"aten"` means plain torch operations.
 #' * `torchmem.cuda`: with `"auto"`, the first use of each shape of layer on a GPU

@@ -129,8 +129,9 @@ nothing of torchmem. It takes any batch size and grid, and refuses another
 number of steps. \code{lengths} are recorded as constants, so they cannot be a
 tensor there.
 
-The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) fuses float32 on the CPU. Other
-devices and types run on plain operations, which have no \code{memory} modes.
+The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) fuses all types but float64 on the
+CPU, and 2-D grids on a CUDA GPU. The rest runs on plain operations, which have
+no \code{memory} modes.
 }
 
 \examples{

@@ -12,10 +12,10 @@ A fast convolutional long short-term memory network with a small memory footprin
 
 \itemize{
 \item \code{torchmem.convolution}: \code{"auto"} picks the fastest algorithm for each
-float32 layer on the CPU. \code{"direct"} rules out Winograd's, whose rounding
-errors are larger (about 1e-6 of a result's range, against 1e-7).
+layer on the CPU, unless it is float64. \code{"direct"} rules out Winograd's, whose rounding
+errors are larger (about 5e-6 of a result's range, against 5e-7).
 \code{"winograd"}, \code{"planar"} and \code{"aten"} force one algorithm wherever it applies.
-Input that is not finite, or beyond 256 in magnitude, never takes Winograd's,
+Input that is not finite, or beyond 32 in magnitude, never takes Winograd's,
 where one large value would spoil its neighbours.
 In the portable build, \code{"aten"} means plain torch operations.
 \item \code{torchmem.cuda}: with \code{"auto"}, the first use of each shape of layer on a GPU

@@ -124,23 +124,13 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
-// native_can_fuse
-bool native_can_fuse(const Rcpp::List& tensors);
-RcppExport SEXP _torchmem_native_can_fuse(SEXP tensorsSEXP) {
+// native_placement
+std::string native_placement(const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_placement(SEXP tensorsSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_can_fuse(tensors));
-    return rcpp_result_gen;
-END_RCPP
-}
-// native_can_fuse_on_card
-bool native_can_fuse_on_card(const Rcpp::List& tensors);
-RcppExport SEXP _torchmem_native_can_fuse_on_card(SEXP tensorsSEXP) {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_can_fuse_on_card(tensors));
+    rcpp_result_gen = Rcpp::wrap(native_placement(tensors));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -625,8 +615,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_cuda_choices", (DL_FUNC) &_torchmem_native_cuda_choices, 0},
     {"_torchmem_native_dry_run", (DL_FUNC) &_torchmem_native_dry_run, 3},
     {"_torchmem_native_holdings", (DL_FUNC) &_torchmem_native_holdings, 3},
-    {"_torchmem_native_can_fuse", (DL_FUNC) &_torchmem_native_can_fuse, 1},
-    {"_torchmem_native_can_fuse_on_card", (DL_FUNC) &_torchmem_native_can_fuse_on_card, 1},
+    {"_torchmem_native_placement", (DL_FUNC) &_torchmem_native_placement, 1},
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
     {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},
     {"_torchmem_native_open_journal", (DL_FUNC) &_torchmem_native_open_journal, 2},

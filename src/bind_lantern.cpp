@@ -12,7 +12,6 @@ namespace {
 
 const lantern::Function<int()> get_num_threads("_lantern_get_num_threads");
 const lantern::Function<void(int)> set_num_threads("_lantern_set_num_threads");
-const lantern::Function<bool()> cpu_autocast("_lantern_amp_is_autocast_cpu_enabled");
 
 lantern::Tensor as_tensor(SEXP tensor) { return lantern::Tensor::borrow(as_handle(tensor)); }
 
@@ -46,33 +45,27 @@ int r::exchange_threads(int count) {
   return old;
 }
 
-// Whether the fused kernels compute exactly what plain operations would, on these tensors.
+// "cpu" or "card" if these tensors are all on that device, in types that the fused kernels take,
+// and "float32 cpu" if they are also all float32. Otherwise it is "elsewhere".
 // [[Rcpp::export(rng = false)]]
-bool native_can_fuse(const Rcpp::List& tensors) {
-  return guarded([&] {
-    const auto is_float = [](SEXP given) {
+std::string native_placement(const Rcpp::List& tensors) {
+  return guarded([&]() -> std::string {
+    const lantern::Tensor first = as_tensor(tensors.at(0));
+    bool all_float = true;
+    for (const SEXP given : tensors) {
       const lantern::Tensor tensor = as_tensor(given);
-      return tensor.defined() && tensor.is_cpu() && tensor.type() == lantern::Type::kFloat32;
-    };
-    return std::all_of(tensors.begin(), tensors.end(), is_float) && !cpu_autocast();
+      if (!tensor.defined() || !tensor.type() || tensor.is_cpu() != first.is_cpu() ||
+          tensor.card() != first.card()) {
+        return "elsewhere";
+      }
+      all_float = all_float && tensor.type() == lantern::Type::kFloat32;
+    }
+    if (first.is_cpu()) return all_float ? "float32 cpu" : "cpu";
+    return first.card() ? "card" : "elsewhere";
   });
 }
 
-// Whether they are all on one GPU, in types that the fused kernels take.
-// [[Rcpp::export(rng = false)]]
-bool native_can_fuse_on_card(const Rcpp::List& tensors) {
-  return guarded([&] {
-    const auto card_of = [](SEXP given) {
-      const lantern::Tensor tensor = as_tensor(given);
-      return tensor.defined() && tensor.type() ? tensor.card() : std::nullopt;
-    };
-    const std::optional<int> first = card_of(tensors.at(0));
-    return first && std::all_of(tensors.begin(), tensors.end(),
-                                [&](SEXP given) { return card_of(given) == first; });
-  });
-}
-
-// These two do what native_convlstm() and its cell do, for tensors that either of those accepts.
+// These two do what native_convlstm() and its cell do, for tensors that are not "elsewhere".
 // [[Rcpp::export(rng = false)]]
 Rcpp::List native_lantern_convlstm(const Rcpp::List& stack, SEXP x, const Rcpp::List& states,
                                    SEXP lengths) {

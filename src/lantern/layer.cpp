@@ -66,6 +66,10 @@ convlstm::OutputViews views_of(const Outputs& outputs) {
   return {outputs.y.view(kSeries), outputs.h.view(kState), outputs.c.view(kState)};
 }
 
+convlstm::cpu::Resources resources(const Inputs& inputs, const Settings& settings) {
+  return {settings.threads, false, inputs[kX].type().value_or(Type::kFloat32)};
+}
+
 convlstm::View kept_view(const Plan& plan, const Tensor& tape) {
   if (!tape.defined()) return {};
   const Index batch = plan.shape.batch;
@@ -82,11 +86,13 @@ Type type_of(Input input, Type type) {
 
 Inputs conform(const Inputs& inputs) {
   const Tensor& weight = inputs[kWeight];
-  const Type own = weight.type().value_or(Type::kFloat32);
-  const Type type = weight.is_cpu() ? own : gpu_autocast_type(weight).value_or(own);
+  const Type type = autocast_type(weight).value_or(weight.type().value_or(Type::kFloat32));
   Inputs dense;
   for (int i = 0; i < kInputs; ++i) {
-    dense[i] = inputs[i].to(type_of(static_cast<Input>(i), type)).with_dense_frames(kLeading[i]);
+    // The CPU's kernels compute in float32.
+    const bool stays_wide = i == kWeight && weight.is_cpu();
+    const Type wanted = stays_wide ? Type::kFloat32 : type_of(static_cast<Input>(i), type);
+    dense[i] = inputs[i].to(wanted).with_dense_frames(kLeading[i]);
   }
   return dense;
 }
@@ -97,7 +103,7 @@ std::optional<Plan> plan_layer(const Inputs& inputs, const Settings& settings, b
   const auto backend =
       !inputs[kX].is_cpu()
           ? choose_card_backend(inputs, settings, needs_gradients)
-          : convlstm::cpu::select_backend(shape, settings.options, {settings.threads},
+          : convlstm::cpu::select_backend(shape, settings.options, resources(inputs, settings),
                                           x_is_output ? convlstm::View{} : inputs[kX].view(kSeries),
                                           inputs[kH].view(kState));
   if (!backend) return {};
@@ -110,9 +116,10 @@ std::optional<Plan> plan_layer(const Inputs& inputs, const Settings& settings, b
 }
 
 Plan replan_layer(const Inputs& inputs, const Settings& planned) {
-  const auto backend = inputs[kX].is_cpu() ? convlstm::cpu::select_backend(
-                                                 planned.shape, planned.options, {planned.threads})
-                                           : chosen_card_backend(inputs, planned);
+  const auto backend = inputs[kX].is_cpu()
+                           ? convlstm::cpu::select_backend(planned.shape, planned.options,
+                                                           resources(inputs, planned))
+                           : chosen_card_backend(inputs, planned);
   return training_plan(planned.shape, backend, planned.options.memory, 0);
 }
 

@@ -35,6 +35,8 @@ const struct {
 } dtypes[] = {{{"aoti_torch_dtype_float16"}, {"_lantern_Dtype_float16"}},
               {{"aoti_torch_dtype_bfloat16"}, {"_lantern_Dtype_bfloat16"}},
               {{"aoti_torch_dtype_float32"}, {"_lantern_Dtype_float32"}}};
+const Function<bool()> cpu_autocast("_lantern_amp_is_autocast_cpu_enabled");
+const Function<Handle()> new_cpu_autocast_dtype("_lantern_amp_autocast_get_cpu_dtype");
 const Function<bool()> gpu_autocast("_lantern_amp_is_autocast_gpu_enabled");
 const Function<Handle()> new_gpu_autocast_dtype("_lantern_amp_autocast_get_gpu_dtype");
 
@@ -288,9 +290,11 @@ Tensor Tensor::sigmoid() const { return adopt(c::sigmoid(handle())); }
 
 Tensor Tensor::tanh() const { return adopt(c::tanh(handle())); }
 
-std::optional<Type> gpu_autocast_type(const Tensor& like) {
-  if (!c::gpu_autocast()) return {};
-  return empty(like, {0}, options_with(c::new_gpu_autocast_dtype())).type();
+std::optional<Type> autocast_type(const Tensor& like) {
+  const bool on_cpu = like.is_cpu();
+  if (!(on_cpu ? c::cpu_autocast() : c::gpu_autocast())) return {};
+  const Handle dtype = on_cpu ? c::new_cpu_autocast_dtype() : c::new_gpu_autocast_dtype();
+  return empty(like, {0}, options_with(dtype)).type();
 }
 
 Tensor operator+(const Tensor& a, const Tensor& b) {

@@ -68,8 +68,8 @@ class Tensor {
 
 using Tensors = std::vector<Tensor>;
 
-// What autocast would make of this tensor on a GPU, if it is on.
-std::optional<Type> gpu_autocast_type(const Tensor& like);
+// What autocast would make of this tensor, if it is on for its device.
+std::optional<Type> autocast_type(const Tensor& like);
 
 Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);

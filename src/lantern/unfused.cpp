@@ -32,7 +32,7 @@ Tensor convolve_in_grid(const LayerShape& shape, Tensor image, const Inputs& inp
     dilation.push_back(axis.dilation);
   }
   // Uneven padding has been widened before the grid, which gives one cell too many there.
-  Tensor z = convolve(image, inputs[kWeight], inputs[kBias].to(type), padding, dilation);
+  Tensor z = convolve(image, inputs[kWeight].to(type), inputs[kBias].to(type), padding, dilation);
   Index dim = 2;
   for (const Axis& axis : shape.axes) z = z.narrow(dim++, -axis.size, axis.size);
   return z.to(Type::kFloat32);
@@ -49,7 +49,7 @@ Outputs run_unfused(const LayerShape& shape, const Inputs& inputs) {
     peepholes = {rows[0], rows[1], rows[2]};
   }
 
-  const Type type = inputs[kWeight].type().value_or(Type::kFloat32);
+  const Type type = inputs[kX].type().value_or(Type::kFloat32);
   const Tensor zeros = inputs[kX].new_zeros(shape.with_grid({shape.batch, shape.hidden}));
   Tensor h = inputs[kH].defined() ? inputs[kH] : zeros;
   Tensor c = inputs[kC].defined() ? inputs[kC] : zeros.to(Type::kFloat32);

@@ -27,14 +27,6 @@ std::uint16_t to_bits(double value, Type type) {
   return (value < 0 ? 0x8000 : 0) + ((exponent + bias - 1) << fraction) + units;
 }
 
-double from_bits(std::uint16_t bits, Type type) {
-  const auto [fraction, bias] = format_of(type);
-  const int exponent = (bits & 0x7fff) >> fraction;
-  if (exponent == 2 * bias + 1) return NAN;
-  const int units = bits % (1 << fraction) + (exponent > 0 ? 1 << fraction : 0);
-  return std::ldexp(bits >= 0x8000 ? -units : units, std::max(exponent, 1) - bias - fraction);
-}
-
 // An array as the core gets it.
 struct Stored {
   Stored(std::size_t count, Type as) : type(as), bytes(count * size_of(as), kUnwritten) {}
@@ -90,6 +82,14 @@ InputViews input_views(const LayerShape& shape, std::vector<Stored>& all) {
 
 }  // namespace
 
+double from_bits(std::uint16_t bits, Type type) {
+  const auto [fraction, bias] = format_of(type);
+  const int exponent = (bits & 0x7fff) >> fraction;
+  if (exponent == 2 * bias + 1) return NAN;
+  const int units = bits % (1 << fraction) + (exponent > 0 ? 1 << fraction : 0);
+  return std::ldexp(bits >= 0x8000 ? -units : units, std::max(exponent, 1) - bias - fraction);
+}
+
 Index pick(std::mt19937& random, Index low, Index high) {
   return low + static_cast<Index>(random() % (high - low + 1));
 }
@@ -134,7 +134,7 @@ std::string Problem::describe() const {
   return text;
 }
 
-Problem random_problem(std::mt19937& random, bool for_winograd) {
+Problem random_problem(std::mt19937& random, bool usual) {
   const auto coin = [&] { return random() % 2 == 0; };
   LayerShape shape{
       pick(random, 1, 4), pick(random, 1, 3), pick(random, 1, 3), pick(random, 1, 5), {}};
@@ -149,12 +149,12 @@ Problem random_problem(std::mt19937& random, bool for_winograd) {
     default:
       break;
   }
-  const Index rank = for_winograd ? 2 : pick(random, 1, 3);
+  const Index rank = usual ? 2 : pick(random, 1, 3);
   const Index square = 2 * pick(random, 0, 3) + 1;
   for (Index axis = 0; axis < rank; ++axis) {
     shape.axes.push_back({pick(random, 1, rank == 1 ? 40 : 18 / rank - 1),
-                          for_winograd ? square : pick(random, 1, 4),
-                          for_winograd ? 1 : pick(random, 1, 3), coin()});
+                          usual ? square : pick(random, 1, 4), usual ? 1 : pick(random, 1, 3),
+                          coin()});
   }
   if (coin()) {
     for (Index i = 0; i < shape.batch; ++i) shape.lengths.push_back(pick(random, 1, shape.steps));
@@ -177,7 +177,8 @@ Arrays run_core(const Problem& problem, const Plan& plan, Host& host) {
   for (const auto* array : slots(problem.upstream, problem.inputs)) {
     const std::size_t slot = given.size();
     const bool is_state = slot == kCn || slot == kC || slot > kWeight;
-    given.emplace_back(*array, is_state ? Type::kFloat32 : plan.backend->type());
+    const Type type = slot == kWeight ? plan.backend->weight_type() : plan.backend->type();
+    given.emplace_back(*array, is_state ? Type::kFloat32 : type);
     results.emplace_back(array->size(), slot == kWeight ? Type::kFloat32 : given.back().type);
   }
   Stored kept(shape.batch * plan.kept_size(), Type::kFloat32);

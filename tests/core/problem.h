@@ -11,6 +11,9 @@ namespace problem {
 
 using namespace torchmem::convlstm;
 
+// The value of a finite 16-bit number, and NaN for any other.
+double from_bits(std::uint16_t bits, Type type);
+
 // From `low` to `high`, both included.
 Index pick(std::mt19937& random, Index low, Index high);
 
@@ -39,8 +42,8 @@ struct Problem {
   reference::Outputs<double> upstream;
 };
 
-// With a square, odd and undilated kernel on a 2-D grid if `for_winograd`.
-Problem random_problem(std::mt19937& random, bool for_winograd);
+// With a square, odd and undilated kernel on a 2-D grid if `usual`.
+Problem random_problem(std::mt19937& random, bool usual);
 
 // Every output, and then every gradient.
 using Arrays = std::vector<std::vector<double>>;

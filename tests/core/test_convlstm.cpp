@@ -66,7 +66,7 @@ TEST_CASE("the reference's gradients agree with finite differences") {
 TEST_CASE("values and gradients match the reference on each instruction set") {
   std::mt19937 random(1);
   for (int i = 0; i < 30; ++i) {
-    check_each_instruction_set(random_problem(random, true), "winograd", 1 + i % 3);
+    check_each_instruction_set(random_problem(random, i % 2 == 0), "winograd", 1 + i % 3);
     check_each_instruction_set(random_problem(random, false), "planar", 1 + i % 3);
   }
 }
@@ -101,17 +101,26 @@ TEST_CASE("a value too large for Winograd picks the planar algorithm, unless it 
   const LayerShape shape{2, 3, 1, 8, {{5, 3}, {7, 3}}, {3, 2}};
   for (const auto* kernels : torchmem::kernels::supported_kernels()) {
     const auto choice = [&](Index at, float value) -> std::string {
-      std::vector<float> x(2 * 3 * 35, -200);
+      std::vector<float> x(2 * 3 * 35, -32);
       x[at] = value;
       return cpu::select_backend(shape, options_named("auto", "winograd", kernels->isa), {},
                                  dense_view(x.data(), Type::kFloat32, 2, 3, 35))
           ->name();
     };
-    for (const float value : {1e20F, -9999.0F, INFINITY, NAN}) {
+    for (const float value : {1e20F, -9999.0F, 33.0F, INFINITY, NAN}) {
       for (const Index at : {0, 17, 34, 5 * 35 - 1}) CHECK(choice(at, value) == "planar");
       CHECK(choice(5 * 35, value) == "winograd");
     }
   }
+}
+
+TEST_CASE("a grid that would be mostly padding goes to the host's convolutions") {
+  const auto is_own = [](Index dilation) {
+    const LayerShape shape{4, 6, 4, 32, {{32, 3, dilation}, {32, 3, dilation}}};
+    return cpu::select_backend(shape, {}, {1, true}) != nullptr;
+  };
+  CHECK(is_own(2));
+  CHECK_FALSE(is_own(1000));
 }
 
 TEST_CASE("\"auto\" stores a tape that fits four times in the headroom") {

@@ -76,7 +76,7 @@ TEST_CASE("a layer gives every core a group of samples") {
     const auto backend =
         cpu::select_backend(shape, options_named("auto", convolution, "auto"), {kCores});
     Meeting meeting(kCores);
-    for_each_group(shape.batch, backend->start({true}, host)->partition(),
+    for_each_group(shape.batch, backend->start({true}, host)->partition(), Deal::kFixed,
                    [&](int, const Window&) { meeting.attend(); });
     CHECK(meeting.is_complete());
   }

@@ -5,11 +5,6 @@ using namespace torchmem::convlstm;
 
 namespace {
 
-bool winograd_applies(const Case& c) {
-  return c.kernel.size() == 2 && c.kernel[0] == c.kernel[1] && c.kernel[0] % 2 == 1 &&
-         std::all_of(c.dilation.begin(), c.dilation.end(), [](Index step) { return step == 1; });
-}
-
 void check_on(const Case& c, at::ScalarType dtype, const Options& how, const std::string& backend,
               double tolerance) {
   CAPTURE(how.isa, backend, how.memory);
@@ -22,7 +17,6 @@ void check_everywhere(const Case& c) {
   INFO(c.describe());
   for (const Memory memory : {Memory::kStore, Memory::kRecompute}) {
     for (const Options& how : every_algorithm(memory)) {
-      if (how.convolution == Convolution::kWinograd && !winograd_applies(c)) continue;
       check_on(c, at::kFloat, how, forced_backend(how), 1e-4);
     }
     check_on(c, at::kDouble, {memory}, "generic", 1e-10);

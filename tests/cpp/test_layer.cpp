@@ -52,15 +52,19 @@ TEST_CASE("16-bit types and autocast keep the cell in float32") {
   for (const generic::GateKernels* gates :
        {&kGpuBodies, static_cast<decltype(&kGpuBodies)>(nullptr)}) {
     const Options how{Memory::kRecompute};
-    CHECK(core_error(c, at::kHalf, how, gates) < 1e-2);
+    std::vector<std::string> ran;
+    CHECK(core_error(c, at::kHalf, how, gates, &ran) < 1e-2);
+    CHECK((ran[0] == "generic") == (gates != nullptr));
+    CHECK(core_error(c, at::kHalf, {how.memory, Convolution::kAten}, gates) < 1e-2);
     CHECK(core_error(c, at::kBFloat16, how, gates) < 8e-2);
 
     Problem p = make_problem(c, at::kFloat);
     p.stack.options = how;
     p.stack.gates = gates;
     at::autocast::set_autocast_enabled(at::kCPU, true);
-    const std::vector<at::Tensor> out = run_core(p);
+    const std::vector<at::Tensor> out = run_core(p, &ran);
     at::autocast::set_autocast_enabled(at::kCPU, false);
+    CHECK((ran.back() == "generic") == (gates != nullptr));
     CHECK(out[0].scalar_type() == at::kBFloat16);
     CHECK(out[2].scalar_type() == at::kFloat);
     CHECK(relative_error(with_gradients(p, out), with_gradients(p, run_plain(p))) < 8e-2);

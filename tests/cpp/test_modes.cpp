@@ -86,7 +86,7 @@ TEST_CASE("a view finds its tensor again, also on a device without addresses") {
 }
 
 TEST_CASE("one huge input spoils none of its neighbours", "[kernels]") {
-  for (const double outlier : {1e20, -9999.0, 500.0, 255.0}) {
+  for (const double outlier : {1e20, -9999.0, 255.0, 32.0}) {
     for (const Index kernel : {3, 5, 7}) {
       const Case c{2, 3, 16, {32}, {12, 12}, {kernel, kernel}};
       Problem p = make_problem(c, at::kFloat);
@@ -96,7 +96,7 @@ TEST_CASE("one huge input spoils none of its neighbours", "[kernels]") {
       CAPTURE(outlier, kernel);
       std::vector<std::string> ran;
       CHECK(relative_error(run_core(p, &ran), run_plain(exact)) < 1e-4);
-      CHECK((ran[0] == "winograd") == (outlier == 255));
+      CHECK((ran[0] == "winograd") == (outlier == 32));
     }
   }
 }

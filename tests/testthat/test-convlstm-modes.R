@@ -72,6 +72,22 @@ test_that("under autocast, and with 16-bit weights, h has the narrow type and c 
   }
 })
 
+test_that("under autocast the CPU's kernels compute in float32, and round only what they return", {
+  skip_without_torch()
+  model <- nn_convlstm(2, 20, 3, memory = "recompute")
+  x <- torch::torch_randn(2, 4, 2, 9, 7)$to(dtype = torch::torch_bfloat16())
+  wide <- model(x$to(dtype = torch::torch_float32()))
+  expect_no_warning(narrow <- torch::with_autocast(model(x), device_type = "cpu"))
+  expect_true(torch::torch_equal(narrow[[1]][[1]], wide[[1]][[1]]$to(dtype = torch::torch_bfloat16())))
+  expect_true(torch::torch_equal(narrow[[2]][[1]][[2]], wide[[2]][[1]][[2]]))
+
+  curvature <- function(out) {
+    slope <- torch::autograd_grad(out[[2]][[1]][[2]]$square()$sum(), model$parameters, create_graph = TRUE)
+    torch::autograd_grad(slope[[1]]$square()$sum(), model$parameters)
+  }
+  expect_close(curvature(narrow), curvature(wide), 0.1)
+})
+
 test_that("second derivatives match plain operations, with every option", {
   skip_without_torch()
   local_quiet_plain_route()

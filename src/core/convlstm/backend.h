@@ -66,8 +66,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
   virtual const char* name() const = 0;
-  // The type of x, h, y and the weight.
+  // The type of x, h and y.
   virtual Type type() const = 0;
+  virtual Type weight_type() const { return type(); }
   // Elements of the state type, for one step of one sample.
   virtual Index tape_size() const = 0;
   // Allocates the pass's workspaces, and touches none of them, so that a dry run can call it too.

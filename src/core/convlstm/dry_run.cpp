@@ -102,7 +102,8 @@ class DryOperations {
     const Index state = shape.batch * shape.state_size();
     const LayerResult<DryTensor> out{tensor(shape.steps * state * width), tensor(state * width),
                                      tensor(state * state_width)};
-    const Lease kept = host_.lease(shape.batch * plan.kept_size() * state_width);
+    const Index widened = plan.backend->weight_type() != stack_.type ? shape.weight_size() : 0;
+    const Lease kept = host_.lease((shape.batch * plan.kept_size() + widened) * state_width);
     rehearse_forward(plan, layer.peephole, host_);
 
     nodes_.emplace_back([this, &layer, plan, x, state_width, y = out.y, kept, dh = out.h.gradient,
@@ -158,11 +159,12 @@ class DryOperations {
     if (device_.fused_backend) {
       if (auto own = device_.fused_backend(shape, peephole)) return own;
     }
-    const bool cpu_kernels = device_.is_cpu && stack_.type == Type::kFloat32;
-    if (cpu_kernels) {
-      if (auto own = cpu::select_backend(shape, stack_.options, device_.resources)) return own;
+    if (device_.is_cpu && stack_.type != Type::kFloat64) {
+      cpu::Resources resources = device_.resources;
+      resources.type = stack_.type;
+      if (auto own = cpu::select_backend(shape, stack_.options, resources)) return own;
     }
-    const bool fused_gates = device_.is_cpu ? cpu_kernels : device_.fused_gates;
+    const bool fused_gates = device_.is_cpu ? stack_.type == Type::kFloat32 : device_.fused_gates;
     return std::make_shared<ChunkedOutline>(
         ChunkedLayer{shape, stack_.type, device_.is_cpu, fused_gates}, host_);
   }

@@ -1,6 +1,8 @@
 // Cuts a batch into groups of samples, and a group into the windows that a backend takes.
 #pragma once
 
+#include <atomic>
+
 #include "core/convlstm/backend.h"
 #include "core/threads.h"
 
@@ -19,17 +21,22 @@ inline View window_of(const View& view, const Window& w) {
   return samples_of(view, w).slice_steps(w.step, w.steps);
 }
 
-// Calls visit(worker, group). The deal depends on the partition alone, and not on which thread
-// comes first, so sums have a fixed order.
+enum class Deal : std::uint8_t {
+  kFixed,     // by the partition alone, so that the workers' sums have a fixed order
+  kWhenFree,  // to whichever worker comes first, so that a slow core holds nobody up
+};
+
+// Calls visit(worker, group).
 template <class Visit>
-void for_each_group(Index batch, const Partition& partition, const Visit& visit) {
+void for_each_group(Index batch, const Partition& partition, Deal deal, const Visit& visit) {
   const Index workers = partition.workers;
   const Index groups = std::min(batch, round_up(ceil_div(batch, partition.group), workers));
   // The first `larger` groups hold one sample more than the rest.
   const Index size = batch / groups;
   const Index larger = batch % groups;
+  std::atomic<Index> next{workers};
   run_on_threads(partition.workers, [&](int worker) {
-    for (Index i = worker; i < groups; i += workers) {
+    for (Index i = worker; i < groups; i = deal == Deal::kFixed ? i + workers : next++) {
       visit(worker, Window{i * size + std::min(i, larger), size + (i < larger ? 1 : 0), 0, 0});
     }
   });

@@ -142,9 +142,9 @@ void run_forward(const Plan& plan, const InputViews& inputs, const OutputViews& 
   const Sequence sequence(plan, inputs, outputs.y, kept);
   const auto pass = start_forward(plan, inputs.parameters.peephole.defined(), host);
   pass->prepare(inputs.parameters, {});
-  for_each_group(plan.shape.batch, pass->partition(), [&](int worker, const Window& group) {
-    sequence.forward(*pass, worker, group, outputs);
-  });
+  for_each_group(
+      plan.shape.batch, pass->partition(), Deal::kWhenFree,
+      [&](int worker, const Window& group) { sequence.forward(*pass, worker, group, outputs); });
   pass->finish();
 }
 
@@ -155,9 +155,10 @@ void run_backward(const Plan& plan, const InputViews& inputs, const View& y, con
   const BackwardWorkspace space(plan, inputs.parameters.peephole.defined(),
                                 gradients.parameters.weight.defined(), host);
   space.pass->prepare(inputs.parameters, gradients.parameters);
-  for_each_group(plan.shape.batch, space.pass->partition(), [&](int worker, const Window& group) {
-    sequence.backward(space, worker, group, upstream, gradients);
-  });
+  for_each_group(plan.shape.batch, space.pass->partition(), Deal::kFixed,
+                 [&](int worker, const Window& group) {
+                   sequence.backward(space, worker, group, upstream, gradients);
+                 });
   space.pass->finish();
 }
 

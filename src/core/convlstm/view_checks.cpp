@@ -46,7 +46,7 @@ void check_inputs(const Plan& plan, const InputViews& inputs, const View& kept) 
   const Type type = plan.backend->type();
   check_series_and_state(plan, "x", {inputs.x, inputs.h, inputs.c}, plan.shape.inputs,
                          Need::kRequired);
-  check_parameters(plan, inputs.parameters, type,
+  check_parameters(plan, inputs.parameters, plan.backend->weight_type(),
                    {Need::kRequired, Need::kOptional, Need::kOptional});
   if (plan.kept_size() > 0) {
     check("tape", kept, Need::kRequired, state_type(type), plan.shape.batch, 1, plan.kept_size());

@@ -17,18 +17,32 @@ struct Ahead {
   Index size = 0;
 };
 
-// C (+)= A B, with A read one float at a time and B and C one vector at a time.
+inline constexpr int kAheadRanges = 3;
+
+// Element (i, j) is at data[i * row + j * col].
+template <class Float>
+struct Strided {
+  Float* data;
+  Index row, col;
+};
+
+// How a product's matrices lie in memory. Each form fixes some strides, so that the innermost loop
+// has a register for all of the others.
+enum class Form : std::uint8_t {
+  kByRows,     // a.col is 1, and b.row and c.col are a vector
+  kByColumns,  // a.row is 1, and b.col is a vector
+  kShifted,    // as kByRows, but b.col is a vector, and b_offsets[k] replaces k * b.row
+};
+
+// C (+)= A B. The elements of A are floats, and those of B and C are vectors.
 struct Gemm {
+  Form form;
   Index rows, vectors, depth;
-  const float* a;  // A(r, k) = a[r * a_row + k * a_depth]
-  Index a_row, a_depth;
-  const float* b;  // B(k, v) = b[k * b_depth + v * b_vector]
-  Index b_depth, b_vector;
-  float* c;  // C(r, v) = c[r * c_row + v * c_vector]; overlaps neither A nor B
-  Index c_row, c_vector;
+  Strided<const float> a, b;
+  Strided<float> c;  // overlaps neither A nor B
   bool accumulate = false;
-  const Index* b_offsets = nullptr;  // replaces k * b_depth, which makes the product a convolution
-  Ahead ahead[2] = {};
+  Ahead ahead[kAheadRanges] = {};
+  const Index* b_offsets = nullptr;  // these make the product a convolution
 };
 
 // C(r, k) += the dot product of A's row r and B's row k. `rows` is a multiple of four.
@@ -67,47 +81,88 @@ struct RowGates {
   float* tape;             // [kTapeValues][hidden]; forward accepts null
 };
 
-// Up to `lanes` dense planes, and the image that holds one vector for each of their pixels.
+// How torch's arrays hold their values. The kernels' own are always float32.
+enum class Format : std::uint8_t { kFloat16, kBFloat16, kFloat32 };
+inline constexpr int kFormats = 3;
+
+// Rows of `cols` values: dense ones of torch's, and padded ones of the kernels'.
+struct Rows {
+  void* dense;
+  float* padded;
+  Index rows, cols, pitch;
+};
+
+// A stretch of up to `lanes` dense planes, and the image that holds one vector for each pixel.
 struct Interleave {
-  float* planes;  // [channels][pixels]
-  Index channels, pixels;
+  void* planes;  // [channels][plane], from the first pixel on
+  Index channels, plane, pixels;
   float* image;
   const Index* offsets;  // where each pixel's vector lies in `image`
 };
 
-// One Winograd tile's gates, with hidden units across the lanes.
+// The ways into and out of one format.
+struct Transfers {
+  void (*read_rows)(const Rows&, bool add);
+  void (*write_rows)(const Rows&);
+  void (*interleave)(const Interleave&, bool add);
+  void (*deinterleave)(const Interleave&);
+  // False if any magnitude is above `bound`, or NaN.
+  bool (*all_within)(const void* values, Index count, float bound);
+};
+
+// The gates of one Winograd tile, for one vector of hidden units.
 struct TileGates {
-  Index blocks;      // vectors of hidden units
+  Index units;       // in this vector
   Index rows, cols;  // the part of the tile that lies on the grid
-  float* products;   // [points][blocks][kGates][lanes]: read by forward, written by backward
-  Index point_stride;
-  const float* bias;  // [blocks][kGates][lanes]; forward only
-  float* h;           // [blocks][row][col][lanes]; forward writes h; backward reads dh
+  // [row][col][kGates * lanes], of which each gate takes `units` floats. Forward reads it and
+  // spoils it, and backward writes the gradients.
+  float* z;
+  Index z_row;
+  const float* bias;  // like one pixel of `z`; forward only
+  float* h;           // a vector for each pixel; forward writes h; backward reads dh
   float* c;           // the same layout; forward updates c; backward updates dc
-  Index block_stride, row_stride;
-  float* tape;             // [blocks][tile][tile][kTapeValues][lanes]; forward accepts null
-  const float* peepholes;  // [blocks][kPeepholes][lanes], or null
+  Index row_stride, col_stride;
+  float* tape;             // [rows][cols][kTapeValues][lanes]; forward accepts null
+  bool bypass_cache;       // the tape will not be read for a long time; see `flush_writes`
+  const float* peepholes;  // [kPeepholes][lanes], or null
   float* dpeepholes;       // the same layout; backward adds to it
 };
 
-// The transforms of Winograd's F(tile x tile, kernel x kernel). "Expanding" takes a patch to
-// `points` vectors, `point_stride` apart; "reducing" is its adjoint.
-struct WinogradKernels {
-  Index kernel, tile, points;
-  Index sum_point;  // the point at which an expanded tile holds the sum of its pixels
-  void (*expand_input)(const float* image, Index row_stride, float* out, Index point_stride);
-  void (*reduce_input)(const float* in, Index point_stride, float* image,
-                       Index row_stride);  // adds
-  // These two move `count` filters, `filter_stride` apart, to and from the lanes.
-  void (*expand_filters)(const float* filters, Index filter_stride, Index count, float* out,
-                         Index point_stride);
-  void (*reduce_filters)(const float* in, Index point_stride, float* filters, Index filter_stride,
-                         Index count);
-  void (*forward)(const TileGates&);
-  void (*backward)(const TileGates&);
+inline constexpr Index kMostLanes = 16;
+// The most that a transform has along one axis, and the most vectors that it takes at once.
+inline constexpr Index kMostPoints = 10;
+inline constexpr Index kMostTile = 8;
+inline constexpr Index kMostTaps = 7;
+inline constexpr Index kMostVectors = 4;
+// The floats that hold a patch between the passes along its two axes.
+inline constexpr Index kHalfwaySize = kMostVectors * kMostPoints * kMostPoints * kMostLanes;
+
+// Lines of vectors, for each of several vectors of channels.
+struct Lines {
+  float* data;
+  Index along, across, vector_stride;  // within a line, between lines, and between channels
+  Index count, vectors;
+  Index lead;  // the caller goes on this far ahead, so that is fetched; 0 for nothing
 };
 
-inline constexpr int kWinogradVariants = 4;
+// One matrix, applied to every line of a patch: as the first of its two passes, or as the second.
+struct LineTransform {
+  Index from, to;  // the length of a line
+  void (*first)(const Lines& in, float* halfway);
+  void (*second)(const float* halfway, const Lines& out);
+};
+
+// The transforms of Winograd's F(tile, kernel) along one axis. "Expanding" takes a line to
+// `points` values, and "reducing" is its adjoint.
+struct AxisTransforms {
+  Index tile, kernel, points;
+  Index sum_point;  // the point at which an expanded output holds the sum of its pixels
+  LineTransform expand_input, reduce_input;  // reducing adds to what is there
+  LineTransform expand_filter, reduce_filter;
+  LineTransform expand_output, reduce_output;
+};
+
+inline constexpr int kAxisVariants = 11;
 
 struct CpuKernels {
   const char* isa;
@@ -118,13 +173,14 @@ struct CpuKernels {
   void (*plane_backward)(const PlaneGates&);
   void (*row_forward)(const RowGates&);
   void (*row_backward)(const RowGates&);
+  void (*tile_forward)(const TileGates&);
+  void (*tile_backward)(const TileGates&);
+  // Lets other threads see what this one has written past the cache.
+  void (*flush_writes)();
   void (*copy_rows)(const float* from, Index from_row, float* to, Index to_row, Index rows,
                     Index cols, bool add);
-  // False if any magnitude is above `bound`, or NaN.
-  bool (*all_within)(const float* values, Index count, float bound);
-  void (*interleave)(const Interleave&, bool add);
-  void (*deinterleave)(const Interleave&);
-  WinogradKernels winograd[kWinogradVariants];
+  Transfers transfers[kFormats];
+  AxisTransforms axes[kAxisVariants];  // the first is F(1, 1), which changes nothing
 };
 
 // The builds that this processor can run, fastest first. The last is always "portable".

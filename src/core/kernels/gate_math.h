@@ -50,6 +50,12 @@ TORCHMEM_GATE_FUNCTION typename Math::Value next_cell(const Gates<Math>& a,
   return a.f * c_prev + a.i * a.g;
 }
 
+template <class Math>
+TORCHMEM_GATE_FUNCTION typename Math::Value hidden_of(const typename Math::Value& o,
+                                                      const typename Math::Value& c) {
+  return o * Math::tanh(c);
+}
+
 // `p` is null for a layer without peepholes.
 template <class Math>
 TORCHMEM_GATE_FUNCTION GateOutput<Math> gate_forward(const Gates<Math>& z,
@@ -59,7 +65,7 @@ TORCHMEM_GATE_FUNCTION GateOutput<Math> gate_forward(const Gates<Math>& z,
                 Math::sigmoid(p ? z.f + p->f * c_prev : z.f), z.o, Math::tanh(z.g)};
   const typename Math::Value c = next_cell(a, c_prev);
   a.o = Math::sigmoid(p ? z.o + p->o * c : z.o);
-  return {a, c, a.o * Math::tanh(c)};
+  return {a, c, hidden_of<Math>(a.o, c)};
 }
 
 // `dh` and `dc` are the gradients of this step's h and c.

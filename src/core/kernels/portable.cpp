@@ -3,6 +3,10 @@
 
 #include "core/kernels/targets.h"
 
+#ifdef TORCHMEM_X86
+#include <immintrin.h>
+#endif
+
 #define TORCHMEM_LANES 4
 #if defined(__aarch64__)
 #define TORCHMEM_REGISTERS 32

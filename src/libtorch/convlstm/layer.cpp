@@ -57,12 +57,14 @@ std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Lay
   };
   if (settings.gates != nullptr) return with_gates(*settings.gates);
   if (x.is_cuda()) return gpu::select_backend(shape, inputs, settings.options.gpu, trains);
-  if (!x.is_cpu() || x.scalar_type() != at::kFloat) return with_gates(generic::tensor_gates());
+  if (!x.is_cpu() || inputs.parameters.weight.scalar_type() != at::kFloat) {
+    return with_gates(generic::tensor_gates());
+  }
 
   const int threads = lend_threads();
-  const auto own = cpu::select_backend(shape, settings.options, {threads, true},
-                                       settings.x_is_output ? View{} : view_of(x, kSeries),
-                                       view_of(inputs.h, kState));
+  const auto own = cpu::select_backend(
+      shape, settings.options, {threads, true, type_of(x.scalar_type())},
+      settings.x_is_output ? View{} : view_of(x, kSeries), view_of(inputs.h, kState));
   return own ? own
              : with_gates(generic::row_gates(cpu::find_kernels(settings.options.isa), threads));
 }
@@ -71,7 +73,14 @@ std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Lay
 
 at::ScalarType state_dtype(at::ScalarType dtype) { return at::toOpMathType(dtype); }
 
-LayerInputs conform(const LayerInputs& inputs, at::ScalarType dtype) {
+at::ScalarType weight_dtype(at::ScalarType dtype, at::Device device,
+                            const LayerSettings& settings) {
+  const bool cpu_kernels = device.is_cpu() && settings.gates == nullptr &&
+                           settings.options.convolution != Convolution::kAten;
+  return cpu_kernels ? state_dtype(dtype) : dtype;
+}
+
+LayerInputs conform(const LayerInputs& inputs, at::ScalarType dtype, at::ScalarType for_weight) {
   const auto as = [](const at::Tensor& tensor, at::ScalarType wanted, Leading leading) {
     return tensor.defined() ? with_dense_frames(tensor.to(wanted), leading) : tensor;
   };
@@ -80,7 +89,7 @@ LayerInputs conform(const LayerInputs& inputs, at::ScalarType dtype) {
   return {as(inputs.x, dtype, kSeries),
           as(inputs.h, dtype, kState),
           as(inputs.c, state, kState),
-          {as(p.weight, dtype, Leading::kNone), as(p.bias, state, Leading::kNone),
+          {as(p.weight, for_weight, Leading::kNone), as(p.bias, state, Leading::kNone),
            as(p.peephole, state, Leading::kNone)}};
 }
 
@@ -136,7 +145,7 @@ LayerInputs run_backward(const Plan& plan, const LayerInputs& inputs, const at::
       {like(p.weight, wanted.parameters, state), like(p.bias, wanted.parameters, state),
        like(p.peephole, wanted.parameters, state)}};
   // Saved-tensor hooks may give a tensor back with other strides.
-  const LayerInputs saved = conform(inputs, dtype);
+  const LayerInputs saved = conform(inputs, dtype, p.weight.scalar_type());
   const at::Tensor outputs = with_dense_frames(y, kSeries);
   run_backward(plan, views_of(saved), view_of(outputs, kSeries), view_of(kept, kState),
                views_of(dense), views_of(gradients), host);

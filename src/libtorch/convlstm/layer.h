@@ -48,9 +48,12 @@ struct LayerSettings {
 // The dtype of the cell state and the tape: float32 for the 16-bit types.
 at::ScalarType state_dtype(at::ScalarType dtype);
 
-// `inputs` with the dtypes of a layer that convolves in `dtype`, and with dense frames. The three
+// That of the weight, in a layer whose frames have `dtype`. The CPU's kernels compute in float32.
+at::ScalarType weight_dtype(at::ScalarType dtype, at::Device device, const LayerSettings& settings);
+
+// `inputs` with the dtypes of a layer whose frames have `dtype`, and with dense frames. The three
 // functions below need that. It is differentiable, and copies only what it must.
-LayerInputs conform(const LayerInputs& inputs, at::ScalarType dtype);
+LayerInputs conform(const LayerInputs& inputs, at::ScalarType dtype, at::ScalarType for_weight);
 
 Plan plan_layer(const LayerShape& shape, const LayerInputs& inputs, const LayerSettings& settings,
                 bool needs_gradients);

@@ -20,7 +20,7 @@ at::Tensor index_tensor(const std::vector<Index>& values, const at::Tensor& like
                         : indices.to(like.device());
 }
 
-// The dtype that the convolutions run in.
+// The dtype of a layer's frames.
 at::ScalarType compute_dtype(const at::Tensor& weight) {
   return under_autocast(weight) ? at::autocast::get_autocast_dtype(weight.device().type())
                                 : weight.scalar_type();
@@ -43,10 +43,11 @@ class TensorOperations {
       return whole ? both : both.narrow(1, direction * shape.hidden, shape.hidden);
     };
     const Parameters& own = stack_.layers[layer].directions[direction];
+    const LayerSettings settings{stack_.options, stack_.gates, layer > 0};
+    const at::ScalarType dtype = compute_dtype(own.weight);
     const LayerInputs inputs = conform({x, share(states_[layer].h), share(states_[layer].c), own},
-                                       compute_dtype(own.weight));
-    const Plan plan = plan_layer(shape, inputs, {stack_.options, stack_.gates, layer > 0},
-                                 needs_gradients(inputs));
+                                       dtype, weight_dtype(dtype, x.device(), settings));
+    const Plan plan = plan_layer(shape, inputs, settings, needs_gradients(inputs));
     if (direction == 0) backends.emplace_back(plan.backend->name());
     // A converted weight is a new tensor at each call, so there is nothing to keep for it.
     const bool is_own = inputs.parameters.weight.is_same(own.weight);

@@ -46,9 +46,13 @@ struct Canvas {
   Index plane = 0;
 };
 
-struct Planar final : Backend {
-  Planar(const LayerShape& layer, const CpuKernels& cpu, int thread_count)
-      : shape(layer), kernels(cpu), threads(thread_count), canvas(layer, cpu.lanes) {
+struct Planar final : CpuBackend {
+  Planar(const LayerShape& layer, const CpuKernels& cpu, Type type, int thread_count)
+      : CpuBackend(type),
+        shape(layer),
+        kernels(cpu),
+        threads(thread_count),
+        canvas(layer, cpu.lanes) {
     const Index cost = planar_cost(shape, kernels);
     const Index floats = gates * depth + (3 * channels + gates) * canvas.plane;
     team = make_team(shape.batch, threads, cost, floats * Index{sizeof(float)});
@@ -57,7 +61,6 @@ struct Planar final : Backend {
   }
 
   const char* name() const override { return "planar"; }
-  Type type() const override { return Type::kFloat32; }
   Index tape_size() const override { return shape.hidden * unit_tape(); }
   std::unique_ptr<Pass> start(const Work& work, Host& host) const override;
 
@@ -88,7 +91,7 @@ struct Shared {
                                              : 0)) {}
 
   void find_offsets(const Planar& layer) {
-    halo = circular_halo(layer.shape.axes, layer.canvas.strides);
+    halo = circular_halo(layer.shape.axes, layer.canvas.strides, true);
     std::vector<Index> taps{0};
     for (std::size_t i = 0; i < layer.shape.axes.size(); ++i) {
       const Axis& axis = layer.shape.axes[i];
@@ -157,7 +160,7 @@ class PlanarWorker final : public Worker {
   void draw_masks() const {
     std::vector<float> ones(layer_.shape.pixels(), 1.0F);
     for (Index sample = 0; sample < layer_.group; ++sample) {
-      copy_plane(ones.data(), plane(inputs_, sample, 0), true, false);
+      copy_plane({ones.data()}, 0, plane(inputs_, sample, 0), true, false);
     }
   }
 
@@ -202,37 +205,34 @@ class PlanarWorker final : public Worker {
     }
   }
 
-  void copy_plane(float* dense, float* padded, bool to_padded, bool add) const {
+  void copy_plane(const Frames& dense, Index first, float* padded, bool to_padded, bool add) const {
+    const kernels::Transfers& format = transfers(kernels_, dense.type);
     const std::vector<Axis>& axes = layer_.shape.axes;
     const std::size_t rank = axes.size();
     const Index cols = axes.back().size;
     const Index rows = rank > 1 ? axes[rank - 2].size : 1;
     const Index pitch = rank > 1 ? canvas_.strides[rank - 2] : 0;
     for (Index slice = 0; slice < (rank > 2 ? axes[0].size : 1); ++slice) {
-      if (to_padded) {
-        kernels_.copy_rows(dense, cols, padded, pitch, rows, cols, add);
-      } else {
-        kernels_.copy_rows(padded, pitch, dense, cols, rows, cols, add);
-      }
-      dense += rows * cols;
+      const kernels::Rows job{dense.at(0, first + slice * rows * cols), padded, rows, cols, pitch};
+      to_padded ? format.read_rows(job, add) : format.write_rows(job);
       padded += canvas_.strides[0];
     }
   }
 
-  void copy(Field field, Frames frames, Index samples, bool to_padded, bool add) const {
+  void copy(Field field, const Frames& frames, Index samples, bool to_padded, bool add) const {
     const Channels part = channels(field);
     const Index pixels = layer_.shape.pixels();
     for_each(threads_, samples, part.count, [&](Index sample, Index channel) {
-      copy_plane(frames[sample] + channel * pixels,
+      copy_plane(frames, sample * frames.stride + channel * pixels,
                  plane(part.planes, sample, part.first + channel), to_padded, add);
     });
   }
 
-  void load(Field field, Frames from, Index samples, bool add) override {
+  void load(Field field, const Frames& from, Index samples, bool add) override {
     copy(field, from, samples, true, add);
   }
 
-  void store(Field field, Frames to, Index samples) override {
+  void store(Field field, const Frames& to, Index samples) override {
     copy(field, to, samples, false, false);
   }
 
@@ -252,10 +252,12 @@ class PlanarWorker final : public Worker {
     for_each(threads_, samples, chunks, [&](Index sample, Index chunk) {
       const Index first = canvas_.vectors * chunk / chunks;
       const Index vectors = canvas_.vectors * (chunk + 1) / chunks - first;
-      kernels_.gemm({out.count, vectors, depth, weights, weight_row, 1,
-                     plane(in, sample, 0) + first * lanes, 0, lanes,
-                     plane(out.planes, sample, out.first) + first * lanes, canvas_.plane, lanes,
-                     false, offsets});
+      kernels::Gemm job{kernels::Form::kShifted, out.count, vectors, depth};
+      job.a = {weights, weight_row, 1};
+      job.b = {plane(in, sample, 0) + first * lanes, 0, lanes};
+      job.c = {plane(out.planes, sample, out.first) + first * lanes, canvas_.plane, lanes};
+      job.b_offsets = offsets;
+      kernels_.gemm(job);
     });
   }
 
@@ -267,7 +269,8 @@ class PlanarWorker final : public Worker {
     for_each(threads_, step.samples, hidden, [&](Index sample, Index unit) {
       kernel({canvas_.vectors, plane(inputs_, sample, 0), plane(z_, sample, unit),
               hidden * canvas_.plane, plane(h.planes, sample, h.first + unit),
-              plane(c, sample, unit), offset_or_null(step.tape[sample], unit * layer_.unit_tape()),
+              plane(c, sample, unit),
+              offset_or_null(step.tape_of(sample), unit * layer_.unit_tape()),
               offset_or_null(peepholes, unit * unit_peepholes),
               offset_or_null(dpeepholes.data, (sample * hidden + unit) * unit_peepholes)});
     });
@@ -364,6 +367,15 @@ class PlanarPass final : public WorkerPass<PlanarWorker> {
   }
 
  private:
+  // Adds the workers' shares up, in order, in the first one's buffer.
+  const Buffer& sum(Buffer PlanarWorker::* share) const {
+    const Buffer& total = *workers_[0].*share;
+    for (std::size_t i = 1; i < workers_.size(); ++i) {
+      add_to(total, *workers_[i].*share, layer_.threads);
+    }
+    return total;
+  }
+
   // Over the samples of a group and over the lanes.
   void sum_peepholes(const float* shares) const {
     for (Index i = 0; i < gradients_.peephole.size; ++i) {
@@ -388,14 +400,13 @@ std::unique_ptr<Pass> Planar::start(const Work& work, Host& host) const {
 }  // namespace
 
 Index planar_cost(const LayerShape& shape, const CpuKernels& kernels) {
-  constexpr Index kGateCost = 60;
   const Index per_unit = kGates * (shape.inputs + shape.hidden) * shape.taps() + kGateCost;
   return Canvas(shape, kernels.lanes).vectors * shape.hidden * per_unit;
 }
 
 std::shared_ptr<const Backend> make_planar(const LayerShape& shape, const CpuKernels& kernels,
-                                           int threads) {
-  return std::make_shared<Planar>(shape, kernels, threads);
+                                           Type type, int threads) {
+  return std::make_shared<Planar>(shape, kernels, type, threads);
 }
 
 }  // namespace torchmem::convlstm::cpu

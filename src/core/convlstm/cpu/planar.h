@@ -10,7 +10,9 @@ namespace torchmem::convlstm::cpu {
 // Roughly the vector operations in one convolution of one sample.
 Index planar_cost(const LayerShape& shape, const kernels::CpuKernels& kernels);
 
+// `type` is that of x, h and y.
 std::shared_ptr<const Backend> make_planar(const LayerShape& shape,
-                                           const kernels::CpuKernels& kernels, int threads);
+                                           const kernels::CpuKernels& kernels, Type type,
+                                           int threads);
 
 }  // namespace torchmem::convlstm::cpu

@@ -1,5 +1,7 @@
 #include "core/convlstm/cpu/worker.h"
 
+#include <cstring>
+
 #include "core/convlstm/cpu/parallel.h"
 
 namespace torchmem::convlstm::cpu {
@@ -9,14 +11,26 @@ namespace {
 // than they save.
 constexpr Index kCostPerHelper = 40'000;
 
-// Past this, one workspace that threads split beats one for each thread, in time and in memory.
-constexpr Index kLargestPrivateWorkspace = Index{12} << 20;
+}  // namespace
 
-Frames frames(const View& view, Index step = 0) {
-  return {view.frame(0, step), view.sample_stride};
+const kernels::Transfers& transfers(const kernels::CpuKernels& kernels, Type type) {
+  using kernels::Format;
+  const Format format = type == Type::kFloat32
+                            ? Format::kFloat32
+                            : (type == Type::kFloat16 ? Format::kFloat16 : Format::kBFloat16);
+  return kernels.transfers[static_cast<std::size_t>(format)];
 }
 
-}  // namespace
+Frames frames(const View& view, Index step) {
+  if (!view.defined()) return {};
+  const Frames all{view.base, view.sample_stride, view.type};
+  return {all.at(0, view.offset + step * view.step_stride), all.stride, all.type};
+}
+
+bool outlasts_cache(const LayerShape& shape, Index tape_size) {
+  constexpr Index kCachedFloats = Index{4} << 20;
+  return shape.batch * shape.steps * tape_size > kCachedFloats;
+}
 
 Team make_team(Index batch, int threads, Index step_cost, Index workspace_bytes) {
   const auto helpers = std::clamp<Index>(batch * step_cost / kCostPerHelper, 1, threads);
@@ -28,13 +42,14 @@ Team make_team(Index batch, int threads, Index step_cost, Index workspace_bytes)
   return {static_cast<int>(workers), 1};
 }
 
-void assign_floats(const View& to, const View& from, int threads) {
+void assign_frames(const View& to, const View& from, int threads) {
+  const Index bytes = to.size * size_of(to.type);
   for_each(threads_for(to.samples * to.steps * to.size, threads), to.samples, to.steps,
            [&](Index sample, Index step) {
              if (from.defined()) {
-               std::copy_n(from.frame(sample, step), to.size, to.frame(sample, step));
+               std::memcpy(frames(to, step).at(sample), frames(from, step).at(sample), bytes);
              } else {
-               std::fill_n(to.frame(sample, step), to.size, 0.0F);
+               std::memset(frames(to, step).at(sample), 0, bytes);
              }
            });
 }

@@ -1,4 +1,4 @@
-// Winograd's three matrices, derived at compile time, and their products with patches of vectors.
+// Winograd's three matrices, derived at compile time, and their products with lines of vectors.
 //
 // The interpolation points are 0, then pairs +p and -p, then infinity. In every matrix the rows of
 // a pair differ only in the sign of their odd columns, which halves the work of applying it.
@@ -10,8 +10,13 @@
 namespace torchmem::kernels {
 namespace {
 
-// Point 1 comes first: evaluating there sums a tile, which gives the bias gradient.
-constexpr double kNodes[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+// Point 1 comes first: evaluating there sums a tile, which gives the bias gradient. The others are
+// those, among simple fractions, that amplify rounding errors least.
+constexpr double kNodesUpToEight[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+constexpr double kNodesForTen[] = {0, 1, -1, 2, -2, 0.375, -0.375, 1.25, -1.25};
+
+template <int kSize>
+constexpr const double* kNodes = kSize <= 8 ? kNodesUpToEight : kNodesForTen;
 
 template <int kRowCount, int kColCount>
 struct Matrix {
@@ -29,7 +34,7 @@ constexpr Matrix<kSize, kSize> interpolation_matrix() {
     for (int other = 0; other < kSize - 1; ++other) {
       if (other == j) continue;
       for (int i = kSize - 1; i >= 0; --i) {
-        polynomial[i] = (i > 0 ? polynomial[i - 1] : 0) - kNodes[other] * polynomial[i];
+        polynomial[i] = (i > 0 ? polynomial[i - 1] : 0) - kNodes<kSize>[other] * polynomial[i];
       }
     }
     for (int i = 0; i < kSize; ++i) m.at[j][i] = static_cast<float>(polynomial[i]);
@@ -44,22 +49,14 @@ constexpr Matrix<kSize, kTerms> evaluation_matrix(bool normalise) {
   for (int j = 0; j < kSize - 1; ++j) {
     double power = 1;
     for (int other = 0; normalise && other < kSize - 1; ++other) {
-      if (other != j) power /= kNodes[j] - kNodes[other];
+      if (other != j) power /= kNodes<kSize>[j] - kNodes<kSize>[other];
     }
-    for (int i = 0; i < kTerms; ++i, power *= kNodes[j]) m.at[j][i] = static_cast<float>(power);
+    for (int i = 0; i < kTerms; ++i, power *= kNodes<kSize>[j])
+      m.at[j][i] = static_cast<float>(power);
   }
   m.at[kSize - 1][kTerms - 1] = 1;
   return m;
 }
-
-// output = A' [(G filter G') * (B' input B)] A, in the usual notation.
-template <int kTile, int kKernel>
-struct CookToom {
-  static constexpr int kSize = kTile + kKernel - 1;
-  static constexpr auto kInput = interpolation_matrix<kSize>();             // B'
-  static constexpr auto kFilter = evaluation_matrix<kSize, kKernel>(true);  // G
-  static constexpr auto kOutput = evaluation_matrix<kSize, kTile>(false);   // A
-};
 
 TORCHMEM_INLINE void add_term(Vec& sum, float coefficient, Vec value) {
   if (coefficient != 0) sum += coefficient * value;
@@ -115,35 +112,84 @@ TORCHMEM_INLINE void reduce_line(const float* in, Index in_stride, float* out, I
   for (int i = 0; i < kM.kCols; ++i) store(out + i * out_stride, sum[i]);
 }
 
-// points = M patch M'. The patch's vectors are consecutive within a row.
-template <const auto& kM>
-TORCHMEM_INLINE void expand(const float* patch, Index row_stride, float* points,
-                            Index point_stride) {
-  constexpr Index kRow = Index{kM.kCols} * kLanes;
-  alignas(Vec) float half[kM.kRows * kRow];
-  for (Index col = 0; col < kRow; col += kLanes) {
-    expand_line<kM>(patch + col, row_stride, half + col, kRow);
-  }
-  for (Index row = 0; row < kM.kRows; ++row) {
-    expand_line<kM>(half + row * kRow, kLanes, points + row * kM.kRows * point_stride,
-                    point_stride);
-  }
-}
+// Halfway, each vector of channels has a square, in which the first pass leaves each of its lines
+// as a row. The second pass takes the columns.
+constexpr Index kHalfwayRow = kMostPoints * kLanes;
+constexpr Index kHalfwaySquare = kMostPoints * kHalfwayRow;
 
-// patch (+)= M' points M.
-template <const auto& kM, bool kAdd = false>
-TORCHMEM_INLINE void reduce(const float* points, Index point_stride, float* patch,
-                            Index row_stride) {
-  constexpr Index kRow = Index{kM.kCols} * kLanes;
-  alignas(Vec) float half[kM.kRows * kRow];
-  for (Index row = 0; row < kM.kRows; ++row) {
-    reduce_line<kM, false>(points + row * kM.kRows * point_stride, point_stride, half + row * kRow,
-                           kLanes);
+enum class Way : std::uint8_t { kExpand, kReduce, kReduceAndAdd };
+
+template <const auto& kM, Way kWay>
+struct Passes {
+  static constexpr int kFrom = kWay == Way::kExpand ? kM.kCols : kM.kRows;
+  static constexpr int kTo = kWay == Way::kExpand ? kM.kRows : kM.kCols;
+
+  template <bool kAdd>
+  TORCHMEM_INLINE static void apply(const float* in, Index in_stride, float* out,
+                                    Index out_stride) {
+    if constexpr (kWay == Way::kExpand) {
+      expand_line<kM>(in, in_stride, out, out_stride);
+    } else {
+      reduce_line<kM, kAdd>(in, in_stride, out, out_stride);
+    }
   }
-  for (Index col = 0; col < kRow; col += kLanes) {
-    reduce_line<kM, kAdd>(half + col, kRow, patch + col, row_stride);
+
+  template <int kLength>
+  TORCHMEM_INLINE static void fetch_ahead(const float* line, const Lines& lines) {
+    if (lines.lead == 0) return;
+    TORCHMEM_UNROLL
+    for (int i = 0; i < kLength; ++i) prefetch_far(line + lines.lead + i * lines.along);
   }
-}
+
+  static void first(const Lines& lines, float* halfway) {
+    const Lines in = lines;  // a copy, which the stores below cannot alias
+    for (Index line = 0; line < in.count; ++line) {
+      for (Index v = 0; v < in.vectors; ++v) {
+        const float* from = in.data + line * in.across + v * in.vector_stride;
+        fetch_ahead<kFrom>(from, in);
+        apply<false>(from, in.along, halfway + v * kHalfwaySquare + line * kHalfwayRow, kLanes);
+      }
+    }
+  }
+
+  static void second(const float* halfway, const Lines& lines) {
+    const Lines out = lines;
+    for (Index line = 0; line < out.count; ++line) {
+      for (Index v = 0; v < out.vectors; ++v) {
+        float* to = out.data + line * out.across + v * out.vector_stride;
+        fetch_ahead<kTo>(to, out);
+        apply<kWay == Way::kReduceAndAdd>(halfway + v * kHalfwaySquare + line * kLanes, kHalfwayRow,
+                                          to, out.along);
+      }
+    }
+  }
+
+  static constexpr LineTransform table() { return {kFrom, kTo, first, second}; }
+};
+
+// output = A' [(G filter) * (B' input)], in the usual notation.
+template <int kTile, int kKernel>
+struct CookToom {
+  static constexpr int kSize = kTile + kKernel - 1;
+  static_assert(kSize <= kMostPoints && kTile <= kMostTile && kKernel <= kMostTaps);
+  static_assert(kSize == 1 || kSize % 2 == 0);
+  static constexpr auto kInput = interpolation_matrix<kSize>();             // B'
+  static constexpr auto kFilter = evaluation_matrix<kSize, kKernel>(true);  // G
+  static constexpr auto kOutput = evaluation_matrix<kSize, kTile>(false);   // A
+
+  static constexpr AxisTransforms table() {
+    return {kTile,
+            kKernel,
+            kSize,
+            kSize > 1 ? 1 : 0,
+            Passes<kInput, Way::kExpand>::table(),
+            Passes<kInput, Way::kReduceAndAdd>::table(),
+            Passes<kFilter, Way::kExpand>::table(),
+            Passes<kFilter, Way::kReduce>::table(),
+            Passes<kOutput, Way::kExpand>::table(),
+            Passes<kOutput, Way::kReduce>::table()};
+  }
+};
 
 }  // namespace
 }  // namespace torchmem::kernels

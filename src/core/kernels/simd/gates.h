@@ -7,33 +7,44 @@
 namespace torchmem::kernels {
 namespace {
 
+// Both activations end in a division, so exp() may be a ratio too, which takes half the work of a
+// polynomial: exp(x) = 2^n (even + odd) / (even - odd), for functions of the fraction x / ln(2) -
+// n.
 struct VecMath {
   using Value = Vec;
 
-  // exp(x) - 1, with a small relative error near zero too. NaN passes through.
-  TORCHMEM_INLINE static Vec expm1(Vec x) {
-    constexpr float kBound = 80.0F;  // both activations are flat long before this
-    constexpr float kRounder =
-        12582912.0F;  // 1.5 * 2^23: adding it leaves an integer in the low bits
-    x = x > kBound ? splat(kBound) : x;
-    x = x < -kBound ? splat(-kBound) : x;
-    // x = n ln(2) + r, with ln(2) split in two so that r is exact.
-    const Vec shifted = x * 1.44269504F + kRounder;
-    const Vec n = shifted - kRounder;
-    const Vec r = (x - n * 0.693359375F) + n * 2.12194440e-4F;
-    Vec series = r * (1.0F / 720) + 1.0F / 120;
-    series = series * r + 1.0F / 24;
-    series = series * r + 1.0F / 6;
-    series = series * r + 0.5F;
-    const Vec scale = reinterpret_cast<Vec>((reinterpret_cast<Bits>(shifted) + 127U) << 23U);
-    return scale * (series * r * r + r) + (scale - 1.0F);
+  struct Split {
+    Vec scale, fraction;  // 2^n, and at most a half
+  };
+
+  // Of exp(factor * x). Both activations are flat long before the bound.
+  TORCHMEM_INLINE static Split split(Vec x, float factor) {
+    constexpr float kBound = 80.0F;
+    constexpr float kLog2E = 1.44269504F;
+    // Adding 1.5 * 2^23 leaves an integer in the low bits, and 127 makes that a float's exponent.
+    constexpr float kRounder = 12582912.0F + 127;
+    x = clamp(x, kBound / (factor < 0 ? -factor : factor));
+    const Vec shifted = x * (factor * kLog2E) + kRounder;
+    return {Vec(Bits(shifted) << 23U), x * (factor * kLog2E) - (shifted - kRounder)};
   }
 
-  TORCHMEM_INLINE static Vec sigmoid(Vec x) { return 1.0F / (2.0F + expm1(-x)); }
+  // The ratio has degree 2, and is within 5e-7 of exp().
+  TORCHMEM_INLINE static Vec sigmoid(Vec x) {
+    const auto [scale, f] = split(x, -1);
+    const Vec even = f * f + 25.0391064F;
+    const Vec below = even - f * 8.67783928F;
+    return below / (scale * (even + f * 8.67783928F) + below);
+  }
 
+  // The ratio is Pade's of degree 3, and the result has a small relative error near zero too.
   TORCHMEM_INLINE static Vec tanh(Vec x) {
-    const Vec e = expm1(x + x);
-    return e / (e + 2.0F);
+    const auto [scale, f] = split(x, 2);
+    const Vec square = f * f;
+    const Vec even = square * 0.0480453014F + 1.0F;
+    const Vec odd = f * (square * 0.00277520543F + 0.346573590F);
+    const Vec less = scale - 1.0F;
+    const Vec more = scale + 1.0F;
+    return (less * even + more * odd) / (more * even + less * odd);
   }
 };
 
@@ -44,9 +55,9 @@ TORCHMEM_INLINE Peepholes<VecMath> load_peepholes(const float* from) {
   return {load(from), load(from + kLanes), load(from + Index{2} * kLanes)};
 }
 
-// Steps the cell at `c`, records the step at `tape` unless that is null, and returns h.
+// Steps the cell at `c`, records the step at `tape` unless that is null, and returns gate o.
 TORCHMEM_INLINE Vec advance_cell(const Gates<VecMath>& z, const float* peepholes, float* c,
-                                 float* tape) {
+                                 float* tape, bool bypass_cache) {
   const Vec c_prev = load(c);
   GateOutput<VecMath> out;
   if (peepholes == nullptr) {
@@ -59,9 +70,12 @@ TORCHMEM_INLINE Vec advance_cell(const Gates<VecMath>& z, const float* peepholes
   if (tape != nullptr) {
     const Vec entry[kTapeValues] = {out.gates.i, out.gates.f, out.gates.o, out.gates.g, c_prev};
     TORCHMEM_UNROLL
-    for (Index i = 0; i < kTapeValues; ++i) store(tape + i * kLanes, entry[i]);
+    for (Index i = 0; i < kTapeValues; ++i) {
+      bypass_cache ? store_past_cache(tape + i * kLanes, entry[i])
+                   : store(tape + i * kLanes, entry[i]);
+    }
   }
-  return out.h;
+  return out.gates.o;
 }
 
 // Takes the cell's gradient at `dc` one step back, adds to the peepholes' gradients, and returns

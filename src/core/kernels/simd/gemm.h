@@ -1,4 +1,4 @@
-// The matrix products behind all three convolutions, tiled for the register file.
+// The matrix products behind the convolutions, tiled for the register file.
 #pragma once
 
 #include "core/kernels/simd/vec.h"
@@ -10,59 +10,159 @@ constexpr int kTileRows = 6;
 constexpr int kTileVectors = kRegisters / 8;
 constexpr Index kDepthBlock = 128;  // keeps a panel of B in the first-level cache
 
-// Here `g.ahead[i].size` is how far to move on with each step of the depth.
-template <int kRows, int kVectors, bool kIndirect>
-void gemm_tile(const Gemm& g) {
-  Vec sum[kRows][kVectors];
-  TORCHMEM_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    TORCHMEM_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      sum[r][v] = Vec{};
-      __builtin_prefetch(g.c + r * g.c_row + v * g.c_vector, 1);
+// The innermost loop takes this many steps of the depth, and fetches at most this many lines ahead.
+// On a core that is shared, every instruction beside the multiplications costs time.
+constexpr int kSteps = 4;
+constexpr int kLinesAhead = kRegisters / 8;
+
+// Goes through the ranges that are to be fetched, evenly over `turns` of the innermost loop.
+class Lookahead {
+ public:
+  Lookahead(const Gemm& g, Index turns) : idle_(g.a.data) {
+    Index total = 0;
+    for (const Ahead& range : g.ahead) {
+      if (range.size > 0) ranges_[count_++] = range;
+      total += range.size;
     }
+    rate_ = smaller(total / (turns + 1) + kCacheLine / 2, kLinesAhead * kCacheLine);
   }
-  const float* a = g.a;
-  for (Index k = 0; k < g.depth; ++k, a += g.a_depth) {
-    const float* b_row = g.b + (kIndirect ? g.b_offsets[k] : k * g.b_depth);
-    if constexpr (!kIndirect) {
-      prefetch_far(g.ahead[0].data + k * g.ahead[0].size);
-      prefetch_far(g.ahead[1].data + k * g.ahead[1].size);
-    }
-    Vec b[kVectors];
+
+  // What the next tile fetches: from where, and how far it moves on with each turn.
+  TORCHMEM_INLINE Ahead take(Index turns) {
+    if (next_ == count_) return {idle_, 0};
+    Ahead& range = ranges_[next_];
+    const Ahead part{range.data, rate_};
+    range.data += rate_ * turns;
+    range.size -= rate_ * turns;
+    if (range.size <= 0) ++next_;
+    return part;
+  }
+
+ private:
+  const float* const idle_;
+  Ahead ranges_[kAheadRanges];
+  int count_ = 0, next_ = 0;
+  Index rate_ = 0;
+};
+
+// Hides a pointer's value. The compiler would keep an offset for each use, and run out of
+// registers.
+template <class Pointer>
+TORCHMEM_INLINE void conceal(Pointer& pointer) {
+  asm("" : "+r"(pointer));
+}
+
+// Pointers that start `stride` apart.
+template <int kCount>
+struct Runs {
+  TORCHMEM_INLINE Runs(const float* first, Index stride) {
     TORCHMEM_UNROLL
-    for (int v = 0; v < kVectors; ++v) b[v] = load(b_row + v * g.b_vector);
+    for (int i = 0; i < kCount; ++i) at[i] = first + i * stride;
+  }
+  TORCHMEM_INLINE void move(Index distance) {
+    TORCHMEM_UNROLL
+    for (int i = 0; i < kCount; ++i) conceal(at[i] += distance);
+  }
+  const float* at[kCount];
+};
+
+template <Form kForm, int kRows, int kVectors>
+class RegisterTile {
+ public:
+  TORCHMEM_INLINE RegisterTile(const Gemm& g, Index first)
+      : a_(g.a.data + first * g.a.row, g.a.row),
+        b_(g.b.data, g.b.col),
+        a_depth_(g.a.col),
+        b_depth_(g.b.row),
+        offsets_(g.b_offsets) {
     TORCHMEM_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const Vec factor = splat(a[r * g.a_row]);
       TORCHMEM_UNROLL
-      for (int v = 0; v < kVectors; ++v) sum[r][v] += factor * b[v];
+      for (int v = 0; v < kVectors; ++v) sum_[r][v] = Vec{};
     }
   }
-  float* const c = g.c;
-  const Index c_row = g.c_row;
-  const Index c_vector = g.c_vector;
-  const bool accumulate = g.accumulate;
-  TORCHMEM_UNROLL
-  for (int r = 0; r < kRows; ++r) {
+
+  template <int kCount>
+  TORCHMEM_INLINE void advance() {
     TORCHMEM_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      float* to = c + r * c_row + v * c_vector;
-      store(to, accumulate ? load(to) + sum[r][v] : sum[r][v]);
+    for (int k = 0; k < kCount; ++k) {
+      Vec b[kVectors];
+      const float* b_row = b_.at[0] + (kForm == Form::kShifted ? offsets_[k] : 0);
+      TORCHMEM_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        b[v] = load(kForm == Form::kByRows ? b_.at[v] + k * kLanes : b_row + v * kLanes);
+      }
+      TORCHMEM_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Vec factor = splat(kForm == Form::kByColumns ? a_.at[0][r] : a_.at[r][k]);
+        TORCHMEM_UNROLL
+        for (int v = 0; v < kVectors; ++v) sum_[r][v] += factor * b[v];
+      }
+      if constexpr (kForm == Form::kByColumns) {
+        a_.move(a_depth_);
+        b_.move(b_depth_);
+      }
     }
+    if constexpr (kForm != Form::kByColumns) a_.move(kCount);
+    if constexpr (kForm == Form::kByRows) b_.move(Index{kCount} * kLanes);
+    if constexpr (kForm == Form::kShifted) offsets_ += kCount;
+  }
+
+  TORCHMEM_INLINE void finish(float* c, Index c_row, Index c_vector, bool accumulate) {
+    if (accumulate) {
+      const float* from = c;
+      TORCHMEM_UNROLL
+      for (int r = 0; r < kRows; ++r, from += c_row) {
+        conceal(from);
+        TORCHMEM_UNROLL
+        for (int v = 0; v < kVectors; ++v) sum_[r][v] += load(from + v * c_vector);
+      }
+    }
+    TORCHMEM_UNROLL
+    for (int r = 0; r < kRows; ++r, c += c_row) {
+      conceal(c);
+      TORCHMEM_UNROLL
+      for (int v = 0; v < kVectors; ++v) store(c + v * c_vector, sum_[r][v]);
+    }
+  }
+
+ private:
+  Runs<kForm == Form::kByColumns ? 1 : kRows> a_;
+  Runs<kForm == Form::kByRows ? kVectors : 1> b_;
+  const Index a_depth_, b_depth_;
+  const Index* offsets_;
+  Vec sum_[kRows][kVectors];
+};
+
+// `g.rows` is a multiple of kRows, and `g.vectors` is kVectors.
+template <Form kForm, int kRows, int kVectors>
+void gemm_tiles(const Gemm& g, Lookahead& lookahead) {
+  const Index c_vector = kForm == Form::kByColumns ? g.c.col : kLanes;
+  for (Index first = 0; first < g.rows; first += kRows) {
+    RegisterTile<kForm, kRows, kVectors> tile(g, first);
+    auto [ahead, rate] = lookahead.take(g.depth / kSteps);
+    for (Index turns = g.depth / kSteps; turns > 0; --turns, ahead += rate) {
+      if constexpr (kForm != Form::kShifted) {
+        TORCHMEM_UNROLL
+        for (int line = 0; line < kLinesAhead; ++line) prefetch_far(ahead + line * kCacheLine);
+      }
+      tile.template advance<kSteps>();
+    }
+    for (Index left = g.depth % kSteps; left > 0; --left) tile.template advance<1>();
+    tile.finish(g.c.data + first * g.c.row, g.c.row, c_vector, g.accumulate);
   }
 }
 
-// Runs the instantiation that matches `g`'s rows and vectors.
-template <bool kIndirect, int kRows = kTileRows, int kVectors = kTileVectors>
-TORCHMEM_INLINE void gemm_any_tile(const Gemm& g) {
+// Runs the instantiation that has `rows` rows, and `g`'s vectors.
+template <Form kForm, int kRows = kTileRows, int kVectors = kTileVectors>
+TORCHMEM_INLINE void gemm_any_tiles(const Gemm& g, Index rows, Lookahead& lookahead) {
   if constexpr (kRows > 1) {
-    if (g.rows < kRows) return gemm_any_tile<kIndirect, kRows - 1, kVectors>(g);
+    if (rows < kRows) return gemm_any_tiles<kForm, kRows - 1, kVectors>(g, rows, lookahead);
   }
   if constexpr (kVectors > 1) {
-    if (g.vectors < kVectors) return gemm_any_tile<kIndirect, kRows, kVectors - 1>(g);
+    if (g.vectors < kVectors) return gemm_any_tiles<kForm, kRows, kVectors - 1>(g, rows, lookahead);
   }
-  gemm_tile<kRows, kVectors, kIndirect>(g);
+  gemm_tiles<kForm, kRows, kVectors>(g, lookahead);
 }
 
 // The size of the next piece of `left`. The last two pieces share what remains, as a sliver would
@@ -72,75 +172,40 @@ TORCHMEM_INLINE Index next_piece(Index left, Index most) {
   return left < 2 * most ? (left + 1) / 2 : most;
 }
 
+template <Form kForm>
+void gemm_in_form(const Gemm& g) {
+  // The rows make tiles of two heights, which differ by one.
+  const Index tiles = (g.rows + kTileRows - 1) / kTileRows;
+  const Index height = (g.rows + tiles - 1) / tiles;
+  const Index in_lower_tiles = (tiles * height - g.rows) * (height - 1);
+  Lookahead lookahead(g,
+                      tiles * ((g.vectors + kTileVectors - 1) / kTileVectors) * (g.depth / kSteps));
+  Gemm part = g;
+  for (Index v = 0; v < g.vectors; v += part.vectors) {
+    part.vectors = next_piece(g.vectors - v, kTileVectors);
+    for (Index k = 0; k < g.depth; k += part.depth) {
+      part.depth = next_piece(g.depth - k, kDepthBlock);
+      part.accumulate = g.accumulate || k > 0;
+      part.a.data = g.a.data + k * g.a.col;
+      part.b.data = g.b.data + v * g.b.col + k * g.b.row;
+      part.c.data = g.c.data + v * g.c.col;
+      if constexpr (kForm == Form::kShifted) part.b_offsets = g.b_offsets + k;
+      part.rows = g.rows - in_lower_tiles;
+      gemm_any_tiles<kForm>(part, height, lookahead);
+      if (in_lower_tiles == 0) continue;
+      part.a.data += part.rows * g.a.row;
+      part.c.data += part.rows * g.c.row;
+      part.rows = in_lower_tiles;
+      gemm_any_tiles<kForm>(part, height - 1, lookahead);
+    }
+  }
+}
+
 inline void gemm(const Gemm& g) {
-  if (g.vectors == 0) return;
-  Gemm tile = g;
-  const Index steps = (g.rows + kTileRows - 1) / kTileRows *
-                      ((g.vectors + kTileVectors - 1) / kTileVectors) * g.depth;
-  for (Ahead& ahead : tile.ahead) {
-    ahead = {ahead.size > 0 ? ahead.data : g.a,
-             smaller((ahead.size + steps - 1) / steps, kCacheLine)};
-  }
-  for (Index v = 0; v < g.vectors; v += tile.vectors) {
-    tile.vectors = next_piece(g.vectors - v, kTileVectors);
-    for (Index k = 0; k < g.depth; k += tile.depth) {
-      tile.depth = next_piece(g.depth - k, kDepthBlock);
-      tile.accumulate = g.accumulate || k > 0;
-      tile.b = g.b + v * g.b_vector + k * g.b_depth;
-      for (Index r = 0; r < g.rows; r += tile.rows) {
-        tile.rows = next_piece(g.rows - r, kTileRows);
-        tile.a = g.a + r * g.a_row + k * g.a_depth;
-        tile.c = g.c + r * g.c_row + v * g.c_vector;
-        if (g.b_offsets != nullptr) {
-          tile.b_offsets = g.b_offsets + k;
-          gemm_any_tile<true>(tile);
-        } else {
-          gemm_any_tile<false>(tile);
-          for (Ahead& ahead : tile.ahead) ahead.data += ahead.size * tile.depth;
-        }
-      }
-    }
-  }
-}
-
-constexpr int kDotRows = 4;
-constexpr int kDotColumns = kRegisters == 32 ? 6 : 3;
-
-template <int kColumns>
-void dot_tile(const DotProducts& d, Index row, Index column) {
-  if constexpr (kColumns > 1) {
-    if (d.columns - column < kColumns) return dot_tile<kColumns - 1>(d, row, column);
-  }
-  Vec sum[kColumns][kDotRows] = {};
-  const float* b_rows[kColumns];
-  TORCHMEM_UNROLL
-  for (int k = 0; k < kColumns; ++k) b_rows[k] = d.b + d.b_offsets[column + k];
-  const float* a = d.a + row * d.a_row;
-  for (Index at = 0; at < d.vectors * kLanes; at += kLanes) {
-    Vec b[kColumns];
-    TORCHMEM_UNROLL
-    for (int k = 0; k < kColumns; ++k) b[k] = load(b_rows[k] + at);
-    TORCHMEM_UNROLL
-    for (int r = 0; r < kDotRows; ++r) {
-      const Vec factor = load(a + r * d.a_row + at);
-      TORCHMEM_UNROLL
-      for (int k = 0; k < kColumns; ++k) sum[k][r] += factor * b[k];
-    }
-  }
-  TORCHMEM_UNROLL
-  for (int k = 0; k < kColumns; ++k) {
-    const Vec totals = sum_lanes(sum[k][0], sum[k][1], sum[k][2], sum[k][3]);
-    TORCHMEM_UNROLL
-    for (int r = 0; r < kDotRows; ++r) d.c[(row + r) * d.c_row + column + k] += totals[r];
-  }
-}
-
-inline void dot_products(const DotProducts& d) {
-  for (Index row = 0; row < d.rows; row += kDotRows) {
-    for (Index column = 0; column < d.columns; column += kDotColumns) {
-      dot_tile<kDotColumns>(d, row, column);
-    }
-  }
+  if (g.rows == 0 || g.vectors == 0) return;
+  if (g.form == Form::kShifted) return gemm_in_form<Form::kShifted>(g);
+  if (g.form == Form::kByColumns) return gemm_in_form<Form::kByColumns>(g);
+  gemm_in_form<Form::kByRows>(g);
 }
 
 }  // namespace

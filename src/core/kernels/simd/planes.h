@@ -19,7 +19,11 @@ inline void plane_forward(const PlaneGates& job) {
     const Gates<VecMath> gates{load(z + at), load(z + z_gate + at), load(z + 2 * z_gate + at),
                                load(z + 3 * z_gate + at)};
     float* entry = tape != nullptr ? tape + v * kTapeEntry : nullptr;
-    store(h + at, OnGrid{load(mask + at)}(advance_cell(gates, peepholes, c + at, entry)));
+    store(h + at, advance_cell(gates, peepholes, c + at, entry, false));
+  }
+  // A loop of its own, for the reason that tiles.h gives.
+  for (Index at = 0; at < vectors * kLanes; at += kLanes) {
+    store(h + at, OnGrid{load(mask + at)}(hidden_of<VecMath>(load(h + at), load(c + at))));
   }
 }
 

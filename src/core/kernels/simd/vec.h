@@ -27,12 +27,44 @@ TORCHMEM_INLINE void store(float* to, Vec value) {
   reinterpret_cast<Unaligned*>(to)->value = value;
 }
 
+// Writes to memory without first reading its line into the cache. `to` is aligned to a vector.
+TORCHMEM_INLINE void store_past_cache(float* to, Vec value) {
+#if !defined(TORCHMEM_X86)
+  store(to, value);
+#elif TORCHMEM_LANES == 16
+  _mm512_stream_ps(to, value);
+#elif TORCHMEM_LANES == 8
+  _mm256_stream_ps(to, value);
+#else
+  _mm_stream_ps(to, value);
+#endif
+}
+
+inline void flush_writes() {
+#if defined(TORCHMEM_X86)
+  _mm_sfence();
+#endif
+}
+
 constexpr Index kCacheLine = 16;  // floats
 
 // Into the second-level cache. The address need not be valid.
-TORCHMEM_INLINE void prefetch_far(const float* data) { __builtin_prefetch(data, 0, 2); }
+TORCHMEM_INLINE void prefetch_far(const void* data) { __builtin_prefetch(data, 0, 2); }
 
 TORCHMEM_INLINE Vec splat(float value) { return value - Vec{}; }
+
+// NaN passes through. GCC would spend two instructions on each comparison.
+TORCHMEM_INLINE Vec clamp(Vec x, float bound) {
+  const Vec high = splat(bound);
+#if defined(TORCHMEM_X86) && TORCHMEM_LANES == 16
+  return _mm512_maskz_max_ps(0xffff, -high, _mm512_maskz_min_ps(0xffff, high, x));
+#elif defined(TORCHMEM_X86) && TORCHMEM_LANES == 8
+  return _mm256_max_ps(-high, _mm256_min_ps(high, x));
+#else
+  x = x > high ? high : x;
+  return x < -high ? -high : x;
+#endif
+}
 
 // The start of a sum. Adding to minus zero changes no value, so the compiler drops that addition.
 TORCHMEM_INLINE Vec empty_sum() { return -Vec{}; }

@@ -1,0 +1,83 @@
+#include "core/convlstm/cpu/winograd/choice.h"
+
+#include "core/convlstm/cpu/worker.h"
+
+namespace torchmem::convlstm::cpu::winograd {
+namespace {
+
+using kernels::AxisTransforms;
+
+// Rounding errors multiply along the two axes. Ten points with four amplify them about as much as
+// eight with eight, and anything longer would put the accuracy of 1e-4 at risk.
+bool is_accurate(const AxisTransforms& rows, const AxisTransforms& cols) {
+  return std::max(rows.points, cols.points) <= 8 || std::min(rows.points, cols.points) <= 4;
+}
+
+// A transform suits an axis if it is the identity, or is the shortest that takes the kernel in so
+// many pieces.
+bool suits(const Cut& cut, const kernels::CpuKernels& kernels) {
+  const Index needed = ceil_div(cut.axis.kernel, cut.pieces());
+  return std::none_of(std::begin(kernels.axes), std::end(kernels.axes),
+                      [&](const AxisTransforms& other) {
+                        return other.kernel >= needed && other.kernel < cut.transforms->kernel;
+                      });
+}
+
+// Long tiles and many pieces make the transformed weights larger. That is allowed only where the
+// layer's output dwarfs them.
+bool stays_small(const Tiling& t) {
+  constexpr Index kLongestPlainTile = 5;
+  constexpr Index kOutputsPerFilter = 3;
+  const auto is_plain = [](const Cut& cut) {
+    return cut.transforms->points == 1 ||
+           (cut.transforms->tile <= kLongestPlainTile &&
+            cut.pieces() == ceil_div(cut.axis.kernel, kernels::kMostTaps));
+  };
+  const LayerShape& shape = t.shape;
+  return (is_plain(t.rows) && is_plain(t.cols)) ||
+         kOutputsPerFilter * t.points * t.depth * t.columns <=
+             shape.batch * shape.steps * shape.state_size();
+}
+
+}  // namespace
+
+std::vector<Tiling> sound_tilings(const LayerShape& shape, const kernels::CpuKernels& kernels) {
+  const Tiling direct(shape, kernels, kernels.axes[0], kernels.axes[0]);
+  std::vector<Tiling> all;
+  for (const AxisTransforms& rows : kernels.axes) {
+    if (!suits({direct.rows.axis, &rows}, kernels)) continue;
+    for (const AxisTransforms& cols : kernels.axes) {
+      if (is_accurate(rows, cols) && suits({direct.cols.axis, &cols}, kernels)) {
+        all.emplace_back(shape, kernels, rows, cols);
+      }
+    }
+  }
+  return all;
+}
+
+Index cost(const Tiling& t) {
+  // Each is the time of one vector of work, in multiply-adds.
+  constexpr Index kPointTransform = 16;
+  constexpr Index kTransformCall = 30;
+  constexpr Index kFilterTransform = 40;
+  constexpr Index kFilterRead = 12;
+  constexpr Index kPaddingCost = 8;  // under a wide dilation, an image is mostly padding
+  const LayerShape& shape = t.shape;
+  const Index filters = t.points * t.gate_vectors * t.depth;
+  const Index transformed = t.gate_vectors + t.pieces * (t.h_vectors + t.x_vectors);
+  const Index per_tile = filters + (kPointTransform * t.points + kTransformCall) * transformed;
+  const Index padding = (t.image / t.lanes - shape.pixels()) * (t.h_vectors + t.x_vectors);
+  return t.tiles * per_tile + kPaddingCost * padding + kGateCost * shape.pixels() * t.h_vectors +
+         filters * (kFilterRead + kFilterTransform / shape.steps) / shape.batch;
+}
+
+Tiling choose_tiling(const LayerShape& shape, const kernels::CpuKernels& kernels) {
+  const std::vector<Tiling> all = sound_tilings(shape, kernels);
+  const Tiling* best = &all.front();
+  for (const Tiling& tiling : all) {
+    if (stays_small(tiling) && cost(tiling) < cost(*best)) best = &tiling;
+  }
+  return *best;
+}
+
+}  // namespace torchmem::convlstm::cpu::winograd
