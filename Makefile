@@ -15,7 +15,7 @@ bench-builds:
 	@bash tools/dev/run-r.sh processx inst/bench/builds.R $(SHAPES)
 
 bench-sweep:
-	@bash tools/dev/bench.sh sweep $(ISA)
+	@bash tools/dev/bench.sh sweep
 
 bench-tutorial:
 	@bash tools/dev/run-r.sh callr inst/bench/tutorial.R

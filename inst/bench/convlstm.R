@@ -1,48 +1,50 @@
-# Training and inference on the four standard shapes, or on those named on the command line.
+# Training and inference on the standard shapes, or on those named on the command line.
 source(system.file("bench", "protocol.R", package = "torchmem"))
 
 has_torch <- torchmem::torchmem_sitrep()$build == "full"
-peak_gflops <- as.numeric(system2(Sys.getenv("TORCHMEM_PEAK"), bench_threads, stdout = TRUE))
-cat(sprintf("%d threads, %.0f GFLOP/s multiply-add peak\n", bench_threads, peak_gflops))
+peak_gflops <- as.numeric(system2(Sys.getenv("TORCHMEM_PEAK"), c(bench_threads, bench_isa), stdout = TRUE))
+cat(sprintf("%d threads, instruction set %s, %.0f GFLOP/s multiply-add peak\n", bench_threads, bench_isa, peak_gflops))
 if (!has_torch) {
-  cat("R torch's runtime is missing: torchmem is timed from C++, and the hand-written R model is left out.\n")
+  cat("R torch's runtime is missing: torchmem is timed from C++, and the other R contenders are left out.\n")
 }
 
-# What direct convolution needs, leaving out the zero state. A faster algorithm can pass 100%.
-direct_gflop <- function(shape, mode) {
-  words <- strsplit(shape, " ")[[1]]
-  sizes <- as.numeric(words[1:5])
-  hidden <- as.numeric(strsplit(words[[6]], ",")[[1]])
-  inputs <- c(sizes[[3]], hidden)[seq_along(hidden)]
-  channel_steps <- inputs * sizes[[2]] + hidden * (sizes[[2]] - 1)
-  forward <- 2e-9 * prod(sizes[c(1, 4, 5)]) * as.numeric(words[[7]])^2 * sum(4 * hidden * channel_steps)
-  if (mode == "infer") forward else 3 * forward
+# In the products that torchmem's own algorithms run, which are fewer than direct convolution's.
+own_gflop <- function(shape, mode) {
+  reply <- system2(Sys.getenv("TORCHMEM_BENCH"), c("cpu", "auto", bench_isa), input = paste(shape, mode), stdout = TRUE)
+  as.numeric(reply[[2]]) / 1e9
 }
 
 contenders <- function(mode, name) {
   entry <- function(command, own_mode = mode) list(command = command, mode = own_mode)
-  all <- list()
-  all[[paste("torchmem", mode)]] <- entry(torchmem_worker())
-  if (mode == "store") {
-    all$`torchmem recompute` <- entry(torchmem_worker(), "recompute")
-    all$`convlstm_fit()` <- if (name == "tutorial") entry(r_worker("fit"))
-    all$`R torch by hand` <- if (has_torch) entry(r_worker("handwritten"))
-  }
-  for (variant in c("eager", "channels_last", "compile")) {
-    all[[paste("PyTorch", variant)]] <- entry(python_worker(variant))
-  }
-  all
+  trains <- mode == "store"
+  on_tutorial <- trains && name == "tutorial"
+  Filter(Negate(is.null), list(
+    torchmem = entry(if (name == "decoder") r_worker("cells", bench_isa) else torchmem_worker()),
+    `torchmem, recompute` = if (trains && name != "decoder") entry(torchmem_worker(), "recompute"),
+    `torchmem, autocast` = if (has_torch && name %in% c("tutorial", "long")) entry(r_worker("autocast", bench_isa)),
+    `torchmem, optim_ignite_adam()` = if (trains && has_torch && name %in% c("video", "small")) {
+      entry(r_worker("ignite", bench_isa))
+    },
+    `convlstm_fit()` = if (on_tutorial) entry(r_worker("fit", bench_isa)),
+    `R torch by hand` = if (on_tutorial && has_torch) entry(r_worker("handwritten")),
+    `PyTorch eager` = entry(python_worker("eager")),
+    `PyTorch channels-last` = entry(python_worker("channels_last")),
+    `PyTorch compiled` = entry(python_worker("compile")),
+    `ONNX Runtime` = if (!trains) entry(python_worker(script = "worker_onnx.py")),
+    JAX = entry(python_worker(script = "worker_jax.py"))
+  ))
 }
 
 wanted <- commandArgs(trailingOnly = TRUE)
-for (name in if (length(wanted) > 0) wanted else names(bench_shapes)) {
+for (name in if (length(wanted) > 0) wanted else setdiff(names(bench_shapes), if (!has_torch) "decoder")) {
   for (mode in c("store", "infer")) {
     shape <- bench_shapes[[name]]
     # A short turn falls wholly within a burst of noise, so the small shape gets many.
-    rounds <- if (name == "small") 15 else 3
-    table <- compare(contenders(mode, name), shape, rounds, seconds = if (mode == "store") 1 else 0.5)
-    table$`x PyTorch's best` <- min(table$ms[startsWith(table$contender, "PyTorch")]) / table$ms
-    table$`% of peak` <- round(100 * direct_gflop(shape, mode) / (table$ms / 1000) / peak_gflops)
+    is_small <- name == "small"
+    table <- compare(contenders(mode, name), shape, rounds = if (is_small) 11 else 3, seconds = if (is_small) 0.2 else 0.7)
+    table$`x best rival` <- min(table$ms[grepl("^(PyTorch|ONNX)", table$contender)]) / table$ms
     show_table(paste0(name, " (", shape, "), ", if (mode == "store") "training" else "inference"), table)
+    share <- own_gflop(shape, mode) / (table$ms[[1]] / 1000) / peak_gflops
+    cat(sprintf("torchmem's own multiply-adds reach %.0f%% of the peak.\n", 100 * share))
   }
 }

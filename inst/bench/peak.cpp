@@ -1,4 +1,5 @@
-// Prints the machine's float32 multiply-add peak in GFLOP/s: torchmem_peak [THREADS]
+// Prints the machine's float32 multiply-add peak in GFLOP/s: torchmem_peak [THREADS [INSTRUCTION
+// SET]]
 #include <algorithm>
 #include <chrono>
 #include <iostream>
@@ -38,9 +39,9 @@ template <int kLanes>
 [[gnu::target("avx2,fma")]] double with_avx2() { return multiply_add<8>(); }
 #endif
 
-double with_widest() {
+double with_widest([[maybe_unused]] const std::string& isa) {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f")) return with_avx512();
+  if (isa != "avx2" && __builtin_cpu_supports("avx512f")) return with_avx512();
   if (__builtin_cpu_supports("fma")) return with_avx2();
 #endif
   return multiply_add<4>();
@@ -51,11 +52,12 @@ double with_widest() {
 int main(int argc, char** argv) {
   const int threads =
       argc > 1 ? std::stoi(argv[1]) : static_cast<int>(std::thread::hardware_concurrency());
+  const std::string isa = argc > 2 ? argv[2] : "auto";
   double best = 0;
   for (int round = 0; round < 20; ++round) {
     const auto start = std::chrono::steady_clock::now();
     std::vector<double> done(threads);
-    torchmem::run_on_threads(threads, [&](int i) { done[i] = with_widest(); });
+    torchmem::run_on_threads(threads, [&](int i) { done[i] = with_widest(isa); });
     const double operations = std::accumulate(done.begin(), done.end(), 0.0);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     best = std::max(best, operations / time.count());

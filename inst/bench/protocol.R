@@ -2,11 +2,12 @@
 #
 # A worker prints "ready" once its libraries are loaded. Then it reads requests, one a line:
 #
-#   BATCH STEPS CHANNELS HEIGHT WIDTH HIDDEN,... KERNEL MODE SECONDS
+#   BATCH STEPS CHANNELS GRID HIDDEN,... KERNEL MODE SECONDS
 #
-# MODE is store, recompute or infer. The worker builds that model unless it has it already, runs
-# steps for SECONDS, at least one, and prints their median time. A training step uses Adam and the
-# mean squared error of the last layer's final h.
+# GRID is like 24x24, and KERNEL like 3, 3x5, or 3d2 for a dilation of 2. MODE is store, recompute or
+# infer. The worker builds that model unless it has it already, runs steps for SECONDS, at least one,
+# and prints their median time. A training step uses Adam and the mean squared error of the last
+# layer's final h.
 
 bench_file <- function(name) {
   system.file("bench", name, package = "torchmem", mustWork = TRUE)
@@ -14,11 +15,20 @@ bench_file <- function(name) {
 
 bench_threads <- as.integer(Sys.getenv("OMP_NUM_THREADS", parallel::detectCores()))
 
+# ISA=avx2 holds the contenders to that instruction set. ONNX Runtime has no such switch.
+bench_isa <- Sys.getenv("ISA", "auto")
+held_back <- if (bench_isa == "avx2") {
+  c(ATEN_CPU_CAPABILITY = "avx2", ONEDNN_MAX_CPU_ISA = "AVX2", XLA_FLAGS = "--xla_cpu_max_isa=AVX2")
+}
+
 bench_shapes <- list(
-  tutorial = "100 5 1 24 24 64,1 3",
-  video = "4 10 16 16 16 128,128,128,128 5",
-  long = "4 100 4 32 32 32,32 3",
-  small = "4 12 1 16 16 16 3"
+  tutorial = "100 5 1 24x24 64,1 3",
+  video = "4 10 16 16x16 128,128,128,128 5",
+  long = "4 100 4 32x32 32,32 3",
+  ocean = "4 12 1 30x140 16,16 3",
+  radar = "1 6 2 100x120 48,24 3",
+  small = "4 12 1 16x16 16 3",
+  decoder = "4 10 4 32x32 32,32 3"
 )
 
 status_mib <- function(process, field) {
@@ -39,14 +49,14 @@ read_reply <- function(process) {
   }
 }
 
-start_worker <- function(command, env = character()) {
+start_worker <- function(command) {
   process <- processx::process$new(
     command[[1]],
     command[-1],
     stdin = "|",
     stdout = "|",
     stderr = "",
-    env = c("current", OMP_NUM_THREADS = bench_threads, env)
+    env = c("current", OMP_NUM_THREADS = bench_threads, held_back)
   )
   read_reply(process)
   # Restarts the kernel's record of the peak resident size.
@@ -68,16 +78,16 @@ r_worker <- function(...) {
   c(file.path(R.home("bin"), "Rscript"), bench_file("worker.R"), ...)
 }
 
-python_worker <- function(variant) {
-  c(Sys.getenv("TORCHMEM_PYTHON", "python3"), bench_file("worker.py"), variant)
+python_worker <- function(variant = NULL, script = "worker.py") {
+  c(Sys.getenv("TORCHMEM_PYTHON", "python3"), "-B", bench_file(script), variant)
 }
 
 # torchmem through R where R torch works, and else from C++.
-torchmem_worker <- function(isa = "auto") {
+torchmem_worker <- function() {
   if (torchmem::torchmem_sitrep()$build == "full") {
-    r_worker("fused", isa)
+    r_worker("fused", bench_isa)
   } else {
-    c(Sys.getenv("TORCHMEM_BENCH"), "cpu", "auto", isa)
+    c(Sys.getenv("TORCHMEM_BENCH"), "cpu", "auto", bench_isa)
   }
 }
 

@@ -1,7 +1,8 @@
 // torchmem from C++, for machines without R torch and for profiling: see protocol.R. Its optional
 // arguments are a device, a convolution (auto, winograd, planar or aten), an instruction set, a
 // path on a GPU (auto, fused or cudnn) and a precision there (float32, tf32, float16 or bfloat16).
-// On a GPU, the peak of allocated bytes follows each time.
+// On a GPU, the peak of allocated bytes follows each time. A request without seconds gets
+// the number of operations in a step.
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/mse_loss.h>
@@ -13,6 +14,8 @@
 #include <iostream>
 #include <sstream>
 
+#include "core/convlstm/cpu/select.h"
+#include "core/convlstm/cpu/winograd/choice.h"
 #include "libtorch/convlstm/stack.h"
 #include "libtorch/memory/memory.h"
 
@@ -20,33 +23,84 @@ namespace {
 
 using namespace torchmem;
 using convlstm::Index;
+using convlstm::LayerShape;
+
+// Those in a word such as 24x24 or 64,1.
+std::vector<Index> numbers(const std::string& word, char separator) {
+  std::vector<Index> found;
+  std::istringstream text(word);
+  for (std::string number; std::getline(text, number, separator);)
+    found.push_back(std::stol(number));
+  return found;
+}
+
+struct Request {
+  explicit Request(const std::vector<std::string>& words)
+      : shape{std::stol(words[0]), std::stol(words[1]), std::stol(words[2]), 0, {}},
+        hidden(numbers(words[4], ',')),
+        mode(words[6]) {
+    const std::size_t mark = words[5].find('d');
+    const std::vector<Index> kernel = numbers(words[5].substr(0, mark), 'x');
+    const Index dilation = mark == std::string::npos ? 1 : std::stol(words[5].substr(mark + 1));
+    for (const Index size : numbers(words[3], 'x')) {
+      shape.axes.push_back({size, kernel[shape.axes.size() % kernel.size()], dilation});
+    }
+  }
+
+  LayerShape shape;  // of the first layer, without its hidden size
+  std::vector<Index> hidden;
+  std::string mode;
+};
+
+// The multiplications and additions in the matrix products that the CPU's kernels run for a step.
+double operations(const Request& request, const std::string& isa) {
+  const convlstm::Options options = convlstm::options_named("auto", "auto", isa);
+  double total = 0;
+  LayerShape shape = request.shape;
+  for (std::size_t layer = 0; layer < request.hidden.size(); ++layer) {
+    shape.hidden = request.hidden[layer];
+    Index for_each_weight = shape.pixels() * shape.taps();
+    if (convlstm::cpu::select_backend(shape, options, {})->name() == std::string("winograd")) {
+      const auto t =
+          convlstm::cpu::winograd::choose_tiling(shape, convlstm::cpu::find_kernels(isa));
+      for_each_weight = t.tiles * t.points * t.pieces;
+    }
+    // The zero state is not convolved, and the model's input needs no gradient.
+    const Index of_x = shape.inputs * shape.steps;
+    const Index of_h = shape.hidden * (shape.steps - 1);
+    const Index channels =
+        request.mode == "infer" ? of_x + of_h : (layer > 0 ? 3 : 2) * of_x + 3 * of_h;
+    total += 2.0 * static_cast<double>(shape.batch * for_each_weight * 4 * shape.hidden * channels);
+    shape.inputs = shape.hidden;
+  }
+  return total;
+}
 
 class Workload {
  public:
-  Workload(const std::vector<std::string>& args, const std::vector<std::string>& options)
+  Workload(const Request& request, const std::vector<std::string>& options)
       : device_(options[0]),
-        trains_(args.at(7) != "infer"),
+        trains_(request.mode != "infer"),
         autocasts_(options[4] == "float16" || options[4] == "bfloat16") {
     at::globalContext().setAllowTF32CuDNN(options[4] == "tf32");
     at::autocast::set_autocast_dtype(at::kCUDA,
                                      options[4] == "bfloat16" ? at::kBFloat16 : at::kHalf);
-    const auto number = [&](int i) { return Index{std::stol(args.at(i))}; };
-    x_ = at::rand({number(0), number(1), number(2), number(3), number(4)}, device_);
-    Index inputs = number(2);
-    const Index kernel = number(6);
-    std::istringstream sizes(args[5]);
-    for (std::string size; std::getline(sizes, size, ',');) {
-      const Index hidden = std::stol(size);
-      const double bound = 1 / std::sqrt(static_cast<double>((inputs + hidden) * kernel * kernel));
-      const at::Tensor weight = parameter({4 * hidden, inputs + hidden, kernel, kernel}, bound);
-      stack_.layers.push_back({{{weight, parameter({4 * hidden}, bound), {}}}, {}});
-      inputs = hidden;
+    LayerShape shape = request.shape;
+    x_ = at::rand(shape.with_grid({shape.batch, shape.steps, shape.inputs}), device_);
+    for (const Index hidden : request.hidden) {
+      shape.hidden = hidden;
+      const Index channels = shape.inputs + hidden;
+      const double bound = 1 / std::sqrt(static_cast<double>(channels * shape.taps()));
+      const at::Tensor weight = parameter(shape.with_kernel({4 * hidden, channels}), bound);
+      stack_.layers.push_back({{{weight, parameter({4 * hidden}, bound), {}}},
+                               std::vector<Index>(shape.axes.size(), shape.axes[0].dilation)});
+      shape.inputs = hidden;
     }
-    target_ = at::rand({number(0), inputs, number(3), number(4)}, device_);
+    target_ = at::rand(shape.with_grid({shape.batch, shape.hidden}), device_);
     step_ = at::zeros_like(target_.sum());
 
-    stack_.options =
-        convlstm::options_named(trains_ ? args[7] : "auto", options[1], options[2], options[3]);
+    stack_.options = convlstm::options_named(trains_ ? request.mode : "auto", options[1],
+                                             options[2], options[3]);
   }
 
   void step() {
@@ -105,11 +159,14 @@ int main(int argc, char** argv) try {
   std::optional<Workload> workload;
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream text(line);
-    std::vector<std::string> words(8);
-    double duration = 0;
+    std::vector<std::string> words(7);
     for (std::string& word : words) text >> word;
-    text >> duration;
-    if (words != current) workload.emplace(current = words, options);
+    double duration = 0;
+    if (!(text >> duration)) {
+      std::cout << operations(Request(words), options[2]) << std::endl;
+      continue;
+    }
+    if (words != current) workload.emplace(Request(current = words), options);
     std::cout << median_seconds([&] { workload->step(); }, duration);
     if (!device.is_cpu()) std::cout << ' ' << memory::manager().stats(memory::pool_of(device)).peak;
     std::cout << std::endl;

@@ -4,12 +4,11 @@ Its arguments are a variant, a device, and a precision on a GPU (float32, tf32, 
 are eager, channels_last, compile, and graphs, which replays the whole compiled step as one CUDA graph.
 """
 
-import statistics
 import sys
-import time
 from collections.abc import Callable
 
 import torch
+from protocol import Request, serve
 from torch import Tensor, nn
 
 COMPILED = ("compile", "graphs")
@@ -17,9 +16,10 @@ AUTOCAST = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
 class Cell(nn.Module):
-    def __init__(self, inputs: int, hidden: int, kernel: int) -> None:
+    def __init__(self, inputs: int, hidden: int, request: Request) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs + hidden, 4 * hidden, kernel, padding=kernel // 2)
+        convolution = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(request.grid) - 1]
+        self.conv = convolution(inputs + hidden, 4 * hidden, request.kernel, padding="same", dilation=request.dilation)
 
     def forward(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
         i, f, o, g = self.conv(torch.cat([x, h], 1)).chunk(4, 1)
@@ -46,20 +46,19 @@ def captured(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     return replay
 
 
-def make_step(words: list[str], variant: str, device: str, precision: str) -> Callable[[], float]:
-    batch, steps, channels, height, width = map(int, words[:5])
-    hidden = [int(size) for size in words[5].split(",")]
+def make_step(request: Request, variant: str, device: str, precision: str) -> Callable[[], float]:
+    hidden = request.hidden
     layout = torch.contiguous_format if variant == "eager" else torch.channels_last
-    cells = nn.ModuleList(Cell(a, b, int(words[6])) for a, b in zip([channels, *hidden], hidden))
+    cells = nn.ModuleList(Cell(inputs, size, request) for inputs, size in request.layers())
     cells.to(device, memory_format=layout)
     # Compiling the cell, and not the unrolled loop, keeps compile times to seconds.
     run_cells = [torch.compile(cell, dynamic=False) if variant in COMPILED else cell for cell in cells]
     optimizer = torch.optim.Adam(cells.parameters(), fused=device != "cpu" or None, capturable=variant == "graphs")
 
     def frame(size: int) -> Tensor:
-        return torch.empty(batch, size, height, width, device=device, memory_format=layout)
+        return torch.empty(request.batch, size, *request.grid, device=device, memory_format=layout)
 
-    frames = [frame(channels).uniform_() for _ in range(steps)]
+    frames = [frame(request.channels).uniform_() for _ in range(request.steps)]
     target = frame(hidden[-1]).uniform_()
 
     @torch.autocast(torch.device(device).type, AUTOCAST.get(precision), precision in AUTOCAST, variant != "graphs")
@@ -80,7 +79,7 @@ def make_step(words: list[str], variant: str, device: str, precision: str) -> Ca
         optimizer.step()
         return value.detach()
 
-    step = torch.no_grad()(loss) if words[7] == "infer" else train
+    step = torch.no_grad()(loss) if request.mode == "infer" else train
     run = captured(step) if variant == "graphs" else step
     return lambda: run().item()
 
@@ -91,20 +90,10 @@ def main(variant: str, device: str = "cpu", precision: str = "tf32") -> None:
     if variant in COMPILED:
         torch._dynamo.config.cache_size_limit = 64
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # its first use imports a great deal
-    print("ready", flush=True)
-    current: list[str] = []
-    for line in sys.stdin:
-        words = line.split()
-        if words[:8] != current:
-            current = words[:8]
-            step = make_step(words, variant, device, precision)
-        times: list[float] = []
-        while not times or sum(times) < float(words[8]):
-            start = time.perf_counter()
-            step()
-            times.append(time.perf_counter() - start)
-        on_gpu = f" {torch.cuda.max_memory_allocated()}" if device != "cpu" else ""
-        print(f"{statistics.median(times)}{on_gpu}", flush=True)
+    serve(
+        lambda request: make_step(request, variant, device, precision),
+        lambda: [torch.cuda.max_memory_allocated()] if device != "cpu" else [],
+    )
 
 
 if __name__ == "__main__":

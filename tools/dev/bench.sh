@@ -1,4 +1,4 @@
-# bench.sh SCRIPT [ARGUMENTS...]: runs one of inst/bench. Set TORCHMEM_PYTHON to use your own PyTorch.
+# bench.sh SCRIPT [ARGUMENTS...]: runs one of inst/bench. Set TORCHMEM_PYTHON to use your own rivals.
 . "$(dirname "$0")/common.sh"
 use_r
 ensure_torchmem

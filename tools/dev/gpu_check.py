@@ -23,10 +23,10 @@ from torch.utils import cpp_extension
 
 ROOT = Path(__file__).resolve().parents[2]
 SHAPES = {
-    "tutorial": "100 5 1 24 24 64,1 3",
-    "video": "4 10 16 16 16 128,128,128,128 5",
-    "long": "4 100 4 32 32 32,32 3",
-    "small": "4 12 1 16 16 16 3",
+    "tutorial": "100 5 1 24x24 64,1 3",
+    "video": "4 10 16 16x16 128,128,128,128 5",
+    "long": "4 100 4 32x32 32,32 3",
+    "small": "4 12 1 16x16 16 3",
 }
 BUILD_SECONDS = 1800
 CHECK_SECONDS = 600
