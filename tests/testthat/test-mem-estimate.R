@@ -131,10 +131,12 @@ test_that("with a budget, the verdict and the largest batch are those of a run u
   )
   model <- do.call(torch::nn_sequential, replicate(3, nn_checkpoint(block())))
   images <- function(batch) torch::torch_rand(batch, 4, 64, 64)
-  found <- mem_estimate(model, images(64), budget = "60 MiB")
-  expect_true(found$peak > "60 MiB" && found$fits)
-  expect_true(trains_within(model, images(floor(0.95 * found$max_batch)), 60 * mib))
-  expect_false(trains_within(model, images(ceiling(1.05 * found$max_batch)), 60 * mib))
+  # A convolution's own workspace depends on the processor.
+  budget <- round(1.1 * as.double(mem_estimate(model, images(64), budget = "1 GiB")$least_limit))
+  found <- mem_estimate(model, images(64), budget = budget)
+  expect_true(found$peak > budget && found$fits)
+  expect_true(trains_within(model, images(floor(0.95 * found$max_batch)), budget))
+  expect_false(trains_within(model, images(ceiling(1.05 * found$max_batch)), budget))
 })
 
 test_that("the search for the least limit ends within its tolerance", {

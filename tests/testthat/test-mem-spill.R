@@ -117,8 +117,9 @@ test_that("the advice offers spilling only where it can work", {
 
 test_that("spilling names a device that it cannot serve, unless the CPU alone was meant", {
   skip_without_allocator()
-  devices <- c(known_devices(), list(mps = list(name = "mps", exact = FALSE)))
-  local_mocked_bindings(known_devices = function() devices)
+  warn <- warn_of_sampled_devices
+  with_mac <- function(devices) warn(c(devices, list(mps = list(exact = FALSE))))
+  local_mocked_bindings(warn_of_sampled_devices = with_mac)
   expect_warning(with_mem_manage(NULL, spill = TRUE), "mps", class = "torchmem_warning_build")
   expect_no_warning(with_mem_manage(NULL, device = "cpu", spill = TRUE), class = "torchmem_warning_build")
 })
