@@ -23,7 +23,9 @@ Tensor wrap_around(const Tensor& image, Index dim, const Axis& axis) {
       .narrow(dim, turns * axis.size - axis.before(), axis.before() + axis.size + axis.after());
 }
 
-Tensor convolve_in_grid(const LayerShape& shape, Tensor image, const Inputs& inputs, Type type) {
+Tensor convolve_in_grid(const LayerShape& shape, Tensor image, const Inputs& inputs) {
+  // The weight may be wider than the frames.
+  const Type type = inputs[kWeight].type().value_or(Type::kFloat32);
   Sizes padding;
   Sizes dilation;
   for (const Axis& axis : shape.axes) {
@@ -32,7 +34,7 @@ Tensor convolve_in_grid(const LayerShape& shape, Tensor image, const Inputs& inp
     dilation.push_back(axis.dilation);
   }
   // Uneven padding has been widened before the grid, which gives one cell too many there.
-  Tensor z = convolve(image, inputs[kWeight].to(type), inputs[kBias].to(type), padding, dilation);
+  Tensor z = convolve(image.to(type), inputs[kWeight], inputs[kBias].to(type), padding, dilation);
   Index dim = 2;
   for (const Axis& axis : shape.axes) z = z.narrow(dim++, -axis.size, axis.size);
   return z.to(Type::kFloat32);
@@ -64,7 +66,7 @@ Outputs run_unfused(const LayerShape& shape, const Inputs& inputs) {
                                    : cat({first, all.narrow(0, active, shape.batch - active)}, 0);
     };
     const Tensor both =
-        convolve_in_grid(shape, cat({running(frames.at(t)), running(h)}, 1), inputs, type);
+        convolve_in_grid(shape, cat({running(frames.at(t)), running(h)}, 1), inputs);
     const Tensors z = unbind(both.reshape(shape.with_grid({active, kernels::kGates, -1})), 1);
     const auto next = kernels::gate_forward<TensorMath>({z[0], z[1], z[2], z[3]}, running(c),
                                                         peepholes ? &*peepholes : nullptr);

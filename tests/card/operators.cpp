@@ -79,7 +79,20 @@ void swap_random_states() {
   own.set_state(state);
 }
 
+void convert(torch::jit::Stack& stack, at::ScalarType dtype) {
+  for (IValue& value : stack) {
+    value = map_tensors(value, [&](const Tensor& t) { return t.defined() ? t.to(dtype) : t; });
+  }
+}
+
 void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  // Under AVX-512, oneDNN's gradient of some bfloat16 weights holds garbage.
+  if (op.schema().name() == "aten::convolution_backward" &&
+      stack[0].toTensor().scalar_type() == at::kBFloat16) {
+    convert(stack, at::kFloat);
+    op.redispatchBoxed(kCpu, &stack);
+    return convert(stack, at::kBFloat16);
+  }
   if (!op.hasTag(at::Tag::nondeterministic_seeded)) return op.redispatchBoxed(kCpu, &stack);
   swap_random_states();
   const struct SwapBack {

@@ -54,7 +54,7 @@ TEST_CASE("16-bit types and autocast keep the cell in float32") {
     const Options how{Memory::kRecompute};
     std::vector<std::string> ran;
     CHECK(core_error(c, at::kHalf, how, gates, &ran) < 1e-2);
-    CHECK((ran[0] == "generic") == (gates != nullptr));
+    CHECK(ran[0] == (gates != nullptr ? gates->name : "planar"));
     CHECK(core_error(c, at::kHalf, {how.memory, Convolution::kAten}, gates) < 1e-2);
     CHECK(core_error(c, at::kBFloat16, how, gates) < 8e-2);
 
@@ -64,10 +64,17 @@ TEST_CASE("16-bit types and autocast keep the cell in float32") {
     at::autocast::set_autocast_enabled(at::kCPU, true);
     const std::vector<at::Tensor> out = run_core(p, &ran);
     at::autocast::set_autocast_enabled(at::kCPU, false);
-    CHECK((ran.back() == "generic") == (gates != nullptr));
+    CHECK(ran.back() == (gates != nullptr ? gates->name : "planar"));
     CHECK(out[0].scalar_type() == at::kBFloat16);
     CHECK(out[2].scalar_type() == at::kFloat);
     CHECK(relative_error(with_gradients(p, out), with_gradients(p, run_plain(p))) < 8e-2);
+  }
+}
+
+TEST_CASE("bfloat16 gradients hold on a shape that oneDNN gets wrong") {
+  const Case c{4, 11, 3, {8, 3}, {2, 3, 2}, {4, 2, 1}, {1, 3, 3}};
+  for (const Convolution convolution : {Convolution::kAuto, Convolution::kAten}) {
+    CHECK(core_error(c, at::kBFloat16, {Memory::kStore, convolution}) < 8e-2);
   }
 }
 
@@ -192,7 +199,7 @@ TEST_CASE("the rule picks an algorithm that suits the shape") {
   CHECK(pick({4, 2, 4, {1}, {24, 24}}) == "planar");
   const Case mostly_padding{8, 2, 64, {64}, {4, 4}, {3, 3}, {100, 100}};
   CHECK(pick(mostly_padding) == "aten");
-  CHECK(pick(mostly_padding, {Memory::kAuto, Convolution::kWinograd}) == "aten");
+  CHECK(pick(mostly_padding, {Memory::kAuto, Convolution::kWinograd}) == "winograd");
 }
 
 TEST_CASE("bad calls are refused with what was expected and what came") {

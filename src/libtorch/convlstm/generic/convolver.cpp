@@ -78,6 +78,10 @@ at::Tensor Convolver::input_gradient(const at::Tensor& dz, const at::Tensor& wei
 
 at::Tensor Convolver::weight_gradient(const at::Tensor& dz, const at::Tensor& frames,
                                       const at::Tensor& weight) const {
+  // Under AVX-512, oneDNN's result in this type holds garbage for some dilated 3-D kernels.
+  if (dz.is_cpu() && dz.scalar_type() == at::kBFloat16) {
+    return weight_gradient(dz.to(at::kFloat), frames.to(at::kFloat), weight.to(at::kFloat));
+  }
   return std::get<1>(at::convolution_backward(as_image(dz), pad(frames), weight, {}, ones_,
                                               padding_, dilation_, false, zeros_, 1,
                                               {false, true, false}));

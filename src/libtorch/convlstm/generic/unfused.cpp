@@ -12,7 +12,7 @@ LayerOutputs run_unfused(const LayerShape& shape, const LayerInputs& inputs) {
   const Convolver convolver(shape, inputs.x.device());
   const TensorPeepholes peepholes(inputs.parameters.peephole);
   const at::ScalarType dtype = inputs.x.scalar_type();
-  const at::Tensor weight = inputs.parameters.weight.to(dtype);
+  const at::Tensor& weight = inputs.parameters.weight;  // may be wider than the frames
   const auto frames = [&](const at::Tensor& state) {
     return state.defined() ? state.flatten(2).transpose(1, 2)
                            : inputs.x.new_zeros({shape.batch, shape.pixels(), shape.hidden});
@@ -30,7 +30,7 @@ LayerOutputs run_unfused(const LayerShape& shape, const LayerInputs& inputs) {
     at::Tensor output = h.slice(0, 0, active);
     if (active > 0) {
       const at::Tensor x = frames(inputs.x.select(1, t)).slice(0, 0, active);
-      at::Tensor z = convolver.apply(at::cat({x, output}, 2), weight);
+      at::Tensor z = convolver.apply(at::cat({x, output}, 2).to(weight.scalar_type()), weight);
       if (inputs.parameters.bias.defined()) z = z + inputs.parameters.bias;
       const auto next = gate_forward(split_gates(z), c.slice(0, 0, active), peepholes.get());
       output = next.h.to(dtype);
