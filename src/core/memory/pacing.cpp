@@ -63,7 +63,7 @@ void Pacer::spent(Collection kind, double seconds) {
 }
 
 void Pacer::collected(Collection kind, Bytes before, Bytes after) {
-  if (step_.in_backward) {
+  if (step_.in_backward && kind != Collection::kMinor) {
     step_.owed.reset();
   } else if (step_.owed != Collection::kFull) {
     step_.owed = std::max(kind, Collection::kMiddle);
