@@ -40,8 +40,8 @@ for (name in if (length(wanted) > 0) wanted else setdiff(names(bench_shapes), if
   for (mode in c("store", "infer")) {
     shape <- bench_shapes[[name]]
     # A short turn falls wholly within a burst of noise, so the small shape gets many.
-    is_small <- name == "small"
-    table <- compare(contenders(mode, name), shape, rounds = if (is_small) 11 else 3, seconds = if (is_small) 0.2 else 0.7)
+    turns <- if (name == "small") c(rounds = 11, seconds = 0.2) else c(rounds = 3, seconds = 0.7)
+    table <- compare(contenders(mode, name), shape, turns[["rounds"]], turns[["seconds"]])
     table$`x best rival` <- min(table$ms[grepl("^(PyTorch|ONNX)", table$contender)]) / table$ms
     show_table(paste0(name, " (", shape, "), ", if (mode == "store") "training" else "inference"), table)
     share <- own_gflop(shape, mode) / (table$ms[[1]] / 1000) / peak_gflops

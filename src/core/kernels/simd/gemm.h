@@ -90,7 +90,8 @@ class RegisterTile {
       const float* b_row = b_.at[0] + (kForm == Form::kShifted ? offsets_[k] : 0);
       TORCHMEM_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        b[v] = load(kForm == Form::kByRows ? b_.at[v] + k * kLanes : b_row + v * kLanes);
+        b[v] =
+            load(kForm == Form::kByRows ? b_.at[v] + Index{k} * kLanes : b_row + Index{v} * kLanes);
       }
       TORCHMEM_UNROLL
       for (int r = 0; r < kRows; ++r) {

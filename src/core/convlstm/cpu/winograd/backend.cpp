@@ -37,7 +37,7 @@ struct Winograd final : CpuBackend {
 
     const Index tiles = group * t.tiles;
     const bool banded = filter_bytes <= kLargestPrivateWorkspace &&
-                        tiles >= 2 * team.helpers * std::max(t.overlap, kBlockTiles / 2) &&
+                        tiles >= team.helpers * std::max(2 * t.overlap, kBlockTiles) &&
                         tiles * t.shape.steps >= team.helpers * kLeastBandWork;
     bands = banded ? team.helpers : 1;
     const Index share = ceil_div(tiles, bands);
