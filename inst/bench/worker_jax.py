@@ -1,6 +1,10 @@
-"""JAX as a contender, channels-last, with the whole step under jit: see protocol.R."""
+"""JAX as a contender, channels-last and under jit: see protocol.R.
+
+The steps are unrolled, because inside jax.lax.scan XLA's convolutions on a CPU train many times more slowly.
+"""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,24 +13,21 @@ from jax import Array
 from protocol import Request, serve
 
 Layers = list[tuple[Array, Array]]  # a weight and a bias for each
+State = tuple[Layers, Layers, Layers, int]  # with Adam's two moments, and the step's number
 RATE, FIRST_DECAY, SECOND_DECAY, EPSILON = 1e-3, 0.9, 0.999, 1e-8
+# A longer step would take minutes to compile whole, so only its cells are.
+MOST_CELLS_IN_ONE = 50
 
 
-def run_layer(request: Request, weight: Array, bias: Array, sequence: Array) -> Array:
+@partial(jax.jit, static_argnums=0)
+def cell(request: Request, weight: Array, bias: Array, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
     axes = "DHW"[-len(request.grid) :]
     layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
     strides, dilations = (1,) * len(axes), (request.dilation,) * len(axes)
-
-    def cell(state: tuple[Array, Array], x: Array) -> tuple[tuple[Array, Array], Array]:
-        h, c = state
-        z = jax.lax.conv_general_dilated(jnp.concatenate([x, h], -1), weight, strides, "SAME", None, dilations, layout)
-        i, f, o, g = jnp.split(z + bias, 4, -1)
-        c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
-        h = jax.nn.sigmoid(o) * jnp.tanh(c)
-        return (h, c), h
-
-    zeros = jnp.zeros((*sequence.shape[1:-1], bias.size // 4))
-    return jax.lax.scan(cell, (zeros, zeros), sequence)[1]
+    z = jax.lax.conv_general_dilated(jnp.concatenate([x, h], -1), weight, strides, "SAME", None, dilations, layout)
+    i, f, o, g = jnp.split(z + bias, 4, -1)
+    c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
+    return jax.nn.sigmoid(o) * jnp.tanh(c), c
 
 
 def make_step(request: Request) -> Callable[[], object]:
@@ -39,20 +40,26 @@ def make_step(request: Request) -> Callable[[], object]:
     for inputs, hidden in request.layers():
         bound = ((inputs + hidden) * np.prod(request.kernel)) ** -0.5
         layers.append((uniform(bound, *request.kernel, inputs + hidden, 4 * hidden), uniform(bound, 4 * hidden)))
-    x = uniform(1, request.steps, request.batch, *request.grid, request.channels)
+    x = [uniform(1, request.batch, *request.grid, request.channels) for _ in range(request.steps)]
     target = uniform(1, request.batch, *request.grid, request.hidden[-1])
+    whole = jax.jit if request.steps * len(layers) <= MOST_CELLS_IN_ONE else lambda function: function
 
-    @jax.jit
-    def loss(layers: Layers, sequence: Array, target: Array) -> Array:
+    @whole
+    def loss(layers: Layers, sequence: list[Array], target: Array) -> Array:
         for weight, bias in layers:
-            sequence = run_layer(request, weight, bias, sequence)
+            h = c = jnp.zeros((request.batch, *request.grid, bias.size // 4))
+            outputs = []
+            for frame in sequence:
+                h, c = cell(request, weight, bias, frame, h, c)
+                outputs.append(h)
+            sequence = outputs
         return jnp.mean((sequence[-1] - target) ** 2)
 
     if request.mode == "infer":
         return lambda: loss(layers, x, target).block_until_ready()
 
-    @jax.jit
-    def adam(state: tuple[Layers, Layers, Layers, int], x: Array, target: Array) -> tuple[Layers, Layers, Layers, int]:
+    @whole
+    def adam(state: State, x: list[Array], target: Array) -> State:
         layers, mean, variance, count = state
         gradient = jax.grad(loss)(layers, x, target)
         mean = jax.tree.map(lambda old, new: FIRST_DECAY * old + (1 - FIRST_DECAY) * new, mean, gradient)
