@@ -133,6 +133,6 @@ TEST_CASE("long tiles are chosen only where the output dwarfs their weights") {
     const LayerShape shape{batch, 5, 1, 64, {{24, 3}, {24, 3}}};
     return cpu::winograd::choose_tiling(shape, *supported_kernels().front()).cols.transforms->tile;
   };
-  CHECK(tile(100) == 6);
-  CHECK(tile(4) == 4);
+  CHECK(tile(200) == 6);
+  CHECK(tile(100) == 4);
 }

@@ -23,11 +23,11 @@ bool suits(const Cut& cut, const kernels::CpuKernels& kernels) {
                       });
 }
 
-// Long tiles and many pieces make the transformed weights larger. That is allowed only where the
-// layer's output dwarfs them.
+// Long tiles and many pieces make the transformed weights and the blocks larger. That is allowed
+// only where the layer's output dwarfs them.
 bool stays_small(const Tiling& t) {
   constexpr Index kLongestPlainTile = 5;
-  constexpr Index kOutputsPerFilter = 3;
+  constexpr Index kOutputsPerFilter = 20;
   const auto is_plain = [](const Cut& cut) {
     return cut.transforms->points == 1 ||
            (cut.transforms->tile <= kLongestPlainTile &&
