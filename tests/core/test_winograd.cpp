@@ -129,10 +129,10 @@ TEST_CASE("tiles that are further apart than the overlap share no cell") {
 }
 
 TEST_CASE("long tiles are chosen only where the output dwarfs their weights") {
-  const auto tile = [](Index batch) {
+  const auto points = [](Index batch) {
     const LayerShape shape{batch, 5, 1, 64, {{24, 3}, {24, 3}}};
-    return cpu::winograd::choose_tiling(shape, *supported_kernels().front()).cols.transforms->tile;
+    return cpu::winograd::choose_tiling(shape, *supported_kernels().front()).points;
   };
-  CHECK(tile(200) == 6);
-  CHECK(tile(100) == 4);
+  CHECK(points(200) == 8 * 8);
+  CHECK(points(40) == 6 * 6);
 }
