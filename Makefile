@@ -1,11 +1,11 @@
 # Each target does its own set-up, under .build/. CONTRIBUTING.md describes them.
-.PHONY: demo test test-cuda test-sanitize test-platforms lint check tarball bench bench-builds bench-sweep bench-tutorial bench-memory soak vignettes docs clean
+.PHONY: demo test test-cuda test-install test-sanitize test-platforms lint check tarball bench bench-builds bench-sweep bench-tutorial bench-memory soak vignettes docs clean
 .NOTPARALLEL:
 
 demo test lint check tarball:
 	@bash tools/dev/$@.sh
 
-test-cuda test-sanitize test-platforms:
+test-cuda test-install test-sanitize test-platforms:
 	@bash tools/dev/$(@:test-%=%).sh
 
 bench:
@@ -30,7 +30,8 @@ vignettes:
 	@bash tools/dev/run-r.sh "knitr callr" tools/dev/knit-vignettes.R $(NAMES)
 
 docs:
-	@bash tools/dev/run-r.sh roxygen2 -e 'Rcpp::compileAttributes(); roxygen2::roxygenise(load_code = "source")'
+	@bash -c '. tools/dev/common.sh; use_r; ensure_torch; Rscript tools/dev/write-exports.R'
+	@bash tools/dev/run-r.sh roxygen2 -e 'roxygen2::roxygenise(load_code = "source")'
 
 clean:
 	./cleanup

@@ -82,6 +82,9 @@ load_build <- function(libname, pkgname) {
   runtime <- torch_runtime_home()
   has_torch <- !is.null(runtime)
   if (has_torch) {
+    if (.Platform$OS.type == "windows") {
+      Sys.setenv(PATH = path_with_cudnn(Sys.getenv("PATH"), runtime))
+    }
     # First, so that its LibTorch is the one in the process, and its allocator is there to hand on to.
     # Loading it draws a random number, which must not undo the user's set.seed().
     withr::with_preserve_seed(loadNamespace("torch"))
@@ -91,7 +94,7 @@ load_build <- function(libname, pkgname) {
   linked <- is.null(obstacle)
   unbound <- bind_lantern(runtime)
   cuda_kernels <- recorded$CudaKernels == "TRUE"
-  native_set_up_cuda(cuda_kernels, nvrtc_files(runtime %||% recorded$Home))
+  native_set_up_cuda(cuda_kernels, nvrtc_files(runtime %||% recorded$Home), trial_folder())
   list(
     kind = if (linked) recorded$Kind else "portable",
     reason = obstacle %||% recorded$Reason,

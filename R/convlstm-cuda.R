@@ -11,7 +11,7 @@ cuda_path <- function(call) {
 }
 
 # NVRTC comes with a LibTorch for CUDA, or with R torch's cuda12.8 and like packages. It looks for its
-# builtins by name alone, so those come first.
+# builtins by a name that their file lacks in the official zip, so those are opened first.
 nvrtc_files <- function(home) {
   if (!has_library(home, "c10_cuda")) {
     return(character())
@@ -21,7 +21,7 @@ nvrtc_files <- function(home) {
   in_folder <- function(folder, recursive = FALSE) {
     files <- list.files(
       folder,
-      "^(lib)?nvrtc.*[.](so[.][.0-9]+|dll)$",
+      "^(lib)?nvrtc.*[.](so[.0-9]*|dll)$",
       full.names = TRUE,
       recursive = recursive
     )
@@ -33,6 +33,21 @@ nvrtc_files <- function(home) {
     unlist(lapply(packages, in_folder, recursive = TRUE)),
     unlist(lapply(outer(toolkits, c("lib64", "bin"), file.path), in_folder))
   ))
+}
+
+# Windows's `path` with LibTorch's folder in front. cuDNN loads its own DLLs by name, when they are first needed.
+path_with_cudnn <- function(path, home) {
+  folder <- chartr("/", "\\", file.path(home, "lib"))
+  listed <- sub("\\\\$", "", chartr("/", "\\", strsplit(path, ";", fixed = TRUE)[[1]]))
+  if (!has_library(home, "c10_cuda") || tolower(folder) %in% tolower(listed)) {
+    return(path)
+  }
+  paste(folder, path, sep = ";")
+}
+
+# Where a trial of the kernels leaves word that it is running, in case it kills the process.
+trial_folder <- function() {
+  enc2utf8(file.path(path.expand(tools::R_user_dir("torchmem", "cache")), utils::packageVersion("torchmem")))
 }
 
 # From "cuda:1" to 1. Plain "cuda" is the current card, or the first on a machine that has none.
@@ -63,8 +78,8 @@ cuda_kernel_status <- function() {
     return("left out, as TORCHMEM_CUDA was 0")
   }
   tryCatch(
-    paste("compiled at first use, by NVRTC", native_nvrtc_version()),
-    `torchmem::cuda::Failure` = function(error) paste("none, because", conditionMessage(error))
+    paste("a test kernel compiled, with NVRTC", native_try_nvrtc()),
+    `torchmem::cuda::Failure` = function(error) paste("none, because", gsub("\\s+", " ", conditionMessage(error)))
   )
 }
 

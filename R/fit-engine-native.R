@@ -1,12 +1,7 @@
 # Runs a fit in C++, with no need of R torch's runtime. See fit-engine.R.
 
 native_fit_engine <- function(device, frame) {
-  # The OpenMP threads of ATen do not survive a fork, and the child would wait for them for ever.
-  if (Sys.getpid() != the$pid) {
-    native_threads(1L)
-  }
   list(
-    threads = native_threads,
     forecast = function(fit, samples, horizon, piece) {
       sizes <- c(samples$x$sizes[["sample"]], horizon, length(fit_levels(fit)), fit_outputs(fit))
       native_forecast(

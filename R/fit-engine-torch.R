@@ -2,17 +2,13 @@
 
 torch_fit_engine <- function(device, frame) {
   need_torch(paste("A fit on", device), frame)
+  if (device != "cpu" && native_is_forked()) {
+    abort_fork(paste("In this build, a fit on", device), frame)
+  }
   if (!the$managing) {
     local_mem_manage(device = device, reset = FALSE, .env = frame)
   }
   list(
-    threads = function(count) {
-      old <- torch::torch_get_num_threads()
-      if (count > 0 && count != old) {
-        torch::torch_set_num_threads(count)
-      }
-      old
-    },
     forecast = function(fit, samples, horizon, piece) torch_forecast(fit, samples, horizon, piece, device),
     trainer = function(fit, samples, memory) torch_trainer(fit, samples, memory, device)
   )
@@ -96,6 +92,11 @@ torch_checkpoint <- function(parameters, optimizer) {
   )
 }
 
+# R torch hands each backward pass to threads of its own, and a fork of a process that has run one lacks them.
+fit_backward <- function(loss) {
+  if (native_is_forked()) run_pass(native_lantern_backward(loss), ends_step = TRUE) else loss$backward()
+}
+
 torch_trainer <- function(fit, samples, memory, device) {
   module <- float_module(fit, device)
   module$convlstm$memory <- memory
@@ -116,7 +117,7 @@ torch_trainer <- function(fit, samples, memory, device) {
     differentiate = function(rows, piece, teaching, total_weight) {
       optimizer$zero_grad()
       torch::with_enable_grad(sum_losses(rows, piece, teaching, function(loss) {
-        (loss / total_weight)$backward()
+        fit_backward(loss / total_weight)
       }))
     },
     update = function(learning_rate, clip) {

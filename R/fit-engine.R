@@ -2,7 +2,6 @@
 # Both are lists of these functions, in which `samples` come from input_samples() or training_samples(),
 # `rows` count from zero, and `piece` is the most samples to take at once:
 #
-# threads(count): sets the number of threads, unless it is 0, and returns the old one.
 # forecast(fit, samples, horizon, piece): the network's output, (sample, lead, level, channel, grid...).
 # trainer(fit, samples, memory): a list of the methods of Trainer in src/libtorch/train/trainer.h, and
 #   free().
@@ -14,13 +13,9 @@ has_native_trainer <- function(device) {
 # The engine for a device, with its thread count set until `frame` exits.
 local_engine <- function(device, threads, frame = caller_env()) {
   device <- find_device(device, frame)
+  threads <- local_threads(threads, frame)
   engine <- if (has_native_trainer(device$name)) native_fit_engine else torch_fit_engine
-  engine <- c(engine(device$name, frame), list(device = device))
-  if (!is.null(threads)) {
-    old <- engine$threads(check_count(threads, max = 1024, call = frame))
-    withr::defer(engine$threads(old), envir = frame)
-  }
-  engine
+  c(engine(device$name, frame), list(device = device, threads = threads))
 }
 
 need_fit_engine <- function(what, call = caller_env()) {
@@ -45,7 +40,7 @@ samples_at_once <- function(fit, samples, horizon, engine) {
   pixels <- prod(ceiling(grid_sizes(samples$x) / fit$model$patch))
   channels <- sum(floats_per_unit * fit$architecture$hidden_dims + layer_inputs(fit$architecture))
   fitting <- max(budget %/% (4 * steps * pixels * channels), 1)
-  threads <- if (on_cpu) engine$threads(0) else 1
+  threads <- if (on_cpu) engine$threads else 1
   min(if (fitting > threads) fitting %/% threads * threads else fitting, samples$x$sizes[["sample"]])
 }
 

@@ -128,7 +128,9 @@
 #'   you give them. Give `future` and `weights` again; `weights = 1` drops them.
 #' @param circular Whether the grid wraps around, for `c(height, width)`.
 #' @param device `"cpu"`, or another device such as `"cuda"`.
-#' @param threads The number of CPU threads, or `NULL` for torch's.
+#' @param threads The number of CPU threads, or `NULL` for torch's. In a forked
+#'   worker, `NULL` means one. There, and on macOS, it applies to the ConvLSTM's
+#'   own kernels, and LibTorch's other operations keep their number.
 #' @param progress Whether to show a progress bar.
 #' @inheritParams nn_convlstm
 #' @returns A `convlstm_fit`, for [predict()][predict.convlstm_fit()],

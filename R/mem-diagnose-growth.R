@@ -45,6 +45,13 @@ growth_timeline <- function(report) {
   rows
 }
 
+# R torch's backward passes take turns on a few threads, and an allocator may keep a heap for each. So the
+# size of a healthy process climbs until each thread has had a turn.
+after_warm_up <- function(rows) {
+  is_early <- rows$unit == "step" & rows$time <= torch_workers
+  rows[!is_early | seq_along(is_early) == length(is_early), ]
+}
+
 # The climb that `rows` prove, or NULL. `settled` is from settled_bytes(), and `least` is the growth
 # that counts.
 proven_climb <- function(rows, settled, least) {

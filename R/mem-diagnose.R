@@ -140,7 +140,7 @@ read_run <- function(report, settled) {
     is_process = is_process,
     least = least,
     timeline = timeline,
-    climb = proven_climb(timeline, settled, least),
+    climb = proven_climb(if (is_process) after_warm_up(timeline) else timeline, settled, least),
     resident = if (!is_process) resident_climb(timeline, about$device, least_growth[["process"]])
   )
 }

@@ -35,12 +35,7 @@ torchmem_sitrep <- function() {
       R = paste0(getRversion(), " (", R.version$platform, ")")
     ),
     instruction_sets = native_instruction_sets(),
-    threads = if (build$has_torch) {
-      torch::torch_get_num_threads()
-    } else if (build$trainer) {
-      native_threads(0L)
-    },
-    openmp = FALSE,
+    threads = if (build$has_torch || build$trainer) torch_threads(),
     cuda = if (build$cpu_allocator) recorded$Cuda else "has torch's own counters, if torch has it",
     cuda_kernels = cuda_kernel_status(),
     cuda_layers = native_cuda_choices(),
@@ -89,6 +84,9 @@ sitrep_advice <- function(report, build) {
         build$unbound,
         "."
       )
+    },
+    if (build$native_stack && build$recorded$Graphs != "TRUE") {
+      "mem_holders() cannot see what graphs have saved with this LibTorch. A later torchmem may."
     },
     if (build$cpu_allocator && report$gpus > 0 && !build$cuda_allocator) {
       "For exact counts and limits on the GPU, install R torch's cuda12.8 package or a CUDA toolkit, and reinstall."

@@ -134,8 +134,22 @@ set_cuda_thresholds <- function(reserved, allocated, of_reserved) {
   asNamespace("torch")$cpp_set_cuda_allocator_allocator_thresholds(reserved, allocated, of_reserved)
 }
 
+# The settings of R torch's CPU allocator, as it reads them when it starts, for those `arguments` that we know.
+# The three of its cache came after version 0.17.
+torch_allocator_settings <- function(arguments) {
+  threshold <- getOption("torch.threshold_call_gc", 4000L)
+  settings <- list(
+    threshold_call_gc = threshold,
+    cache_enabled = getOption("torch.cpu_cache_enabled", TRUE),
+    cache_max_size_mb = getOption("torch.cpu_cache_max_size_mb", threshold),
+    cache_min_block_size = getOption("torch.cpu_cache_min_block_size", 1024L)
+  )
+  settings[intersect(arguments, names(settings))]
+}
+
 restore_torch_callbacks <- function() {
-  asNamespace("torch")$cpp_set_lantern_allocator(getOption("torch.threshold_call_gc", 4000L))
+  install <- asNamespace("torch")$cpp_set_lantern_allocator
+  do.call(install, torch_allocator_settings(names(formals(install))))
   do.call(set_cuda_thresholds, torch_cuda_thresholds())
 }
 

@@ -33,7 +33,9 @@ the <- new.env(parent = emptyenv())
 
 .onLoad <- function(libname, pkgname) {
   the$build <- load_build(libname, pkgname)
-  the$pid <- Sys.getpid()
+  if (is_parallel_child()) {
+    native_note_earlier_fork()
+  }
   start_memory()
   if (the$build$has_torch) {
     define_modules(topenv())

@@ -18,7 +18,7 @@ jobs:
           - { os: macos-latest, r: release, build: full }
           - { os: macos-latest, r: release, build: portable }
           - { os: windows-latest, r: release, build: portable }
-          - { os: windows-latest, r: "4.2", build: portable }
+          - { os: windows-latest, r: "4.3", build: portable }
     runs-on: ${{ matrix.os }}
     env:
       TORCHMEM_BUILD: ${{ matrix.build }}

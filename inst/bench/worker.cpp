@@ -1,8 +1,8 @@
 // torchmem from C++, for machines without R torch and for profiling: see protocol.R. Its optional
 // arguments are a device, a convolution (auto, winograd, planar or aten), an instruction set, a
 // path on a GPU (auto, fused or cudnn) and a precision there (float32, tf32, float16 or bfloat16).
-// On a GPU, the peak of allocated bytes follows each time. A request without seconds gets
-// the number of operations in a step.
+// On a GPU, the peak of allocated bytes follows each time, and the trials' verdicts end the errors'
+// stream. A request without seconds gets the number of operations in a step.
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/mse_loss.h>
@@ -16,6 +16,7 @@
 
 #include "core/convlstm/cpu/select.h"
 #include "core/convlstm/cpu/winograd/choice.h"
+#include "core/convlstm/cuda/choice.h"
 #include "libtorch/convlstm/stack.h"
 #include "libtorch/memory/memory.h"
 
@@ -168,9 +169,11 @@ int main(int argc, char** argv) try {
     }
     if (words != current) workload.emplace(Request(current = words), options);
     std::cout << median_seconds([&] { workload->step(); }, duration);
-    if (!device.is_cpu()) std::cout << ' ' << memory::manager().stats(memory::pool_of(device)).peak;
+    if (!device.is_cpu()) std::cout << ' ' << memory::manager().reset_peak(memory::pool_of(device));
     std::cout << std::endl;
   }
+  for (const auto& choice : convlstm::cuda::choices())
+    std::cerr << choice.layer << ": " << choice.reason << '\n';
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

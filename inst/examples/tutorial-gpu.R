@@ -1,10 +1,14 @@
 # The tutorial's script for a GPU. The three lines marked "added" are all that torchmem changes.
-#   Rscript tutorial-gpu.R [EPOCHS]
+# With "fused", nn_convlstm() also takes the place of the hand-written model.
+#   Rscript tutorial-gpu.R [EPOCHS [handwritten|fused [MOVIES [HIDDEN]]]]
 library(torch)
 library(torchmem) # added
 source(system.file("examples", "models.R", package = "torchmem"))
 
-epochs <- as.integer(c(commandArgs(trailingOnly = TRUE), 100)[[1]])
+given <- commandArgs(trailingOnly = TRUE)
+args <- replace(c(epochs = 100, model = "handwritten", movies = 100, hidden = 64), seq_along(given), given)
+epochs <- as.integer(args[["epochs"]])
+convlstm <- list(handwritten = handwritten_convlstm, fused = nn_convlstm)[[args[["model"]]]]
 set.seed(1)
 torch_manual_seed(1)
 
@@ -13,8 +17,8 @@ beams <- dataset(
   .getitem = function(i) list(x = self$movies[i, 1:5, ..], y = self$movies[i, 6, ..]),
   .length = function() nrow(self$movies)
 )
-loader <- dataloader(beams(torch_tensor(moving_beams(100))), batch_size = 100)
-model <- handwritten_convlstm(1, c(64, 1), c(3, 3))$to(device = "cuda")
+loader <- dataloader(beams(torch_tensor(moving_beams(as.integer(args[["movies"]])))), batch_size = 100)
+model <- convlstm(1, c(as.integer(args[["hidden"]]), 1), c(3, 3))$to(device = "cuda")
 optimizer <- optim_adam(model$parameters)
 
 mem_manage() # added
@@ -31,5 +35,6 @@ for (epoch in seq_len(epochs)) {
   mem_epoch(loss = loss) # added
 }
 
+print(torchmem_sitrep()$cuda_layers, right = FALSE)
 report <- print(mem_report())
 stopifnot(max(report$peak) < 1.05 * max(report$peak[1:3]), epochs < 100 || loss$item() < 0.002)

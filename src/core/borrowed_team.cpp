@@ -2,11 +2,13 @@
 
 #ifdef __linux__
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <optional>
+
+#include "core/fork.h"
 
 namespace torchmem {
 namespace {
@@ -17,6 +19,7 @@ struct Runtime {
   int (*thread_number)();
   int (*thread_count)();
   int (*usual_count)();
+  void (*set_usual_count)(int);
 };
 
 struct Job {
@@ -27,17 +30,32 @@ struct Job {
   std::exception_ptr failure{};
 };
 
-// In a forked child, GNU's runtime would wait for ever for its parent's threads.
-const pid_t kLoadedIn = getpid();
 std::atomic<const Runtime*> borrowed{nullptr};
 
-// As the dynamic linker binds the library's own calls: the program's symbols come first.
-template <class Function>
-bool find(void* library, const char* name, Function& function) {
-  void* own = dlsym(library, name);
-  void* global = dlsym(RTLD_DEFAULT, name);
-  function = reinterpret_cast<Function>(global != nullptr ? global : own);
-  return own != nullptr;
+std::optional<Runtime> runtime_in(void* scope) {
+  const auto find = [&](const char* name, auto& function) {
+    function = reinterpret_cast<std::decay_t<decltype(function)>>(dlsym(scope, name));
+    return function != nullptr;
+  };
+  Runtime runtime{};
+  if (find("GOMP_parallel", runtime.parallel) &&
+      find("omp_get_thread_num", runtime.thread_number) &&
+      find("omp_get_num_threads", runtime.thread_count) &&
+      find("omp_get_max_threads", runtime.usual_count) &&
+      find("omp_set_num_threads", runtime.set_usual_count)) {
+    return runtime;
+  }
+  return {};
+}
+
+// Whether the library's calls are bound to this runtime: it then sees a change that is made here.
+bool serves(const Runtime& runtime, int (*thread_count)()) {
+  const int changed = thread_count() + 1;
+  const int old = runtime.usual_count();
+  runtime.set_usual_count(changed);
+  const bool is_seen = thread_count() == changed;
+  runtime.set_usual_count(old);
+  return is_seen;
 }
 
 // The team may be smaller than was asked for.
@@ -54,25 +72,26 @@ void run_shares(void* data) {
 
 }  // namespace
 
-bool borrow_team_of(const void* address) {
+bool borrow_team_of(const void* address, int (*thread_count)()) {
   Dl_info info{};
   if (dladdr(address, &info) == 0) return false;
   void* library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  Runtime runtime{};
-  if (library == nullptr || !find(library, "GOMP_parallel", runtime.parallel) ||
-      !find(library, "omp_get_thread_num", runtime.thread_number) ||
-      !find(library, "omp_get_num_threads", runtime.thread_count) ||
-      !find(library, "omp_get_max_threads", runtime.usual_count)) {
-    return false;
+  if (library == nullptr) return false;
+  // A process may hold two runtimes, such as R's and the official LibTorch's. The library has its
+  // own if it was opened with RTLD_DEEPBIND, as R torch opens it, and otherwise the program's.
+  for (void* scope : {library, static_cast<void*>(RTLD_DEFAULT)}) {
+    const std::optional<Runtime> runtime = runtime_in(scope);
+    if (runtime && serves(*runtime, thread_count)) {
+      borrowed = new Runtime(*runtime);
+      return true;
+    }
   }
-  static const Runtime first = runtime;
-  borrowed = &first;
-  return true;
+  return false;
 }
 
 bool run_on_borrowed_team(int count, FunctionRef<void(int)> share) {
   const Runtime* runtime = borrowed;
-  if (runtime == nullptr || getpid() != kLoadedIn) return false;
+  if (runtime == nullptr || is_forked_child()) return false;
   Job job{*runtime, count, share};
   // GNU's runtime ends the threads that a smaller team leaves out, and must later start new ones.
   runtime->parallel(run_shares, &job, std::max(count, runtime->usual_count()), 0);
@@ -82,7 +101,7 @@ bool run_on_borrowed_team(int count, FunctionRef<void(int)> share) {
 
 }  // namespace torchmem
 #else
-bool torchmem::borrow_team_of(const void* /*address*/) { return false; }
+bool torchmem::borrow_team_of(const void* /*address*/, int (* /*thread_count*/)()) { return false; }
 bool torchmem::run_on_borrowed_team(int /*count*/, FunctionRef<void(int)> /*share*/) {
   return false;
 }

@@ -8,9 +8,10 @@
 
 namespace torchmem {
 
-// From now on, run_on_threads() uses the team of the loaded library that holds `address`. Returns
-// false, and changes nothing, if that library has no OpenMP or this system is not Linux.
-bool borrow_team_of(const void* address);
+// From now on, run_on_threads() uses the team of the loaded library that holds `address`.
+// `thread_count` must return what omp_get_max_threads() gives that library. Returns false, and
+// changes nothing, if the library has no OpenMP or this system is not Linux.
+bool borrow_team_of(const void* address, int (*thread_count)());
 
 // As run_on_threads(). Returns false, with nothing run, if this process has borrowed no team. A
 // forked child has none.

@@ -174,6 +174,8 @@ class Pool {
   std::vector<std::unique_ptr<Mailbox>> mailboxes_;
 };
 
+std::atomic<int> own_thread_count{0};
+
 }  // namespace
 
 void run_on_threads(int count, Share share) {
@@ -181,5 +183,12 @@ void run_on_threads(int count, Share share) {
   if (count > 1 && Pool::of_this_process().try_to_run(count, share)) return;
   for (int i = 0; i < count; ++i) share(i);
 }
+
+int kernel_threads(int torch_threads) {
+  const int own = own_thread_count;
+  return own > 0 ? own : torch_threads;
+}
+
+int set_kernel_threads(int count) { return own_thread_count.exchange(count); }
 
 }  // namespace torchmem

@@ -12,4 +12,11 @@ namespace torchmem {
 // shares in turn.
 void run_on_threads(int count, FunctionRef<void(int)> share);
 
+// How many threads the kernels take, given torch's own number.
+int kernel_threads(int torch_threads);
+
+// Gives the kernels a number of their own, where torch's cannot change, and returns the old one.
+// With zero they follow torch again.
+int set_kernel_threads(int count);
+
 }  // namespace torchmem

@@ -1,6 +1,5 @@
 #include "lantern/card.h"
 
-#include "core/convlstm/cpu/select.h"
 #include "core/convlstm/cuda/choice.h"
 #include "core/memory/process.h"
 #include "lantern/counters/cuda.h"
@@ -16,91 +15,84 @@ using Backend = std::shared_ptr<const convlstm::Backend>;
 // R torch has no way to forbid TF32 to cuDNN, so its convolutions use it wherever the card has it.
 cuda::Request request_for(const Inputs& inputs, const Settings& settings, bool trains) {
   const Tensor& weight = inputs[kWeight];
+  const cuda::Call call{
+      settings.options.memory, inputs[kBias].defined(), inputs[kH].defined(),
+      inputs[kX].requires_grad(),
+      weight.requires_grad() || inputs[kBias].requires_grad() || inputs[kPeephole].requires_grad()};
   return {settings.shape,
           weight.type().value_or(Type::kFloat32),
           weight.card().value_or(0),
           true,
           trains,
-          inputs[kPeephole].defined()};
+          inputs[kPeephole].defined(),
+          call,
+          settings.threads};
 }
 
-// Torch's operations have gradients only through autograd, and a pass that is started from here
-// could wait for R's thread for ever. So the values are held against the core's CPU kernels, and
-// forward alone is timed.
 class HandleArena final : public cuda::Arena {
  public:
-  HandleArena(const Tensor& like, const cuda::Request& request, int threads)
-      : like_(like), request_(request), threads_(threads) {}
+  HandleArena(const Tensor& like, const cuda::Request& request) : like_(like), request_(request) {}
 
   Index headroom(Index wanted) override { return card_headroom(request_.device, wanted); }
 
   void load(const cuda::Sample& s) override {
-    shape_ = s.shape;
-    const cuda::Sample::Array* arrays[] = {&s.x, &s.h, &s.c, &s.weight, &s.bias, &s.peephole};
-    for (int i = 0; i < kInputs; ++i) {
-      put(*arrays[i], static_cast<Input>(i), on_cpu_.inputs[i], on_card_.inputs[i]);
-    }
-    put(s.dy, kH, on_cpu_.upstream.y, on_card_.upstream.y);
-    put(s.dh, kH, on_cpu_.upstream.h, on_card_.upstream.h);
-    put(s.dc, kC, on_cpu_.upstream.c, on_card_.upstream.c);
+    inputs_ = {put(s.x, kX),           put(s.h, kH),       put(s.c, kC),
+               put(s.weight, kWeight), put(s.bias, kBias), put(s.peephole, kPeephole)};
+    upstream_ = {put(s.dy, kH), put(s.dh, kH), put(s.dc, kC)};
   }
 
-  Results results(const Backend& fused) override {
-    const Backend backend = fused ? fused : convlstm::cpu::select_backend(shape_, {}, {threads_});
-    const Tensors found = compute(backend, fused ? on_card_ : on_cpu_);
-    Results all;
-    for (const Tensor& result : found) {
-      if (!result.defined()) continue;
-      const Tensor copy = like_.new_cpu_floats(result.sizes());
-      copy.copy_(result);
-      all.emplace_back(copy.data(), copy.data() + copy.view(convlstm::Leading::kNone).size);
+  cuda::Results results(const convlstm::Plan& plan) override {
+    const Tensors found = compute(plan);
+    cuda::Results all;
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      if (!found[i].defined()) continue;
+      const Tensor copy = new_cpu_floats(found[i].sizes());
+      copy.copy_(found[i]);
+      all.at(i).assign(copy.data(), copy.data() + copy.view(convlstm::Leading::kNone).size);
     }
     return all;
   }
 
-  void run(const Backend& fused) override {
-    if (fused) {
-      run_forward(plan(fused), on_card_.inputs);
-    } else {
-      run_unfused(shape_, on_card_.inputs);
-    }
+  void run_fused(const convlstm::Plan& plan) override { compute(plan); }
+
+  // Torch's operations have gradients only through autograd, and a pass that is started from here
+  // could wait for R's thread for ever. So of their backward only the convolutions are timed.
+  void run_established(const convlstm::Plan& plan) override {
+    run_unfused(plan.shape, inputs_);
+    if (request_.trains)
+      run_backward_convolutions(plan.shape, inputs_[kWeight], request_.call.parameter_gradients);
   }
 
  private:
-  struct Operands {
-    Inputs inputs;
-    Outputs upstream;
-  };
-
-  // On the card it has the type of that kind of input.
-  void put(const cuda::Sample::Array& array, Input kind, Tensor& on_cpu, Tensor& on_card) const {
-    if (array.sizes.empty()) return;
-    on_cpu = like_.new_cpu_floats(array.sizes);
-    std::copy(array.values.begin(), array.values.end(), on_cpu.data());
-    on_card = like_.new_empty(array.sizes, type_of(kind, request_.type));
-    on_card.copy_(on_cpu);
+  // On the card, in the type of that kind of input.
+  Tensor put(const cuda::Sample::Array& array, Input kind) const {
+    if (array.sizes.empty()) return {};
+    const auto count = static_cast<Index>(array.values.size());
+    const Tensor values = new_cpu_floats({count});
+    std::copy(array.values.begin(), array.values.end(), values.data());
+    const Tensor once = like_.new_empty({count}, type_of(kind, request_.type));
+    once.copy_(values);
+    const Tensor repeated = once.new_empty({array.repeats(), count});
+    repeated.copy_(once);
+    return repeated.reshape(array.sizes);
   }
 
-  convlstm::Plan plan(const Backend& backend) const {
-    return request_.trains ? training_plan(shape_, backend, convlstm::Memory::kStore, 0)
-                           : inference_plan(shape_, backend);
-  }
-
-  Tensors compute(const Backend& backend, const Operands& given) const {
-    const auto [out, kept] = run_forward(plan(backend), given.inputs);
+  Tensors compute(const convlstm::Plan& plan) const {
+    const auto [out, kept] = run_forward(plan, inputs_);
     Tensors all{out.y, out.h, out.c};
     if (!request_.trains) return all;
-    const Inputs gradients = run_backward(plan(backend), given.inputs, out.y, kept, given.upstream,
-                                          {true, true, true, true, true, true});
+    const cuda::Call& call = request_.call;
+    const Inputs gradients =
+        run_backward(plan, inputs_, out.y, kept, upstream_,
+                     {call.input_gradient, true, true, call.parameter_gradients});
     all.insert(all.end(), gradients.begin(), gradients.end());
     return all;
   }
 
   const Tensor& like_;
   const cuda::Request& request_;
-  const int threads_;
-  convlstm::LayerShape shape_;
-  Operands on_cpu_, on_card_;
+  Inputs inputs_;
+  Outputs upstream_;
 };
 
 }  // namespace
@@ -114,7 +106,7 @@ Index card_headroom(int card, Index wanted) {
 
 Backend choose_card_backend(const Inputs& inputs, const Settings& settings, bool trains) {
   const cuda::Request request = request_for(inputs, settings, trains);
-  HandleArena arena(inputs[kWeight], request, settings.threads);
+  HandleArena arena(inputs[kWeight], request);
   try {
     return cuda::choose_backend(request, settings.options.gpu, arena);
   } catch (const Error& error) {
@@ -126,8 +118,7 @@ Backend choose_card_backend(const Inputs& inputs, const Settings& settings, bool
 }
 
 Backend chosen_card_backend(const Inputs& inputs, const Settings& settings) {
-  Backend backend =
-      cuda::foreseen_backend(request_for(inputs, settings, true), settings.options.gpu);
+  Backend backend = cuda::tried_backend(request_for(inputs, settings, true), settings.options.gpu);
   if (!backend) throw Error("NVIDIA_TF32_OVERRIDE must not change between forward and backward.");
   return backend;
 }

@@ -1,10 +1,9 @@
 // Tensors as R torch's C interface shows them. It gives the shape of a graph, but not what a node
-// has saved.
+// has saved. A build on LibTorch uses this too, where src/libtorch/graph does not compile.
 #include <algorithm>
 
 #include "core/memory/inspection.h"
 #include "lantern/library.h"
-#include "lantern/tensor.h"
 
 namespace torchmem::memory {
 namespace {
@@ -29,6 +28,7 @@ const Function<Bytes(Handle)> element_size("_lantern_Tensor_element_size");
 const Function<bool(Handle)> is_undefined("_lantern_Tensor_is_undefined");
 const Function<bool(Handle)> has_storage("_lantern_Tensor_has_storage");
 const Function<Handle(Handle)> grad("_lantern_Tensor_grad");
+const Function<void(Handle)> delete_tensor("_lantern_Tensor_delete");
 const Function<void*(Handle)> grad_fn("_lantern_Tensor_grad_fn");
 const Function<Handle(const void*)> edges("_lantern_Node_next_edges");
 const Function<void(Handle)> delete_edges("_lantern_autograd_edge_list_delete");
@@ -67,8 +67,8 @@ class LanternInspector final : public Inspector {
     if (c::is_undefined(tensor)) return contents;
     add_storage(tensor, contents);
     if (!add_maker(tensor, contents)) {
-      const auto gradient = lantern::Tensor::adopt(c::grad(tensor));
-      if (!c::is_undefined(gradient.handle())) add_storage(gradient.handle(), contents);
+      const Box gradient(c::grad(tensor), c::delete_tensor.unchecked());
+      if (!c::is_undefined(gradient.get())) add_storage(gradient.get(), contents);
     }
     return contents;
   }

@@ -27,6 +27,8 @@ const Function<void*(void* context)> saved("_lantern_AutogradContext_get_saved_v
 const Function<void*(void* outputs, void* inputs, void* seeds, bool retain_graph, bool create_graph,
                      bool allow_unused)>
     grad("_lantern_autograd_grad");
+const Function<void(void* outputs, void* seeds, bool retain_graph, bool create_graph)> backward(
+    "_lantern_autograd_backward");
 const Function<void(const char*)> set_error("lanternSetLastError");
 
 }  // namespace c
@@ -36,7 +38,7 @@ enum Saved : std::uint8_t { kY = kInputs, kKept, kSettings };
 
 // R torch deletes a lambda's custom pointer as an object of its own, so ours is null. All that
 // backward needs is in saved tensors instead, and autograd decides how long they live.
-Tensor as_tensor(const Settings& settings, Index stamp, const Tensor& like) {
+Tensor as_tensor(const Settings& settings, Index stamp) {
   const convlstm::LayerShape& shape = settings.shape;
   const auto& builds = kernels::supported_kernels();
   const auto* build = &convlstm::cpu::find_kernels(settings.options.isa);
@@ -57,7 +59,7 @@ Tensor as_tensor(const Settings& settings, Index stamp, const Tensor& like) {
   numbers.insert(numbers.end(), shape.lengths.begin(), shape.lengths.end());
 
   const std::size_t bytes = numbers.size() * sizeof(Index);
-  Tensor tensor = like.new_cpu_floats({static_cast<Index>(bytes / sizeof(float))});
+  Tensor tensor = new_cpu_floats({static_cast<Index>(bytes / sizeof(float))});
   std::memcpy(tensor.data(), numbers.data(), bytes);
   return tensor;
 }
@@ -178,14 +180,17 @@ std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& setting
   Finished all{flatten(result.outputs, place.uses_y), {inputs.begin(), inputs.end()}};
   if (!records) return unflatten(all.outputs);
 
-  all.saved.insert(all.saved.end(),
-                   {result.outputs.y, result.kept,
-                    as_tensor(as_planned(settings, plan), stamp_of(result.kept), inputs[kWeight])});
+  all.saved.insert(all.saved.end(), {result.outputs.y, result.kept,
+                                     as_tensor(as_planned(settings, plan), stamp_of(result.kept))});
   const VariableList edges = as_variables(where_defined(inputs, inputs));
   finished = &all;
   // Lantern takes over both lambdas.
   return unflatten(as_tensors(
       adopt_variables(c::apply(edges.get(), new_lambda<forward>(), new_lambda<backward>()))));
+}
+
+void backward_here(const Tensor& loss) {
+  c::backward(as_variables({loss}).get(), as_variables({}).get(), false, false);
 }
 
 }  // namespace torchmem::lantern

@@ -62,6 +62,17 @@ const Function<Handle()> new_options("_lantern_TensorOptions");
 const Deleter delete_options("_lantern_TensorOptions_delete");
 const Unary new_optional("_lantern_optional_tensor");
 const Deleter delete_optional("_lantern_optional_tensor_delete");
+const Function<Handle(const Index*, std::size_t, bool is_null)> new_optional_sizes(
+    "_lantern_optional_vector_int64_t");
+const Deleter delete_optional_sizes("_lantern_optional_vector_int64_t_delete");
+const Function<Handle()> new_flags("_lantern_vector_bool_new");
+const Function<void(Handle, bool)> append_flag("_lantern_vector_bool_push_back");
+const Deleter delete_flags("_lantern_vector_bool_delete");
+// A tuple of results. The caller takes over each of them.
+const Function<Handle(Handle, int)> tuple_at("_lantern_vector_get");
+const Deleter delete_tuple("_lantern_vector_void_delete");
+const Unary new_optional_format("_lantern_optional_memory_format");
+const Deleter delete_optional_format("_lantern_optional_memory_format_delete");
 
 const Function<Handle()> undefined("_lantern_Tensor_undefined");
 const Deleter delete_tensor("_lantern_Tensor_delete");
@@ -86,6 +97,7 @@ const Ternary copy("_lantern_Tensor_copy__tensor_tensor_bool");
 const Ternary index_select("_lantern_index_select_tensor_intt_tensor");
 const Ternary dropout("_lantern_dropout_tensor_double_bool");
 const Ternary add("_lantern_add_tensor_tensor_scalar");
+const Ternary empty("_lantern_empty_intarrayref_tensoroptions_memoryformat");
 const Ternary new_empty("_lantern_Tensor_new_empty_tensor_intarrayref_tensoroptions");
 const Ternary new_zeros("_lantern_Tensor_new_zeros_tensor_intarrayref_tensoroptions");
 const Function<Handle(Handle, Handle, Handle, Handle)> narrow(
@@ -94,6 +106,11 @@ const Function<Handle(Handle, Handle, Handle, Handle, Handle, Handle, Handle, Ha
     convolution(
         "_lantern_convolution_tensor_tensor_tensor_intarrayref_intarrayref_intarrayref_bool_"
         "intarrayref_intt");
+const Function<Handle(Handle, Handle, Handle, Handle, Handle, Handle, Handle, Handle, Handle,
+                      Handle, Handle)>
+    convolution_backward(
+        "_lantern_convolution_backward_tensor_tensor_tensor_intarrayref_intarrayref_intarrayref_"
+        "intarrayref_bool_intarrayref_intt_stdarraybool");
 
 // Lantern has two kinds of list: one for operators, and one for autograd.
 struct List {
@@ -252,8 +269,10 @@ Tensor Tensor::new_indices(const Sizes& values) const {
   return moved;
 }
 
-Tensor Tensor::new_cpu_floats(const Sizes& sizes) const {
-  return empty(*this, sizes, on_cpu(options_with(Type::kFloat32)));
+Tensor new_cpu_floats(const Sizes& sizes) {
+  const Box any_format = own(c::new_optional_format(nullptr), c::delete_optional_format);
+  return Tensor::adopt(
+      c::empty(box(sizes).get(), on_cpu(options_with(Type::kFloat32)).get(), any_format.get()));
 }
 
 Tensor Tensor::to(Type wanted) const {
@@ -326,6 +345,24 @@ Tensor convolve(const Tensor& image, const Tensor& weight, const Tensor& bias, c
   return Tensor::adopt(c::convolution(image.handle(), weight.handle(), optional_bias.get(),
                                       stride.get(), box(padding).get(), box(dilation).get(),
                                       transposed.get(), output_padding.get(), groups.get()));
+}
+
+Tensors convolution_gradients(const Tensor& upstream, const Tensor& image, const Tensor& weight,
+                              const Sizes& padding, const Sizes& dilation, bool weight_gradient) {
+  const Box no_bias = own(c::new_optional_sizes(nullptr, 0, true), c::delete_optional_sizes);
+  const Box wanted = own(c::new_flags(), c::delete_flags);
+  for (const bool is_wanted : {true, weight_gradient, false})
+    c::append_flag(wanted.get(), is_wanted);
+  const Box tuple =
+      own(c::convolution_backward(upstream.handle(), image.handle(), weight.handle(), no_bias.get(),
+                                  box(Sizes(padding.size(), 1)).get(), box(padding).get(),
+                                  box(dilation).get(), flag(false).get(),
+                                  box(Sizes(padding.size(), 0)).get(), box(1).get(), wanted.get()),
+          c::delete_tuple);
+  Tensors gradients(3);
+  for (int i = 0; i < 3; ++i) gradients[i] = Tensor::adopt(c::tuple_at(tuple.get(), i));
+  gradients.resize(weight_gradient ? 2 : 1);
+  return gradients;
 }
 
 VariableList adopt_variables(void* handle) { return own(handle, c::variable_list.destroy); }

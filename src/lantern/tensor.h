@@ -47,7 +47,6 @@ class Tensor {
   Tensor new_empty(const Sizes& sizes, std::optional<Type> type = {}) const;
   Tensor new_zeros(const Sizes& sizes) const;
   Tensor new_indices(const Sizes& values) const;
-  Tensor new_cpu_floats(const Sizes& sizes) const;
 
   // This very tensor if it has that type, or is undefined.
   Tensor to(Type wanted) const;
@@ -68,6 +67,8 @@ class Tensor {
 
 using Tensors = std::vector<Tensor>;
 
+Tensor new_cpu_floats(const Sizes& sizes);
+
 // What autocast would make of this tensor, if it is on for its device.
 std::optional<Type> autocast_type(const Tensor& like);
 
@@ -77,6 +78,9 @@ Tensor cat(const Tensors& parts, Index dim);
 Tensors unbind(const Tensor& whole, Index dim);
 Tensor convolve(const Tensor& image, const Tensor& weight, const Tensor& bias, const Sizes& padding,
                 const Sizes& dilation);
+// That of the image, and that of the weight if it is wanted, from `upstream`.
+Tensors convolution_gradients(const Tensor& upstream, const Tensor& image, const Tensor& weight,
+                              const Sizes& padding, const Sizes& dilation, bool weight_gradient);
 
 // Lantern's variable_list, which is how autograd takes and gives tensors. Any may be undefined.
 using VariableList = std::unique_ptr<void, void (*)(void*)>;

@@ -78,4 +78,25 @@ Outputs run_unfused(const LayerShape& shape, const Inputs& inputs) {
   return {cat(y, 1).reshape(shape.with_grid({shape.batch, shape.steps, shape.hidden})), h, c};
 }
 
+void run_backward_convolutions(const LayerShape& shape, const Tensor& weight,
+                               bool weight_gradient) {
+  Sizes image{shape.batch, shape.inputs + shape.hidden};
+  Sizes padding;
+  Sizes dilation;
+  for (const Axis& axis : shape.axes) {
+    image.push_back(axis.size + axis.after() - axis.before());
+    padding.push_back(axis.before());
+    dilation.push_back(axis.dilation);
+  }
+  const Tensor images = weight.new_zeros(image);
+  const Tensor dz =
+      weight.new_zeros(shape.with_grid({shape.batch, kernels::kGates * shape.hidden}));
+  Index active = shape.batch;
+  for (Index t = 0; t < shape.length(0); ++t) {
+    while (shape.length(active - 1) <= t) --active;
+    convolution_gradients(dz.narrow(0, 0, active), images.narrow(0, 0, active), weight, padding,
+                          dilation, weight_gradient);
+  }
+}
+
 }  // namespace torchmem::lantern

@@ -1,6 +1,7 @@
 #include "reference.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace reference {
 namespace {
@@ -36,12 +37,15 @@ class Layer {
  public:
   Layer(const LayerShape& shape, const Inputs<double>& in, const Outputs<double>& upstream)
       : shape_(shape), in_(in), upstream_(upstream) {
-    result.outputs = {Values(upstream.y.size()), Values(upstream.h.size()),
-                      Values(upstream.c.size())};
+    const Index states = shape.batch * state_;
+    result.outputs = {Values(states * shape.steps), Values(states), Values(states)};
     result.gradients = {Values(in.x.size()),    Values(in.h.size()),
                         Values(in.c.size()),    Values(in.weight.size()),
                         Values(in.bias.size()), Values(in.peephole.size())};
-    for (Index sample = 0; sample < shape.batch; ++sample) backward(sample, forward(sample));
+    for (Index sample = 0; sample < shape.batch; ++sample) {
+      const std::vector<Step> steps = forward(sample);
+      if (!upstream.y.empty()) backward(sample, steps);
+    }
   }
 
   Result<double> result;
@@ -65,18 +69,24 @@ class Layer {
     return in_.peephole.empty() ? 0 : in_.peephole[row * shape_.hidden + i / pixels_];
   }
 
-  // Calls visit(index in z, index in the weight, index in xh) for each product.
+  // Calls visit(column, row) for each tap of each channel of `xh`. The row has what that tap reads
+  // for each pixel, and the column is its place in a filter.
   template <class Visit>
-  void for_each_product(const Visit& visit) const {
-    const Index channels = shape_.inputs + shape_.hidden;
-    for (Index z = 0; z < 4 * state_; ++z) {
-      const Index* sources = &sources_[z % pixels_ * taps_];
-      for (Index channel = 0, w = z / pixels_ * channels * taps_; channel < channels; ++channel) {
-        for (Index tap = 0; tap < taps_; ++tap, ++w) {
-          if (sources[tap] >= 0) visit(z, w, channel * pixels_ + sources[tap]);
-        }
+  void for_each_tap(const Values& xh, const Visit& visit) const {
+    Values row(pixels_);
+    for (Index column = 0; column < columns_; ++column) {
+      for (Index pixel = 0; pixel < pixels_; ++pixel) {
+        const Index from = source(column, pixel);
+        row[pixel] = from < 0 ? 0 : xh[from];
       }
+      visit(column, row);
     }
+  }
+
+  // An index in xh, or -1.
+  Index source(Index column, Index pixel) const {
+    const Index cell = sources_[pixel * taps_ + column % taps_];
+    return cell < 0 ? cell : column / taps_ * pixels_ + cell;
   }
 
   std::vector<Step> forward(Index sample) {
@@ -88,7 +98,14 @@ class Layer {
       xh.insert(xh.end(), h.begin(), h.end());
       Values z(4 * state_);
       for (Index i = 0; i < 4 * state_ && !in_.bias.empty(); ++i) z[i] = in_.bias[i / pixels_];
-      for_each_product([&](Index to, Index w, Index from) { z[to] += in_.weight[w] * xh[from]; });
+      for_each_tap(xh, [&](Index column, const Values& row) {
+        for (Index filter = 0; filter < 4 * shape_.hidden; ++filter) {
+          const double weight = in_.weight[filter * columns_ + column];
+          double* const plane = &z[filter * pixels_];
+          for (std::size_t pixel = 0; pixel < row.size(); ++pixel)
+            plane[pixel] += weight * row[pixel];
+        }
+      });
 
       const Values before = c;
       for (Index n = 0; n < state_; ++n) {
@@ -135,9 +152,19 @@ class Layer {
       for (Index i = 0; i < 4 * state_ && !d.bias.empty(); ++i) d.bias[i / pixels_] += dz[i];
 
       Values dxh(input_ + state_);
-      for_each_product([&](Index z, Index w, Index from) {
-        d.weight[w] += dz[z] * s.xh[from];
-        dxh[from] += dz[z] * in_.weight[w];
+      for_each_tap(s.xh, [&](Index column, const Values& row) {
+        Values drow(pixels_);
+        for (Index filter = 0; filter < 4 * shape_.hidden; ++filter) {
+          const double weight = in_.weight[filter * columns_ + column];
+          const double* const plane = &dz[filter * pixels_];
+          d.weight[filter * columns_ + column] +=
+              std::transform_reduce(row.data(), row.data() + pixels_, plane, 0.0);
+          for (std::size_t pixel = 0; pixel < row.size(); ++pixel)
+            drow[pixel] += weight * plane[pixel];
+        }
+        for (Index pixel = 0; pixel < pixels_; ++pixel) {
+          if (const Index to = source(column, pixel); to >= 0) dxh[to] += drow[pixel];
+        }
       });
       put({dxh.begin(), dxh.begin() + input_}, d.x, sample * shape_.steps + t);
       dh.assign(dxh.begin() + input_, dxh.end());
@@ -151,6 +178,7 @@ class Layer {
   const Outputs<double>& upstream_;
   const Index pixels_ = shape_.pixels();
   const Index taps_ = shape_.taps();
+  const Index columns_ = (shape_.inputs + shape_.hidden) * taps_;
   const Index input_ = shape_.inputs * pixels_;
   const Index state_ = shape_.hidden * pixels_;
   const std::vector<Index> sources_ = find_sources(shape_);

@@ -27,6 +27,7 @@ struct Result {
   Inputs<Number> gradients;  // of the sum of the outputs, each weighted by `upstream`
 };
 
+// Without `upstream`, the gradients are zero.
 Result<double> run(const LayerShape& shape, const Inputs<double>& inputs,
                    const Outputs<double>& upstream);
 

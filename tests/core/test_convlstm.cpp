@@ -1,4 +1,4 @@
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include <cmath>
 
@@ -25,7 +25,7 @@ void check_each_instruction_set(const Problem& p, const std::string& convolution
   const Arrays expected = run_reference(p);
   for (const auto* kernels : torchmem::kernels::supported_kernels()) {
     for (const std::string memory : {"store", "recompute"}) {
-      INFO(convolution, ", ", std::string(kernels->isa), ", ", memory, ", threads ", threads);
+      INFO(convolution << ", " << kernels->isa << ", " << memory << ", threads " << threads);
       HeapHost host;
       const Plan plan = make_plan(p.shape, memory, convolution, kernels->isa, threads);
       CHECK(relative_error(run_core(p, plan, host), expected) < 1e-4);
@@ -59,7 +59,7 @@ TEST_CASE("the reference's gradients agree with finite differences") {
       (below.*part)[i] -= kStep * direction;
       slope += (gradients.*part)[i] * direction;
     }
-    CHECK((loss(above) - loss(below)) / (2 * kStep) == doctest::Approx(slope).epsilon(1e-6));
+    CHECK((loss(above) - loss(below)) / (2 * kStep) == Approx(slope).epsilon(1e-6).scale(1));
   }
 }
 

@@ -1,4 +1,4 @@
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include "core/convlstm/dry_run.h"
 #include "core/error.h"

@@ -1,4 +1,4 @@
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include <cmath>
 #include <cstring>
@@ -39,7 +39,7 @@ TEST_CASE("every 16-bit value is read exactly, and written back to the nearest, 
     const std::uint16_t infinity = type == Type::kFloat16 ? 0x7c00 : 0x7f80;
     for (const auto* kernels : supported_kernels()) {
       for (const Index width : kWidths) {
-        INFO(std::string(kernels->isa), ", type ", static_cast<int>(type), ", width ", width);
+        INFO(kernels->isa << ", type " << static_cast<int>(type) << ", width " << width);
         const auto& way = cpu::transfers(*kernels, type);
         const std::vector<float> values = widen(way, all, width);
         CHECK(values[infinity] == INFINITY);

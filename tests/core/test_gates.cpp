@@ -1,4 +1,4 @@
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -25,7 +25,7 @@ Activations activate(const CpuKernels& kernels, float x) {
 
 TEST_CASE("the activations have a small relative error, saturate exactly, and pass NaN on") {
   for (const CpuKernels* kernels : supported_kernels()) {
-    INFO(std::string(kernels->isa));
+    INFO(kernels->isa);
     double worst = 0;
     for (float size = 1e-20F; size < 10; size *= 1.003F) {
       for (const double x : {size, -size}) {

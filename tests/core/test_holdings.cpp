@@ -1,5 +1,5 @@
 // Who holds what, on graphs that are only numbers.
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include <deque>
 

@@ -1,12 +1,12 @@
 // The log file, written by a manager whose pool is only numbers.
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include <csignal>
 #include <filesystem>
 #include <fstream>
-#include <random>
 
 #include "core/memory/manager.h"
+#include "folder.h"
 
 #ifndef _WIN32
 #include <sys/resource.h>
@@ -19,15 +19,11 @@ namespace {
 
 struct Logged : Pool {
   Logged() : Pool({"cpu", true, false}) {
-    fs::create_directory(folder);
     manager.add(*this);
     manager.set_managing(true);
     manager.with_journal([&](Journal& journal) { journal.open(path.u8string(), "heading\n"); });
   }
-  ~Logged() override {
-    close();
-    fs::remove_all(folder);
-  }
+  ~Logged() override { close(); }
 
   Usage usage() override { return {held, held}; }
   Capacity capacity() override { return {total - held, total}; }
@@ -56,8 +52,8 @@ struct Logged : Pool {
   }
   auto files() const { return std::distance(fs::directory_iterator(folder), {}); }
 
-  const fs::path folder =
-      fs::temp_directory_path() / ("torchmem-" + std::to_string(std::random_device()()));
+  const Folder temporary;
+  const fs::path& folder = temporary.path;
   const fs::path path = folder / "memory.log";
   Bytes held = 0, total = 4096 * kMiB;
   Manager manager;

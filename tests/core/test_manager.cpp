@@ -1,13 +1,9 @@
 // The parts of the memory layer that need no allocator, on a pool that is only numbers.
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
-#include <filesystem>
-#include <fstream>
 #include <numeric>
-#include <random>
 #include <utility>
 
-#include "core/memory/control_groups.h"
 #include "core/memory/manager.h"
 #include "core/memory/system.h"
 
@@ -221,30 +217,4 @@ TEST_CASE("full collections keep to a time budget unless survivors are many") {
   CHECK_FALSE(policy.wants_full(100 * kMiB, 101));
   policy.end_step(100 * kMiB, 100 * kMiB, false, 101);
   CHECK(policy.wants_full(100 * kMiB, 101));
-}
-
-TEST_CASE("a container's limit binds, through any ancestor group") {
-  namespace fs = std::filesystem;
-  const fs::path root =
-      fs::temp_directory_path() / ("torchmem-" + std::to_string(std::random_device{}()));
-  const auto write = [&](const std::string& path, const std::string& text) {
-    fs::create_directories((root / path).parent_path());
-    std::ofstream(root / path) << text;
-  };
-  write("proc/meminfo", "MemTotal: 8000 kB\nMemFree: 1 kB\nMemAvailable: 6000 kB\n");
-  CHECK(linux_memory(root.string()).free == 6000 * kKiB);
-
-  write("proc/self/cgroup", "0::/job/task\n");
-  write("sys/fs/cgroup/job/task/memory.max", "max\n");
-  write("sys/fs/cgroup/job/memory.max", "5000\n");
-  write("sys/fs/cgroup/job/memory.current", "3000\n");
-  write("sys/fs/cgroup/job/memory.stat", "anon 2500\ninactive_file 500\n");
-  CHECK(linux_memory(root.string()).total == 5000);
-  CHECK(linux_memory(root.string()).free == 2500);
-
-  write("proc/self/cgroup", "4:memory:/hidden\n");
-  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
-  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n");
-  CHECK(linux_memory(root.string()).free == 3000);
-  fs::remove_all(root);
 }

@@ -1,5 +1,5 @@
 // The arithmetic of collections within a step, and of spilling ahead.
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include "core/memory/pacing.h"
 #include "core/memory/spilling.h"

@@ -1,4 +1,4 @@
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include <atomic>
 #include <chrono>
@@ -113,8 +113,7 @@ TEST_CASE("an error on any thread reaches the caller, after every share has ende
 }
 
 #ifndef _WIN32
-TEST_CASE("a child that is forked while the helpers are busy starts its own" *
-          doctest::test_suite("fork")) {
+TEST_CASE("a child that is forked while the helpers are busy starts its own") {
   Meeting started(3), forked(3);
   std::thread busy([&] {
     run_on_threads(2, [&](int) {

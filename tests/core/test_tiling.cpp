@@ -1,4 +1,4 @@
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include "core/convlstm/cuda/fused.h"
 #include "core/convlstm/dry_run.h"
@@ -56,8 +56,8 @@ TEST_CASE("on the benchmark shapes the fused kernels peak no higher than the pat
         return backend = make_fused(shape, std::make_shared<Program>(Program{tilings}));
       };
       for (const Memory memory : {Memory::kStore, Memory::kRecompute}) {
-        INFO(benchmark.name, " on sm_", card.capability,
-             memory == Memory::kStore ? ", store" : ", recompute");
+        INFO(benchmark.name << " on sm_" << card.capability
+                            << (memory == Memory::kStore ? ", store" : ", recompute"));
         stack.options.memory = memory;
         CHECK(dry_run(stack, x, fused).peak <= dry_run(stack, x, {false, {}, true}).peak);
       }

@@ -1,4 +1,4 @@
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include <set>
 
@@ -23,7 +23,7 @@ void for_longest_tiles(const LayerShape& shape, const Check& check) {
   for (const Tiling& t : cpu::winograd::sound_tilings(shape, *supported_kernels().front())) {
     const Index longer = std::max(t.rows.transforms->points, t.cols.transforms->points);
     if (t.points < (longer == 10 ? 40 : 64)) continue;
-    INFO("tile ", t.rows.transforms->tile, " x ", t.cols.transforms->tile);
+    INFO("tile " << t.rows.transforms->tile << " x " << t.cols.transforms->tile);
     check(t);
     ++found;
   }
@@ -50,8 +50,9 @@ TEST_CASE("every transform matches the reference, along either axis and on each 
       for (const Tiling& t : cpu::winograd::sound_tilings(shape, *kernels)) {
         const bool new_rows = along_rows.insert(t.rows.transforms).second;
         if (!along_cols.insert(t.cols.transforms).second && !new_rows) continue;
-        INFO(p.describe(), ", ", std::string(kernels->isa), ", transforms ",
-             t.rows.transforms - kernels->axes, " and ", t.cols.transforms - kernels->axes);
+        INFO(p.describe() << ", " << kernels->isa << ", transforms "
+                          << t.rows.transforms - kernels->axes << " and "
+                          << t.cols.transforms - kernels->axes);
         CHECK(error_of(p, plan_with(t), expected) < 1e-4);
       }
     }
@@ -64,7 +65,7 @@ TEST_CASE("every count of hidden units in the last vector matches the reference"
   for (const auto* kernels : supported_kernels()) {
     for (Index hidden = kernels->lanes; hidden < 2 * kernels->lanes; ++hidden) {
       const Problem p({1, 2, 1 + hidden % 3, hidden, {{3, 3}, {5, 3}}}, {});
-      INFO(p.describe(), ", ", std::string(kernels->isa));
+      INFO(p.describe() << ", " << kernels->isa);
       const Plan plan = plan_with(cpu::winograd::choose_tiling(p.shape, *kernels));
       CHECK(error_of(p, plan, run_reference(p)) < 1e-4);
     }

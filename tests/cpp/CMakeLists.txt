@@ -1,10 +1,9 @@
-find_package(Catch2 3 REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS test_*.cpp)
+list(FILTER sources EXCLUDE REGEX "test_threads")
+# LibTorch keeps allocations until the process ends.
+add_tests(libtorch SOURCES ${sources} LIBRARIES torchmem_cases torchmem_no_cuda
+  PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+target_precompile_headers(libtorch_tests PRIVATE support.h)
 
-file(GLOB test_sources CONFIGURE_DEPENDS test_*.cpp)
-add_executable(torchmem_tests ${test_sources} reference.cpp)
-target_compile_options(torchmem_tests PRIVATE -O0) # the time goes into compiling, not running
-target_link_libraries(torchmem_tests PRIVATE torchmem_core Catch2::Catch2WithMain)
-
-# For ThreadSanitizer.
-add_executable(torchmem_thread_tests test_threads.cpp)
-target_link_libraries(torchmem_thread_tests PRIVATE torchmem_memory Catch2::Catch2WithMain)
+# Apart, for ThreadSanitizer.
+add_tests(allocator SOURCES test_threads.cpp LIBRARIES torchmem_no_cuda)

@@ -1,6 +1,9 @@
-// Checks the core on a real device, with no test framework: torchmem_check DEVICE [CASES [PART
-// [PATH]]] A part is a dtype, "tf32", "memory", "training" or "all". A path is "auto", "fused" or
-// "cudnn".
+// Checks the core on a real device, with no test framework:
+//
+//   torchmem_cuda_check DEVICE [CASES [PARTS [PATH]]]
+//
+// The parts are "all", or any of the dtypes, "tf32", "memory" and "training", between commas.
+// "card" only names the card and NVRTC. A path is "auto", "fused" or "cudnn".
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
@@ -9,10 +12,10 @@
 
 #include <iostream>
 
+#include "cases.h"
 #include "core/convlstm/cuda/choice.h"
 #include "libtorch/memory/memory.h"
 #include "libtorch/train/trainer.h"
-#include "reference.h"
 
 namespace {
 
@@ -34,14 +37,13 @@ double check_values(at::Device device, int cases, at::ScalarType dtype, double t
   double worst = 0;
   std::mt19937 random(1);
   for (int i = 0; i < cases; ++i) {
-    reference::Case c =
-        i % 2 == 0 ? reference::random_plain_case(random) : reference::random_case(random);
+    cases::Case c = i % 2 == 0 ? cases::random_plain_case(random) : cases::random_case(random);
     if (i % 3 == 0) c.hidden[0] = 8;  // for the vector loads
     for (const auto mode : {convlstm::Memory::kStore, convlstm::Memory::kRecompute}) {
       options.memory = mode;
       std::vector<std::string> ran;
       const double error =
-          reference::core_error(c, at::device(device).dtype(dtype), options, nullptr, &ran);
+          cases::core_error(c, at::device(device).dtype(dtype), options, nullptr, &ran);
       fused += static_cast<int>(std::count(ran.begin(), ran.end(), "fused"));
       expect(error < tolerance, c10::str(dtype, " error ", error, ": ", c.describe()));
       worst = std::max(worst, error);
@@ -79,8 +81,8 @@ void check_memory(at::Device device) {
 }
 
 void check_training(at::Device device) {
-  reference::Case c{8, 3, 1, {8, 1}};
-  const reference::Problem problem = reference::make_problem(c, at::device(device));
+  cases::Case c{8, 3, 1, {8, 1}};
+  const cases::Problem problem = cases::make_problem(c, at::device(device));
   const auto on_device = at::device(device);
   train::Network network;
   network.stack = problem.stack;
@@ -112,7 +114,14 @@ int main(int argc, char** argv) try {
   const at::Device device(memory::pool_of(at::Device(argc > 1 ? argv[1] : "cuda")).traits.name);
   options = convlstm::options_named("auto", "auto", "auto", argc > 4 ? argv[4] : "auto");
   const std::string wanted = argc > 3 ? argv[3] : "all";
-  const auto is_wanted = [&](const std::string& part) { return wanted == "all" || wanted == part; };
+  if (wanted == "card") {
+    std::cout << cuda::Device::at(device.index()).name() << ", NVRTC " << cuda::nvrtc_version()
+              << '\n';
+    return 0;
+  }
+  const auto is_wanted = [&](const std::string& part) {
+    return wanted == "all" || ("," + wanted + ",").find("," + part + ",") != std::string::npos;
+  };
   const std::tuple<const char*, at::ScalarType, double> tolerances[] = {
       {"float32", at::kFloat, 1e-4},
       {"tf32", at::kFloat, 2e-2},
@@ -128,10 +137,13 @@ int main(int argc, char** argv) try {
   }
   if (is_wanted("memory")) check_memory(device);
   if (is_wanted("training")) check_training(device);
+  for (const auto& choice : convlstm::cuda::choices())
+    std::cout << choice.layer << ": " << choice.reason << '\n';
   for (const auto& [topic, text] : convlstm::cuda::take_notices()) expect(false, text);
   std::cout << passed << " checks hold, " << failed << " do not; " << fused << " layers were fused"
-            << errors << '\n';
-  return failed == 0 && passed > 0 ? 0 : 1;
+            << errors << std::endl;
+  // A card's autograd thread may still be freeing tensors, so the allocator must not be destroyed.
+  std::_Exit(failed == 0 && passed > 0 ? 0 : 1);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -6,13 +6,12 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include "cases.h"
 #include "core/kernels/cpu_kernels.h"
 #include "libtorch/memory/memory.h"
-#include "reference.h"
 
 #undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
+#include <catch2/catch.hpp>
 
 class Threads {
  public:

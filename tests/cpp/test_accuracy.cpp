@@ -1,6 +1,6 @@
 #include "support.h"
 
-using namespace reference;
+using namespace cases;
 using namespace torchmem::convlstm;
 
 namespace {
@@ -25,7 +25,7 @@ void check_everywhere(const Case& c) {
 
 }  // namespace
 
-TEST_CASE("outputs and gradients match the reference on random shapes", "[kernels]") {
+TEST_CASE("outputs and gradients match the reference on random shapes") {
   std::mt19937 random(1);
   for (int i = 0; i < 40; ++i) {
     const Threads threads(1 + i % 2);
@@ -33,7 +33,7 @@ TEST_CASE("outputs and gradients match the reference on random shapes", "[kernel
   }
 }
 
-TEST_CASE("every layer option matches the reference", "[kernels]") {
+TEST_CASE("every layer option matches the reference") {
   std::mt19937 random(2);
   for (int i = 0; i < 50; ++i) {
     const Threads threads(1 + i % 2);
@@ -41,14 +41,14 @@ TEST_CASE("every layer option matches the reference", "[kernels]") {
   }
 }
 
-TEST_CASE("the smallest and widest layers match the reference", "[kernels]") {
+TEST_CASE("the smallest and widest layers match the reference") {
   for (const Index kernel : {1, 3, 5, 7}) {
     check_everywhere({1, 1, 1, {1}, {1, 1}, {kernel, kernel}});
     check_everywhere({1, 2, 3, {70}, {5, 3}, {kernel, kernel}});
   }
 }
 
-TEST_CASE("threads may split one sample, or outnumber the work", "[kernels]") {
+TEST_CASE("threads may split one sample, or outnumber the work") {
   for (const int count : {2, 5}) {
     const Threads threads(count);
     Case c{1, 2, 3, {20}, {37, 43}};
@@ -59,12 +59,12 @@ TEST_CASE("threads may split one sample, or outnumber the work", "[kernels]") {
   }
 }
 
-TEST_CASE("accuracy holds over 100 steps", "[kernels]") {
+TEST_CASE("accuracy holds over 100 steps") {
   for (const Index kernel : {3, 5, 7})
     check_everywhere({1, 100, 2, {16}, {8, 8}, {kernel, kernel}});
 }
 
-TEST_CASE("accuracy holds with saturated gates", "[kernels]") {
+TEST_CASE("accuracy holds with saturated gates") {
   for (const Index kernel : {3, 5, 7}) {
     Case c{2, 6, 4, {16}, {12, 12}, {kernel, kernel}};
     c.input_scale = 7;  // the largest value is still one that Winograd takes
@@ -75,7 +75,7 @@ TEST_CASE("accuracy holds with saturated gates", "[kernels]") {
   }
 }
 
-TEST_CASE("accuracy holds for tiny activations", "[kernels]") {
+TEST_CASE("accuracy holds for tiny activations") {
   Case c;
   c.bias = false;
   c.input_scale = 1e-6;
@@ -103,18 +103,21 @@ TEST_CASE("finite differences agree with the gradients") {
   }
 }
 
-TEST_CASE("second derivatives match the reference") {
-  const auto curvature = [](const Problem& p, const std::vector<at::Tensor>& outputs) {
-    const auto first =
-        torch::autograd::grad({mixed_loss(outputs).square()}, p.leaves, {}, true, true);
-    return torch::autograd::grad({mixed_loss(first)}, p.leaves);
-  };
+TEST_CASE("second derivatives match the slopes of the reference's gradients") {
   std::mt19937 random(3);
   for (int i = 0; i < 6; ++i) {
     Case c = random_case(random);
     c.hidden = {3, 2};
     INFO(c.describe());
     const Problem p = make_problem(c, at::kDouble);
-    CHECK(relative_error(curvature(p, run_core(p)), curvature(p, run_plain(p))) < 1e-9);
+    std::vector<at::Tensor> directions;
+    for (const at::Tensor& leaf : p.leaves) directions.push_back(leaf.detach().mul(100).sin() / 10);
+    const auto first =
+        torch::autograd::grad({mixed_loss(run_core(p)).square()}, p.leaves, {}, true, true);
+    const auto gradients = [&] {
+      return torch::autograd::grad({mixed_loss(run_reference(p)).square()}, p.leaves);
+    };
+    const auto second = torch::autograd::grad(first, p.leaves, directions);
+    CHECK(relative_error(second, slopes(gradients, p.leaves, directions)) < 1e-9);
   }
 }

@@ -14,7 +14,7 @@
 #include "spilling.h"
 
 using namespace torchmem::memory;
-using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::Contains;
 
 namespace {
 
@@ -154,9 +154,9 @@ TEST_CASE("a checkpoint keeps only its inputs, and nested ones replay a part at 
 }
 
 TEST_CASE("a checkpoint drops the ConvLSTM's tape") {
-  const reference::Case c{4, 8, 2, {8, 8}, {16, 16}};
-  const reference::Problem problem = reference::make_problem(c, at::kFloat);
-  const Block bare = [&](const at::Tensor&) { return reference::run_core(problem).back().sum(); };
+  const cases::Case c{4, 8, 2, {8, 8}, {16, 16}};
+  const cases::Problem problem = cases::make_problem(c, at::kFloat);
+  const Block bare = [&](const at::Tensor&) { return cases::run_core(problem).back().sum(); };
   const Block wrapped = [&](const at::Tensor& x) { return checkpointed([&] { return bare(x); }); };
   CHECK(gradient_of(wrapped(problem.x), problem.x).equal(gradient_of(bare(problem.x), problem.x)));
   CHECK(20 * memory_of(wrapped, problem.x).first < memory_of(bare, problem.x).first);
@@ -187,8 +187,8 @@ TEST_CASE("changing in place what a replay needs is an error, but for a small bu
   buffer.add_(1);
   CHECK(gradient_of(loss, weight, true).equal(expected));
   input.add_(1);
-  CHECK_THROWS_WITH(gradient_of(loss, weight), ContainsSubstring("modified by an inplace"));
-  CHECK_THROWS_WITH(gradient_of(run().add_(1).sum(), weight), ContainsSubstring("by an inplace"));
+  CHECK_THROWS_WITH(gradient_of(loss, weight), Contains("modified by an inplace"));
+  CHECK_THROWS_WITH(gradient_of(run().add_(1).sum(), weight), Contains("by an inplace"));
 }
 
 TEST_CASE("an operation that fails inside a checkpoint leaves the rest of it right") {

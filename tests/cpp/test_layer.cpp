@@ -5,10 +5,10 @@
 #include "libtorch/memory/memory.h"
 #include "support.h"
 
-using namespace reference;
+using namespace cases;
 using namespace torchmem;
 using namespace torchmem::convlstm;
-using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::Contains;
 
 namespace {
 
@@ -25,7 +25,7 @@ const generic::GateKernels kGpuBodies = generic::ThreadedGates<HostLauncher>::ta
 
 }  // namespace
 
-TEST_CASE("the GPU's kernel bodies match the reference", "[kernels]") {
+TEST_CASE("the GPU's kernel bodies match the reference") {
   std::mt19937 random(4);
   for (int i = 0; i < 24; ++i) {
     Case c = i % 2 == 0 ? random_plain_case(random) : random_case(random);
@@ -67,7 +67,7 @@ TEST_CASE("16-bit types and autocast keep the cell in float32") {
     CHECK(ran.back() == (gates != nullptr ? gates->name : "planar"));
     CHECK(out[0].scalar_type() == at::kBFloat16);
     CHECK(out[2].scalar_type() == at::kFloat);
-    CHECK(relative_error(with_gradients(p, out), with_gradients(p, run_plain(p))) < 8e-2);
+    CHECK(relative_error(with_gradients(p, out), with_gradients(p, run_reference(p))) < 8e-2);
   }
 }
 
@@ -78,7 +78,7 @@ TEST_CASE("bfloat16 gradients hold on a shape that oneDNN gets wrong") {
   }
 }
 
-TEST_CASE("NaN or Inf in one sample reaches no other", "[kernels]") {
+TEST_CASE("NaN or Inf in one sample reaches no other") {
   const Threads one(1);  // so that the samples share a workspace
   for (const Options& how : every_algorithm(Memory::kRecompute)) {
     for (const double poison : {double{NAN}, double{INFINITY}}) {
@@ -99,7 +99,7 @@ TEST_CASE("NaN or Inf in one sample reaches no other", "[kernels]") {
   }
 }
 
-TEST_CASE("the same inputs and thread count give the same bits", "[kernels]") {
+TEST_CASE("the same inputs and thread count give the same bits") {
   const Threads three(3);
   for (const Index batch : {1, 7}) {
     for (const Convolution convolution : {Convolution::kWinograd, Convolution::kPlanar}) {
@@ -113,7 +113,7 @@ TEST_CASE("the same inputs and thread count give the same bits", "[kernels]") {
   }
 }
 
-TEST_CASE("any one output may carry the loss, and any one input may want a gradient", "[kernels]") {
+TEST_CASE("any one output may carry the loss, and any one input may want a gradient") {
   Case c{3, 10, 2, {17}};
   c.state = true;
   for (const Options& how : every_algorithm(Memory::kRecompute)) {
@@ -124,12 +124,12 @@ TEST_CASE("any one output may carry the loss, and any one input may want a gradi
       p.leaves = {p.leaves[wanted]};
       CAPTURE(how.isa, how.convolution, wanted);
       CHECK(relative_error(with_gradients(p, {run_core(p)[wanted % 3]}),
-                           with_gradients(p, {run_plain(p)[wanted % 3]})) < 1e-4);
+                           with_gradients(p, {run_reference(p)[wanted % 3]})) < 1e-4);
     }
   }
 }
 
-TEST_CASE("strided input and a retained graph work", "[kernels]") {
+TEST_CASE("strided input and a retained graph work") {
   Problem p = make_problem({3, 4, 2, {5}, {7, 7}}, at::kFloat);
   for (const at::Tensor& x :
        {p.x.transpose(3, 4), p.x.slice(1, 1, 4, 2), p.x.slice(0, 0, 1).expand_as(p.x)}) {
@@ -138,8 +138,8 @@ TEST_CASE("strided input and a retained graph work", "[kernels]") {
     const at::Tensor loss = run_core(strided)[0].sum();
     const auto first = torch::autograd::grad({loss}, p.leaves, {}, true);
     CHECK(relative_error(torch::autograd::grad({loss}, p.leaves, {}, true), first) == 0);
-    CHECK(relative_error(first, torch::autograd::grad({run_plain(strided)[0].sum()}, p.leaves, {},
-                                                      true)) < 1e-4);
+    CHECK(relative_error(first, torch::autograd::grad({run_reference(strided)[0].sum()}, p.leaves,
+                                                      {}, true)) < 1e-4);
   }
 }
 
@@ -213,13 +213,12 @@ TEST_CASE("bad calls are refused with what was expected and what came") {
     }
     return "no error";
   };
-  CHECK_THAT(message(p.x[0]),
-             ContainsSubstring("5 dimensions") && ContainsSubstring("(3, 2, 6, 7)"));
-  CHECK_THAT(message(p.x.slice(2, 1)), ContainsSubstring("2 channels, not 1"));
-  CHECK_THAT(message(p.x.slice(1, 0, 0)), ContainsSubstring("no empty dimension"));
-  CHECK_THAT(message(p.x.to(at::kDouble)), ContainsSubstring("float32, not float64"));
-  CHECK_THAT(message(p.x.to(at::kMeta)), ContainsSubstring("cpu, not on meta"));
-  CHECK_THAT(message(p.x, {{p.x, p.x}}), ContainsSubstring("(2, 5, 6, 7), not (2, 3, 2, 6, 7)"));
-  CHECK_THAT(message(p.x, {{}, {}}), ContainsSubstring("1 layers, not 2"));
-  CHECK_THAT(message(p.x, {}, {1, 4}), ContainsSubstring("3 steps of `x`, not 4"));
+  CHECK_THAT(message(p.x[0]), Contains("5 dimensions") && Contains("(3, 2, 6, 7)"));
+  CHECK_THAT(message(p.x.slice(2, 1)), Contains("2 channels, not 1"));
+  CHECK_THAT(message(p.x.slice(1, 0, 0)), Contains("no empty dimension"));
+  CHECK_THAT(message(p.x.to(at::kDouble)), Contains("float32, not float64"));
+  CHECK_THAT(message(p.x.to(at::kMeta)), Contains("cpu, not on meta"));
+  CHECK_THAT(message(p.x, {{p.x, p.x}}), Contains("(2, 5, 6, 7), not (2, 3, 2, 6, 7)"));
+  CHECK_THAT(message(p.x, {{}, {}}), Contains("1 layers, not 2"));
+  CHECK_THAT(message(p.x, {}, {1, 4}), Contains("3 steps of `x`, not 4"));
 }

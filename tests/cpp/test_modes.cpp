@@ -11,7 +11,7 @@
 #include "libtorch/convlstm/views.h"
 #include "support.h"
 
-using namespace reference;
+using namespace cases;
 using namespace torchmem;
 using namespace torchmem::convlstm;
 
@@ -39,8 +39,14 @@ TEST_CASE("forward-mode derivatives match the reference") {
   for (const bool backward_too : {true, false}) {
     const c10::AutoGradMode mode(backward_too);
     Problem p = make_problem(c, at::kFloat);
-    dual(backward_too ? p.x : p.stack.layers[0].directions[1].weight);
-    CHECK(relative_error(tangents(run_core(p)), tangents(run_plain(p))) < 1e-4);
+    Problem exact = make_problem(c, at::kDouble);
+    const auto moving = [&](Problem& of) -> at::Tensor& {
+      return backward_too ? of.x : of.stack.layers[0].directions[1].weight;
+    };
+    dual(moving(p));
+    const auto expected = slopes([&] { return run_reference(exact); }, {moving(exact)},
+                                 {moving(exact).detach().mul(7).cos()});
+    CHECK(relative_error(tangents(run_core(p)), expected) < 1e-4);
   }
   torch::autograd::forward_ad::exit_dual_level(level);
 }
@@ -60,7 +66,7 @@ TEST_CASE("anomaly mode passes sound gradients, and names the op that makes a Na
     torch::autograd::grad({y}, p.leaves, {y.detach() * NAN});
     FAIL("NaN passed");
   } catch (const std::exception& error) {
-    CHECK_THAT(error.what(), Catch::Matchers::ContainsSubstring("ConvLstm"));
+    CHECK_THAT(error.what(), Catch::Matchers::Contains("ConvLstm"));
   }
 }
 
@@ -85,7 +91,7 @@ TEST_CASE("a view finds its tensor again, also on a device without addresses") {
   }
 }
 
-TEST_CASE("one huge input spoils none of its neighbours", "[kernels]") {
+TEST_CASE("one huge input spoils none of its neighbours") {
   for (const double outlier : {1e20, -9999.0, 255.0, 32.0}) {
     for (const Index kernel : {3, 5, 7}) {
       const Case c{2, 3, 16, {32}, {12, 12}, {kernel, kernel}};
@@ -95,13 +101,13 @@ TEST_CASE("one huge input spoils none of its neighbours", "[kernels]") {
       for (const at::Tensor& x : {p.x, exact.x}) x.detach()[1][1][3][5][6].fill_(outlier);
       CAPTURE(outlier, kernel);
       std::vector<std::string> ran;
-      CHECK(relative_error(run_core(p, &ran), run_plain(exact)) < 1e-4);
+      CHECK(relative_error(run_core(p, &ran), run_reference(exact)) < 1e-4);
       CHECK((ran[0] == "winograd") == (outlier == 32));
     }
   }
 }
 
-TEST_CASE("prepared weights serve a whole rollout, and change no bit", "[kernels]") {
+TEST_CASE("prepared weights serve a whole rollout, and change no bit") {
   Problem p = make_problem({2, 1, 3, {20, 9}}, at::kFloat);
   p.stack.options = {Memory::kRecompute, Convolution::kWinograd};
   const auto rollout = [&] {

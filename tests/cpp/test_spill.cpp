@@ -7,7 +7,7 @@
 #include "spilling.h"
 
 using namespace torchmem::memory;
-using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::Contains;
 
 namespace {
 
@@ -51,11 +51,11 @@ TEST_CASE("a loop of many small steps survives four times the limit") {
 }
 
 TEST_CASE("the ConvLSTM's tape spills") {
-  reference::Case c{4, 8, 2, std::vector<reference::Index>(12, 8), {16, 16}};
-  reference::Problem problem = reference::make_problem(c, at::kFloat);
+  cases::Case c{4, 8, 2, std::vector<cases::Index>(12, 8), {16, 16}};
+  cases::Problem problem = cases::make_problem(c, at::kFloat);
   problem.stack.options.memory = torchmem::convlstm::Memory::kStore;
   const auto gradient = [&] {
-    return gradient_of(reference::run_core(problem).back().sum(), problem.x);
+    return gradient_of(cases::run_core(problem).back().sum(), problem.x);
   };
   const at::Tensor expected = gradient();
   const Spilling spilling(at::kCPU, 12 * kMiB);
@@ -85,7 +85,7 @@ TEST_CASE("a tensor that someone holds stays, and changing it in place is still 
     if (!is_held) saved.reset();
     const at::Tensor loss = first + deep_loss(weight, 20);
     if (is_held) CHECK(saved.eq(2).all().item<bool>());
-    CHECK_THROWS_WITH(gradient_of(loss, weight), ContainsSubstring("modified by an inplace"));
+    CHECK_THROWS_WITH(gradient_of(loss, weight), Contains("modified by an inplace"));
   }
 }
 
@@ -102,7 +102,7 @@ TEST_CASE("the cap and a full disk are named, and leave no memory behind") {
   const Bytes before = allocated();
   {
     const Spilling spilling(at::kCPU, 5 * kMiB, 2 * kMiB);
-    CHECK_THROWS_WITH(deep_loss(weight, 40), ContainsSubstring("its cap of 2.00 MiB"));
+    CHECK_THROWS_WITH(deep_loss(weight, 40), Contains("its cap of 2.00 MiB"));
     CHECK(gradient_of(deep_loss(weight, 4), weight).defined());
   }
   const Spilling spilling(at::kCPU, 5 * kMiB);
@@ -119,7 +119,7 @@ TEST_CASE("the cap and a full disk are named, and leave no memory behind") {
   }
   setrlimit(RLIMIT_FSIZE, &usual);
   std::signal(SIGXFSZ, handler);
-  CHECK_THAT(message, ContainsSubstring("could not be written"));
+  CHECK_THAT(message, Contains("could not be written"));
   CHECK(allocated() == before);
 }
 

@@ -7,7 +7,7 @@
 #include "core/threads.h"
 #include "support.h"
 
-using namespace reference;
+using namespace cases;
 using namespace torchmem;
 
 #if defined(__linux__) && AT_PARALLEL_OPENMP
@@ -35,6 +35,7 @@ TEST_CASE("the op borrows LibTorch's team, from any thread, but not in a forked 
 #endif
 
 TEST_CASE("a library without OpenMP has no team to lend") {
-  CHECK_FALSE(borrow_team_of(reinterpret_cast<const void*>(&getpid)));
-  CHECK_FALSE(borrow_team_of(nullptr));
+  const auto one = [] { return 1; };
+  CHECK_FALSE(borrow_team_of(reinterpret_cast<const void*>(&getpid), one));
+  CHECK_FALSE(borrow_team_of(nullptr, one));
 }

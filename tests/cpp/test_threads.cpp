@@ -5,7 +5,7 @@
 #include "libtorch/memory/memory.h"
 
 #undef CHECK
-#include <catch2/catch_test_macros.hpp>
+#include <catch2/catch.hpp>
 
 using namespace torchmem::memory;
 

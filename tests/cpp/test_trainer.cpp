@@ -8,7 +8,7 @@
 #include "libtorch/train/trainer.h"
 #include "support.h"
 
-using namespace reference;
+using namespace cases;
 using namespace torchmem;
 
 namespace {

@@ -1,8 +1,9 @@
-find_package(Catch2 3 REQUIRED)
+# The card comes first, for the sake of its headers.
+add_tests(card LIBRARIES torchmem_cuda libtorch_cuda torchmem_cases PROPERTIES ENVIRONMENT TORCHMEM_CARDS=2)
+target_compile_definitions(card_tests PRIVATE CATCH_CONFIG_EXTERNAL_INTERFACES)
+target_precompile_headers(card_tests PRIVATE host.h)
 
-# These run on the simulated card alone, whose runtime is then the one in LIBTORCH_HOME.
-file(GLOB test_sources CONFIGURE_DEPENDS test_*.cpp)
-add_executable(torchmem_cuda_tests ${test_sources} ../cpp/reference.cpp)
-target_compile_options(torchmem_cuda_tests PRIVATE -O0)
-target_link_libraries(torchmem_cuda_tests PRIVATE
-  "${LIBTORCH_HOME}/lib/libcudart.so.12" torchmem_program Catch2::Catch2WithMain)
+add_test(NAME "card/the device check on cuDNN's path" COMMAND torchmem_cuda_check cuda 30 all cudnn)
+add_test(NAME "card/the device check on the fused kernels" COMMAND torchmem_cuda_check cuda 3 all fused)
+set_tests_properties("card/the device check on cuDNN's path" "card/the device check on the fused kernels"
+  PROPERTIES LABELS card ENVIRONMENT TORCHMEM_CARD_SM=86)

@@ -10,18 +10,25 @@
 #include "libtorch/memory/memory.h"
 
 using namespace torchmem::memory;
-using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::Contains;
 using Catch::Matchers::StartsWith;
 
 inline const c10::Device kGpu(c10::kCUDA, 0);
 
+// A card's autograd thread lets go of a pass a moment after that pass has returned.
+inline void wait_for_autograd() {
+  for (Pool* pool : manager().pools()) {
+    for (int wait = 0; wait < 1000 && !pool->traits.is_main_memory && pool->usage().allocated > 0;
+         ++wait) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+  }
+}
+
 // A host whose dead tensors are freed only when it collects.
 struct CardHost {
   CardHost() {
-    // The card's autograd thread lets go of a pass a moment after that pass has returned.
-    for (int wait = 0; wait < 1000 && gpu().usage().allocated > 0; ++wait) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    }
+    wait_for_autograd();
     const Collect collect = [this](Collection) { garbage.clear(); };
     manager().connect({collect, collect});
     gpu().release();

@@ -119,8 +119,8 @@ TEST_CASE_METHOD(Host,
     REQUIRE(stats().reserved <= 200 * kMiB);
   }
   CHECK(allocate(200).get() != nullptr);
-  CHECK_THROWS_WITH(allocate(202), StartsWith("torchmem: CUDA out of memory.") &&
-                                       ContainsSubstring("200.00 MiB allowed"));
+  CHECK_THROWS_WITH(allocate(202),
+                    StartsWith("torchmem: CUDA out of memory.") && Contains("200.00 MiB allowed"));
   manager().set_managing(false);
   CHECK(allocate(2000).get() != nullptr);
 }
@@ -193,7 +193,7 @@ TEST_CASE_METHOD(Host, "an idle card never empties a busy one's cache") {
 }
 
 // It needs a process in which nothing has used card 1.
-TEST_CASE_METHOD(Host, "no context is opened on a card that nobody has used", "[.fresh]") {
+TEST_CASE_METHOD(Host, "no context is opened on a card that nobody has used") {
   manage();
   Pool& other = *find_card(1);
   other.set_limit(100 * kMiB);
@@ -204,5 +204,5 @@ TEST_CASE_METHOD(Host, "no context is opened on a card that nobody has used", "[
   CHECK_FALSE(card::has_context(1));
 
   const c10::cuda::CUDAGuard guard(1);
-  CHECK_THROWS_WITH(allocate(200), ContainsSubstring("GPU 1;"));
+  CHECK_THROWS_WITH(allocate(200), Contains("GPU 1;"));
 }

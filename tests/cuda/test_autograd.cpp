@@ -48,10 +48,17 @@ TEST_CASE_METHOD(CardHost, "the card's thread collects on a full card, managed o
 }
 
 // It needs a process in which torchmem's engine has not been installed, and so runs apart.
-TEST_CASE("the card has its thread even if a pass ran before torchmem was loaded", "[.late]") {
+TEST_CASE("the card has its thread even if a pass ran before torchmem was loaded") {
   at::ones({4}).requires_grad_().exp().sum().backward();
   manager();
   const at::Tensor weight = at::ones({4}, kGpu).requires_grad_();
   weight.mul(2).sum().backward();
   CHECK(weight.grad().sum().item<float>() == 8);
 }
+
+// Otherwise a card's thread may still be freeing tensors while the process destroys the allocator.
+struct WaitAtExit : Catch::TestEventListenerBase {
+  using TestEventListenerBase::TestEventListenerBase;
+  void testRunEnded(const Catch::TestRunStats& /*stats*/) override { wait_for_autograd(); }
+};
+CATCH_REGISTER_LISTENER(WaitAtExit)

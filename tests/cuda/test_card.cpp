@@ -10,9 +10,8 @@
 
 TEST_CASE("tensors on different devices are refused") {
   const at::Tensor on_card = at::ones({3}, kGpu);
-  CHECK_THROWS_WITH(on_card + at::ones({3}), ContainsSubstring("same device"));
-  CHECK_THROWS_WITH(on_card.dot(at::ones({3}, at::Device("cuda:1"))),
-                    ContainsSubstring("same device"));
+  CHECK_THROWS_WITH(on_card + at::ones({3}), Contains("same device"));
+  CHECK_THROWS_WITH(on_card.dot(at::ones({3}, at::Device("cuda:1"))), Contains("same device"));
   CHECK((on_card + at::ones({})).sum().item<float>() == 6);
 }
 

@@ -4,7 +4,7 @@
 #include "core/convlstm/cuda/choice.h"
 #include "host.h"
 
-using namespace reference;
+using namespace cases;
 using namespace torchmem::convlstm;
 
 namespace {
@@ -28,14 +28,14 @@ TEST_CASE("a trial keeps the fused kernels on either card, for the layers that t
   CHECK(cuda::take_notices().empty());
 }
 
-TEST_CASE("kernels that disagree with cuDNN's path are not used") {
+TEST_CASE("kernels that disagree with the reference are not used") {
   setenv("TORCHMEM_CARD_FAULT", "wrong step_backward", 1);
   std::vector<std::string> ran;
   const double error = core_error({2, 3, 2, {7}}, kGpu, {}, nullptr, &ran);
   unsetenv("TORCHMEM_CARD_FAULT");
   CHECK(error < 1e-4);
   CHECK(ran[0] == "cuda");
-  CHECK_THAT(cuda::take_notices().at(cuda::Topic::kFault), ContainsSubstring("disagree"));
+  CHECK_THAT(cuda::take_notices().at(cuda::Topic::kFault), Contains("disagree"));
 }
 
 TEST_CASE("the fused kernels take any one loss, any one gradient, and strided input") {
@@ -49,7 +49,7 @@ TEST_CASE("the fused kernels take any one loss, any one gradient, and strided in
     p.x = p.x.slice(1, 1, 4, 2);
     CAPTURE(wanted);
     CHECK(relative_error(with_gradients(p, {run_core(p)[wanted % 3]}),
-                         with_gradients(p, {run_plain(p)[wanted % 3]})) < 1e-4);
+                         with_gradients(p, {run_reference(p)[wanted % 3]})) < 1e-4);
   }
 }
 
@@ -62,7 +62,7 @@ TEST_CASE("under autocast the fused kernels keep the cell in float32") {
   at::autocast::clear_cache();
   CHECK(out[0].scalar_type() == at::kHalf);
   CHECK(out[2].scalar_type() == at::kFloat);
-  CHECK(relative_error(with_gradients(p, out), with_gradients(p, run_plain(p))) < 1e-2);
+  CHECK(relative_error(with_gradients(p, out), with_gradients(p, run_reference(p))) < 1e-2);
 }
 
 TEST_CASE_METHOD(CardHost, "a fused step takes fewer launches than cuDNN's, and no more memory") {

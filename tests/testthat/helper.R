@@ -3,11 +3,11 @@ skip_without_torch <- function() {
 }
 
 skip_without_native <- function() {
-  testthat::skip_if_not(the$build$trainer, "the portable build is not linked to LibTorch")
+  testthat::skip_if_not(the$build$trainer, "it needs a build that links to LibTorch")
 }
 
-skip_without_allocator <- function() {
-  testthat::skip_if_not(the$build$cpu_allocator, "the portable build has no allocator of its own")
+skip_unless_portable <- function() {
+  testthat::skip_if(the$build$trainer, "it needs the portable build")
 }
 
 skip_unless_full <- function() {

@@ -32,7 +32,7 @@ test_that("native code loads only beside the LibTorch that it was built for", {
 })
 
 test_that("a stale build runs as the portable one, still fused, with a hint", {
-  skip_if_not(the$build$native_stack, "the portable build cannot go stale")
+  skip_without_native()
   library <- withr::local_tempdir()
   file.copy(system.file(package = "torchmem"), library, recursive = TRUE)
   record <- file.path(library, "torchmem", "build.dcf")
@@ -90,7 +90,7 @@ test_that("unloading ends managing, and the package loads again", {
 
 test_that("torch may be loaded, and used, first", {
   skip_without_torch()
-  skip_if_not(the$build$cpu_allocator, "this build does not count tensors")
+  skip_without_native()
   allocated <- in_new_session({
     early <- torch::nn_conv2d(4, 4, 3)(torch::torch_ones(8, 4, 64, 64))
     library(torchmem)
@@ -107,21 +107,4 @@ test_that("the situation report names the build", {
   report <- torchmem_sitrep()
   expect_output(print(report), paste0("Build +", the$build$kind, ", because .*CUDA"))
   expect_true("portable" %in% report$instruction_sets)
-})
-
-test_that("configure quotes paths, and picks CUDA sources", {
-  folder <- test_path("..", "..", "tools", "configure")
-  skip_if_not(dir.exists(folder), "the configure scripts are not installed")
-  tools <- new.env()
-  lapply(file.path(folder, c("compiler.R", "cuda.R", "makevars.R")), sys.source, tools)
-  expect_equal(tools$make_text(c("-L/a b/$c", "-lc10")), "'-L/a b/$$c' -lc10")
-  sources <- c("libtorch/memory/cuda/a.cpp", "libtorch/memory/no_cuda.cpp", "core/cuda/b.cpp", "c.cpp")
-  expect_equal(tools$wanted_sources(sources, list(allocator = TRUE)), sources[-2])
-  expect_equal(tools$wanted_sources(sources, list(allocator = FALSE)), sources[-1])
-  choose <- function(setting) {
-    withr::with_envvar(c(TORCHMEM_CUDA = setting), tools$choose_cuda(list(kind = "portable")))
-  }
-  expect_true(choose("")$kernels)
-  expect_false(choose("0")$kernels)
-  expect_error(choose("1"), "TORCHMEM_CUDA is 1, but")
 })

@@ -43,6 +43,6 @@ test_that("a limit may be a share of the device", {
   for (bad in list("0%", "101%", "-5%", "12,5%", "%", "80%%", "{stop()}%", 0.8)) {
     expect_input_error(check_memory_limit(bad, cpu), "as a share must be")
   }
-  skip_without_allocator()
+  skip_without_native()
   expect_equal(as.double(with_mem_manage(mem_stats("cpu")$limit, "50%", "cpu")), floor(total / 2))
 })

@@ -12,6 +12,7 @@ test_that("NVRTC is looked for with a LibTorch for CUDA, its builtins first", {
   home <- withr::local_tempdir()
   dir.create(file.path(home, "lib"))
   wanted <- c(
+    "libnvrtc-builtins.so",
     "libnvrtc-builtins.so.12.8",
     "nvrtc-builtins64_128.dll",
     "libnvrtc-b51b459d.so.12",
@@ -25,9 +26,49 @@ test_that("NVRTC is looked for with a LibTorch for CUDA, its builtins first", {
   expect_equal(basename(found[dirname(dirname(found)) == home]), wanted)
 })
 
+test_that("cuDNN's folder goes in front of Windows's PATH, once", {
+  home <- withr::local_tempdir()
+  dir.create(file.path(home, "lib"))
+  expect_equal(path_with_cudnn("C:\\bin", home), "C:\\bin")
+  file.create(file.path(home, "lib", "c10_cuda.dll"))
+  folder <- chartr("/", "\\", file.path(home, "lib"))
+  expect_equal(path_with_cudnn("C:\\bin", home), paste0(folder, ";C:\\bin"))
+  listed <- paste0("C:\\bin;", toupper(home), "/LIB/")
+  expect_equal(path_with_cudnn(listed, home), listed)
+})
+
+test_that("the situation report really compiles a kernel", {
+  skip_without_card()
+  expect_equal(torchmem_sitrep()$cuda_kernels, "a test kernel compiled, with NVRTC 12.8")
+  withr::local_envvar(TORCHMEM_CARD_FAULT = "compile run_gates")
+  expect_match(torchmem_sitrep()$cuda_kernels, "^none, because NVRTC 12.8 did not compile")
+})
+
+test_that("after a trial has killed R, the next session trains without it, and says why", {
+  skip_without_card()
+  skip_without_fits()
+  cache <- withr::local_tempdir()
+  session <- function() {
+    in_new_session(
+      env = c(TORCHMEM_CARD_FAULT = "crash step_backward", TORCHMEM_CUDA_PATH = "", R_USER_CACHE_DIR = cache),
+      {
+        warnings <- testthat::capture_warnings(
+          fit <- torchmem::convlstm_fit(torchmem::moving_beams(2), hidden_dims = 1, epochs = 2, progress = FALSE)
+        )
+        list(warnings = warnings, epochs = nrow(fit$history))
+      }
+    )
+  }
+  expect_error(session(), class = "callr_status_error")
+  later <- session()
+  expect_equal(later$epochs, 2)
+  expect_match(gsub("\\s+", " ", later$warnings), "a process died .* delete")
+  expect_match(readLines(list.files(cache, recursive = TRUE, full.names = TRUE)), "Simulated card.*grid 24x24")
+})
+
 test_that("a fit falls back from kernels that fail, warns once, and the report says why", {
   skip_without_card()
-  skip_if_not(the$build$trainer || the$build$has_torch)
+  skip_without_fits()
   result <- in_new_session(env = c(TORCHMEM_CARD_FAULT = "compile step_forward", TORCHMEM_CUDA_PATH = ""), {
     library(torchmem)
     fit <- function(device) {
@@ -48,7 +89,7 @@ test_that("a fit falls back from kernels that fail, warns once, and the report s
   expect_equal(result$losses[, 1], result$losses[, 2], tolerance = 1e-4)
   expect_s3_class(result$pinned, "torchmem_error_torch")
   expect_false(any(result$report$cuda_layers$fused))
-  expect_output(print(result$report), "by NVRTC 12.8.*Layers on a GPU.*did not compile step_forward")
+  expect_output(print(result$report), "with NVRTC 12.8.*Layers on a GPU.*did not compile step_forward")
 })
 
 test_that("every build runs the fused kernels on the card, in each type and memory mode", {
@@ -76,7 +117,7 @@ test_that("every build runs the fused kernels on the card, in each type and memo
   autocast <- function(code) torch::with_autocast(code, device_type = "cuda")
   expect_within(step("cuda", torch::torch_float32(), around = autocast), 2e-2)
   layers <- torchmem_sitrep()$cuda_layers
-  expect_equal(layers$fused[grepl("grid 5x13", layers$layer)], rep(TRUE, 6))
+  expect_equal(layers$fused[grepl("grid 5x13.*lengths", layers$layer)], rep(TRUE, 8))
 })
 
 test_that("slower kernels are dropped, and the portable build then says that it cannot recompute", {

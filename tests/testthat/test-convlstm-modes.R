@@ -218,7 +218,7 @@ test_that("a retained graph gives the same gradients after later steps have had 
 
 test_that("the portable build keeps tapes as its cache, until it is told to release them", {
   skip_without_torch()
-  skip_if(the$build$cpu_allocator, "the full build caches every block")
+  skip_unless_portable()
   model <- nn_convlstm(1, 16, 3, memory = "store")
   cached_after_step <- function() {
     whole_step(model, torch::torch_ones(2, 4, 1, 8, 8))

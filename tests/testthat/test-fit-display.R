@@ -8,7 +8,7 @@ test_that("a fit prints, summarises, plots and reports its memory", {
   expect_identical(plot(fit, which = c("truth", "forecast", "loss", "memory")), fit)
   report <- mem_report(fit)
   expect_equal(report$loss, fit$history$loss)
-  skip_if_not(fit$exact, "this build samples its memory figures")
+  skip_without_native()
   expect_equal(report$peak[[5]], report$peak[[2]])
   expect_equal(mem_diagnose(report)$cause, "healthy")
 })

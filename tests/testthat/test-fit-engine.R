@@ -29,7 +29,7 @@ for (name in names(cases)) {
   })
 
   test_that(paste("a GPU and the CPU agree on", name), {
-    skip_if_not("cuda" %in% test_devices, "there is no CUDA device")
+    skip_if_not("cuda" %in% test_devices, "there is no GPU")
     cpu <- withr::with_seed(1, cases[[name]]())
     cuda <- withr::with_seed(1, cases[[name]](device = "cuda"))
     expect_equal(cuda$history, cpu$history, tolerance = float_tolerance("cuda"))
@@ -61,7 +61,7 @@ test_that("a fit moves between engines with its optimizer, and R torch is left a
 
 test_that("the C++ trainer waits for a card no more often when a batch has more pieces", {
   skip_without_card()
-  skip_if_not(has_native_trainer("cuda"), "this build has no CUDA kernels")
+  skip_if_not(has_native_trainer("cuda"), "this build has no CUDA allocator of its own")
   waits <- function(piece) {
     local_mocked_bindings(samples_at_once = function(...) piece)
     before <- card_counts()

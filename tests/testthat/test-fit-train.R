@@ -137,7 +137,7 @@ test_that("nothing grows with the number of epochs that are allowed", {
 })
 
 test_that("under a limit, a fit and a forecast take fewer samples at a time, to the same result", {
-  skip_if_not(the$build$cpu_allocator, "this build has no limit on the CPU")
+  skip_without_native()
   beams <- moving_beams(8)
   run <- function() withr::with_seed(1, convlstm_fit(beams, epochs = 1, progress = FALSE))
   free <- run()

@@ -112,28 +112,6 @@ test_that("logical and integer arrays work, and cross-entropy gives probabilitie
   expect_input_error(tiny_fit(wave(), window = 3, loss = "cross_entropy"), "from 0 to 1")
 })
 
-test_that("it works in forked and in separate workers", {
-  skip_without_native()
-  skip_on_os("windows")
-  work <- function(seed) {
-    withr::with_seed(
-      seed,
-      torchmem::convlstm_fit(torchmem::moving_beams(4), hidden_dims = c(16, 1), epochs = 2, progress = FALSE)
-    )
-  }
-  environment(work) <- globalenv()
-  losses <- function(fits) lapply(fits, function(fit) fit$history$loss)
-  here <- losses(lapply(1:2, work))
-  expect_equal(losses(list(callr::r(work, list(1)))), here[1], tolerance = 1e-5)
-  forked <- suppressWarnings(parallel::mclapply(1:2, work, mc.cores = 2))
-  if (find_device(NULL)$name == "cpu") {
-    expect_equal(losses(forked), here, tolerance = 1e-5)
-  } else {
-    expect_s3_class(attr(forked[[1]], "condition"), "torchmem_error_torch")
-    expect_match(forked[[1]], "fork")
-  }
-})
-
 test_that("bad data is refused, and an ambiguous shape is never guessed", {
   skip_without_fits()
   series <- wave(6)

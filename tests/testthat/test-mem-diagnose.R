@@ -117,7 +117,7 @@ test_that("real loops of the kinds that were once misjudged are named rightly", 
 
 test_that("real loops are told apart from sampled figures too", {
   skip_without_torch()
-  skip_if(find_device("cpu")$exact, "this build's figures are exact")
+  skip_unless_portable()
   kept <- new.env()
   cause <- function(keep, managed = TRUE) {
     on.exit(kept$tensors <- NULL)

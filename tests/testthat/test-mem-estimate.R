@@ -190,7 +190,7 @@ test_that("bad requests are refused", {
 
 test_that("where figures are sampled, trials are refused and the arithmetic works", {
   skip_without_torch()
-  skip_if(find_device("cpu")$exact, "this build's figures are exact")
+  skip_unless_portable()
   for (measure in list(mem_estimate, mem_profile)) {
     expect_error(measure(torch::nn_linear(4, 3), c(8, 4)), "sampled", class = "torchmem_error_build")
   }

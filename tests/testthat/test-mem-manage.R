@@ -99,14 +99,14 @@ test_that("after a failure the model is intact, memory returns, and training goe
 })
 
 test_that("a fit obeys the limit too", {
-  skip_without_allocator()
+  skip_without_native()
   local_mem_manage(limit = live_bytes() + mib, device = "cpu")
   expect_error(tiny_fit(hidden_dims = c(64, 1)), "out of memory", class = "torchmem_error_memory")
   expect_equal(tiny_fit(wave(), window = 2)$stopped, "completed")
 })
 
 test_that("with_mem_manage() restores what was there, after an error too", {
-  skip_without_allocator()
+  skip_without_native()
   expect_error(with_mem_manage(stop("inside"), limit = "1 GiB", device = "cpu"), "inside")
   expect_false(mem_stats("cpu")$managed)
   local_mem_manage(limit = "2 GiB", device = "cpu")
@@ -123,7 +123,7 @@ test_that("bad arguments change nothing", {
 })
 
 test_that("an inner with_mem_manage() keeps the outer limit and log, unless it gives its own", {
-  skip_without_allocator()
+  skip_without_native()
   local_mem_manage("100 MB", "cpu")
   mem_epoch()
   expect_true(with_mem_manage(mem_stats("cpu")$limit, device = "cpu") == "100 MB")
@@ -155,7 +155,7 @@ test_that("R torch's own CPU cache is flushed where it has one", {
 })
 
 test_that("the portable build refuses a limit, and says that its figures are sampled", {
-  skip_if(the$build$cpu_allocator, "only the portable build samples main memory")
+  skip_unless_portable()
   expect_error(mem_manage("1 GiB", "cpu"), "own allocator", class = "torchmem_error_build")
   expect_false(mem_stats("cpu")$managed)
   with_mem_manage(replicate(2, mem_step()))

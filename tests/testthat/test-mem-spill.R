@@ -54,7 +54,7 @@ test_that("a loop of LSTM cells survives a batch that needs four times the limit
 })
 
 test_that("a fit spills too", {
-  skip_without_allocator()
+  skip_without_native()
   fit <- function() {
     withr::local_seed(1)
     tiny_fit(
@@ -72,7 +72,7 @@ test_that("a fit spills too", {
 })
 
 test_that("the file is private, has no name, and goes when spilling ends", {
-  skip_without_allocator()
+  skip_without_native()
   skip_if_not(dir.exists("/proc/self/fd"), "this system does not list open files")
   folder <- withr::local_tempdir("a {folder} ")
   gc()
@@ -116,7 +116,7 @@ test_that("the advice offers spilling only where it can work", {
 })
 
 test_that("spilling names a device that it cannot serve, unless the CPU alone was meant", {
-  skip_without_allocator()
+  skip_without_native()
   warn <- warn_of_sampled_devices
   with_mac <- function(devices) warn(c(devices, list(mps = list(exact = FALSE))))
   local_mocked_bindings(warn_of_sampled_devices = with_mac)

@@ -107,3 +107,15 @@ test_that("a backward pass that creates a graph is noticed", {
   }
   expect_equal(seen$flags, c(FALSE, FALSE, TRUE, TRUE))
 })
+
+test_that("R torch's allocator gets back the user's settings, as many as it takes", {
+  withr::local_options(torch.threshold_call_gc = 100, torch.cpu_cache_enabled = FALSE)
+  expect_equal(torch_allocator_settings("threshold_call_gc"), list(threshold_call_gc = 100))
+  expect_equal(
+    torch_allocator_settings(c("threshold_call_gc", "cache_enabled", "cache_max_size_mb", "unknown")),
+    list(threshold_call_gc = 100, cache_enabled = FALSE, cache_max_size_mb = 100)
+  )
+  skip_without_torch()
+  arguments <- names(formals(asNamespace("torch")$cpp_set_lantern_allocator))
+  expect_named(torch_allocator_settings(arguments), arguments)
+})

@@ -18,13 +18,12 @@ libtorch_cuda_major <- function(home) {
 }
 
 # `include` may be several folders.
-new_toolkit <- function(include, lib) {
+new_toolkit <- function(include) {
   header <- file.path(include, "cuda_runtime_api.h")
   lines <- unlist(lapply(header[file.exists(header)], readLines, warn = FALSE))
   version <- as.numeric(first_match("^#define CUDART_VERSION +([0-9]+)", as.character(lines)))
   list(
     include = include,
-    runtime = Sys.glob(file.path(lib, "libcudart.so*"))[1],
     version = if (is.na(version)) NA else paste0(version %/% 1000, ".", version %% 1000 %/% 10)
   )
 }
@@ -39,13 +38,8 @@ folder_toolkits <- function() {
     "/opt/cuda"
   )
   lapply(unique(homes[dir.exists(homes)]), function(home) {
-    roots <- c(home, Sys.glob(file.path(home, "targets", "*")))
-    within <- function(folders) as.vector(outer(roots, folders, file.path))
-    include <- within("include")
-    new_toolkit(
-      include[file.exists(file.path(include, "cuda_runtime_api.h"))][1],
-      within(c("lib64", "lib", paste0("lib/", R.version$arch, "-linux-gnu")))
-    )
+    include <- file.path(c(home, Sys.glob(file.path(home, "targets", "*"))), "include")
+    new_toolkit(include[file.exists(file.path(include, "cuda_runtime_api.h"))][1])
   })
 }
 
@@ -54,36 +48,28 @@ package_toolkits <- function() {
   packages <- sort(unique(list.files(.libPaths(), "^cuda[0-9]+[.][0-9]+$")), decreasing = TRUE)
   lapply(packages, function(package) {
     tryCatch(
-      new_toolkit(
-        vapply(c("runtime", "nvcc"), getExportedValue(package, "include_path"), "", USE.NAMES = FALSE),
-        getExportedValue(package, "lib_path")()
-      ),
-      error = function(error) new_toolkit(NA, NA)
+      new_toolkit(vapply(c("runtime", "nvcc"), getExportedValue(package, "include_path"), "", USE.NAMES = FALSE)),
+      error = function(error) new_toolkit(NA)
     )
   })
 }
 
 without_allocator <- function(...) {
-  status <- paste0(...)
-  if (Sys.getenv("TORCHMEM_CUDA") == "1") {
-    stop("TORCHMEM_CUDA is 1, but CUDA ", status)
-  }
-  list(allocator = FALSE, status = status)
+  list(allocator = FALSE, status = paste0(...))
 }
 
 # The flags that build against `toolkit`, or NULL if the result would not load.
+#
+# They name no CUDA runtime, so ours is the one that c10_cuda brings. Naming it would fail in the official
+# zip, where the file of libcudart.so.12 has a hash in its name.
 toolkit_flags <- function(build, toolkit) {
-  # A LibTorch that brings a CUDA runtime of its own must share that one with us.
-  runtime <- c(Sys.glob(file.path(build$home, "lib", "libcudart*.so*")), toolkit$runtime)[[1]]
-  flags <- list(
-    cppflags = c(rbind("-isystem", toolkit$include)),
-    libs = c("-lc10_cuda", link_flags(dirname(runtime), paste0(":", basename(runtime))))
-  )
+  flags <- list(cppflags = c(rbind("-isystem", toolkit$include)), libs = "-lc10_cuda")
   probe <- c(
     "#include <c10/cuda/CUDAFunctions.h>",
     "int probe() { return c10::cuda::device_count() + cudaGetLastError(); }"
   )
-  if (!loads(probe, c(build$abi, build$cppflags, flags$cppflags), c(build$libs, flags$libs))) {
+  cppflags <- c(build$abi, build$cppflags, flags$cppflags)
+  if (!works(probe, cppflags, c(build$libs, flags$libs), after_torch = build$kind == "full")) {
     return(NULL)
   }
   if (build$kind == "standalone") {
@@ -94,9 +80,6 @@ toolkit_flags <- function(build, toolkit) {
 }
 
 choose_allocator <- function(build) {
-  if (build$kind == "portable") {
-    return(without_allocator("has torch's own counters, if torch has it"))
-  }
   if (!has_library(build$home, "c10_cuda")) {
     return(without_allocator("is not in this LibTorch"))
   }
@@ -105,8 +88,7 @@ choose_allocator <- function(build) {
   }
   major <- libtorch_cuda_major(build$home)
   for (toolkit in c(folder_toolkits(), package_toolkits())) {
-    suits <- !anyNA(toolkit[c("version", "runtime")]) &&
-      (is.na(major) || startsWith(toolkit$version, paste0(major, ".")))
+    suits <- !is.na(toolkit$version) && (is.na(major) || startsWith(toolkit$version, paste0(major, ".")))
     flags <- if (suits) toolkit_flags(build, toolkit)
     if (!is.null(flags)) {
       return(c(list(allocator = TRUE, status = "has exact counts and limits"), flags))
@@ -117,8 +99,4 @@ choose_allocator <- function(build) {
     major,
     " headers were found. Install R torch's cuda12.8 package, or a toolkit and set CUDA_HOME. Then reinstall torchmem"
   )
-}
-
-choose_cuda <- function(build) {
-  c(choose_allocator(build), kernels = Sys.getenv("TORCHMEM_CUDA") != "0")
 }

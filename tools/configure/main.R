@@ -3,7 +3,7 @@
 #   1. portable    if asked for: --portable, or TORCHMEM_BUILD=portable
 #   2. full        if R torch has its runtime, in TORCH_HOME or in the torch package's folder
 #   3. standalone  if LIBTORCH_HOME names a LibTorch
-#   4. portable    otherwise, or if a test program does not link to that LibTorch
+#   4. portable    otherwise, or if the package does not build against that LibTorch
 #
 # The full and standalone builds also carry the portable library, to fall back on.
 # TORCHMEM_BUILD=full or standalone turns any other outcome into an error. For CUDA, see cuda.R.
@@ -11,6 +11,7 @@
 source("R/libtorch.R")
 source("tools/configure/compiler.R")
 source("tools/configure/cuda.R")
+source("tools/configure/linked.R")
 source("tools/configure/makevars.R")
 source("tools/configure/saved-fields.R")
 
@@ -18,7 +19,8 @@ oldest_libtorch <- "2.6.0"
 
 # `final` says that installing again would not give a better build.
 portable <- function(reason, final = FALSE) {
-  list(kind = "portable", reason = reason, final = final)
+  build <- list(kind = "portable", reason = reason, final = final, graphs = FALSE, allocator = FALSE)
+  c(build, list(cuda = list(status = "has torch's own counters, if torch has it")))
 }
 
 with_libtorch <- function(kind, home, reason) {
@@ -29,11 +31,19 @@ with_libtorch <- function(kind, home, reason) {
   if (package_version(version) < oldest_libtorch) {
     return(portable(paste("LibTorch", version, "is older than", oldest_libtorch)))
   }
-  flags <- libtorch_flags(home)
+  flags <- libtorch_flags(home, after_torch = kind == "full")
   if (is.null(flags)) {
     return(portable(paste("R's C++ compiler cannot link to the LibTorch in", home)))
   }
-  c(list(kind = kind, reason = reason, home = home, version = version), flags)
+  build <- c(list(kind = kind, reason = reason, home = home, version = version), flags)
+  build$fingerprint <- libtorch_fingerprint(home)
+  build$cuda <- choose_allocator(build)
+  build$allocator <- build$cuda$allocator
+  built <- build_linked(build)
+  if (is.null(built)) {
+    return(portable(paste("this version of torchmem does not build against LibTorch", version), final = TRUE))
+  }
+  built
 }
 
 choose_build <- function(wanted) {
@@ -53,7 +63,7 @@ choose_build <- function(wanted) {
   }
 }
 
-build_record <- function(build, cuda) {
+build_record <- function(build) {
   linked <- build$kind != "portable"
   list(
     Kind = build$kind,
@@ -61,30 +71,42 @@ build_record <- function(build, cuda) {
     Final = isTRUE(build$final),
     Home = if (linked) build$home else "",
     LibTorch = if (linked) build$version else "",
-    Fingerprint = if (linked) libtorch_fingerprint(build$home) else "",
+    Fingerprint = if (linked) build$fingerprint else "",
     Torch = format(utils::packageVersion("torch")),
-    Cuda = cuda$status,
-    CudaAllocator = cuda$allocator,
-    CudaKernels = cuda$kernels
+    Graphs = build$graphs,
+    Cuda = build$cuda$status,
+    CudaAllocator = build$allocator,
+    CudaKernels = Sys.getenv("TORCHMEM_CUDA") != "0"
   )
 }
 
 main <- function(args) {
+  obstacle <- toolchain_obstacle(R.version$platform)
+  if (!is.null(obstacle)) {
+    stop(obstacle)
+  }
   wanted <- if ("--portable" %in% args) "portable" else Sys.getenv("TORCHMEM_BUILD")
   build <- choose_build(wanted)
   if (nzchar(wanted) && wanted != build$kind) {
     stop("TORCHMEM_BUILD is ", wanted, ", but the build would be ", build$kind, ": ", build$reason)
   }
-  cuda <- choose_cuda(build)
-  record <- build_record(build, cuda)
-  write_makevars(build, cuda, record$Fingerprint)
-  write.dcf(record, "inst/build.dcf", keep.white = c("Home", "Reason", "Cuda"))
+  if (Sys.getenv("TORCHMEM_CUDA") == "1" && !build$allocator) {
+    stop("TORCHMEM_CUDA is 1, but CUDA ", build$cuda$status)
+  }
+  write_makevars(build)
+  write.dcf(build_record(build), "inst/build.dcf", keep.white = c("Home", "Reason", "Cuda"))
 
   message("torchmem: ", build$kind, " build, because ", build$reason)
   if (build$kind != "portable") {
     message("torchmem: LibTorch ", build$version, " in ", build$home)
+    if (!build$graphs) {
+      message("torchmem: mem_holders() cannot see what graphs have saved, as this LibTorch stores it otherwise")
+    }
   }
-  message("torchmem: CUDA ", cuda$status)
+  message("torchmem: CUDA ", build$cuda$status)
 }
 
-main(commandArgs(trailingOnly = TRUE))
+tryCatch(main(commandArgs(trailingOnly = TRUE)), error = function(error) {
+  message("torchmem: cannot be installed. ", conditionMessage(error))
+  quit(status = 1)
+})

@@ -5,11 +5,11 @@ ensure_torchmem
 ensure_packages processx
 (
   use_private_tools
-  build_core core "torchmem_bench torchmem_peak"
+  build_cpp cpp "torchmem_bench torchmem_peak" -DLIBTORCH_HOME="$LIBTORCH_HOME"
 )
 if [ -z "${TORCHMEM_PYTHON:-}" ]; then
   ensure_environment python
   export TORCHMEM_PYTHON=$build/python/bin/python CXX=$build/python/bin/x86_64-conda-linux-gnu-g++
 fi
-export TORCHMEM_BENCH=$build/core/torchmem_bench TORCHMEM_PEAK=$build/core/torchmem_peak
+export TORCHMEM_BENCH=$build/cpp/torchmem_bench TORCHMEM_PEAK=$build/cpp/torchmem_peak
 Rscript "inst/bench/$1.R" "${@:2}"

@@ -1,7 +1,6 @@
 # Sets up the simulated card of tests/card. Source it after common.sh.
 
 cuda=$build/cuda
-cuda_include=$cuda/targets/x86_64-linux/include
 
 ensure_cuda() {
   ensure_environment cuda
@@ -12,27 +11,33 @@ ensure_cuda() {
   touch "$cuda/has-libtorch"
 }
 
-# build_card HOME LIBTORCH: makes HOME look like a LibTorch for CUDA. It links to the CPU libraries of
-# LIBTORCH, and to its CUDA allocator if it has one. Otherwise that is 2.6's, which runs on 2.8's.
-build_card() {
-  local home=$1 libtorch=$2 allocator=$2
-  [ -f "$libtorch/lib/libc10_cuda.so" ] || allocator=$cuda
-  say "Building the simulated card in $home"
-  mkdir -p "$home/include/c10" "$home/lib"
-  ln -sfn "$libtorch"/include/{ATen,caffe2,torch} "$home/include"
-  ln -sfn "$libtorch"/include/c10/* "$home/include/c10"
-  ln -sfn "$allocator/include/c10/cuda" "$home/include/c10"
-  find "$libtorch/lib" -maxdepth 1 -name '*.so*' ! -name 'libtorch_cuda*' ! -name 'libcuda*' ! -name 'libnvrtc*' \
-    -exec ln -sfn -t "$home/lib" {} +
-  ln -sfn "$allocator/lib/libc10_cuda.so" "$home/lib"
+# lay_out_card HOME LIBTORCH: makes HOME look like the official zip for CUDA, with its file names and SONAMEs.
+# It has the CPU libraries of LIBTORCH, the card that was built in .build/cpp, and the allocator of LibTorch 2.6,
+# which runs on 2.8. The card's libraries need a later libstdc++ than a system may have, so they get their own.
+lay_out_card() {
+  local lib=$1/lib parts=$build/cpp/card cudart=libcudart-218eec4c.so.12 stdcxx=libstdc++-5d72f927.so.6 file
+  say "Laying out the simulated card in $1"
+  rm -rf "$1" && mkdir -p "$1/include/c10" "$lib"
+  ln -s "$2"/include/{ATen,caffe2,torch} "$1/include"
+  ln -s "$2"/include/c10/* "$1/include/c10"
+  ln -sfn "$cuda/include/c10/cuda" "$1/include/c10"
+  find "$2/lib" -maxdepth 1 -name '*.so*' ! -name 'libtorch.so' ! -name 'liblantern.so' ! -name '*cuda*' \
+    ! -name 'libnvrtc*' -exec ln -s -t "$lib" {} +
+  # R torch's runtime is a copy, so that it looks for LibTorch beside itself.
+  [ ! -f "$2/lib/liblantern.so" ] || cp "$2/lib/liblantern.so" "$lib"
+  [ -e "$lib/$stdcxx" ] || "$build/main/bin/patchelf" --set-soname "$stdcxx" --output "$lib/$stdcxx" "$build/main/lib/libstdc++.so.6"
+
+  for file in libcudart.so.12:$cudart libnvrtc.so.12:libnvrtc-4c4ad6e1.so.12 \
+    libnvrtc-builtins.so.12.8:libnvrtc-builtins.so libc10_cuda.so libtorch_cuda.so libcuda.so.1; do
+    # shellcheck disable=SC2016
+    "$build/main/bin/patchelf" --set-rpath '$ORIGIN' --output "$lib/${file#*:}" "$parts/${file%:*}"
+    "$build/main/bin/patchelf" --replace-needed libcudart.so.12 "$cudart" --replace-needed libstdc++.so.6 "$stdcxx" "$lib/${file#*:}"
+  done
   # R torch loads libtorch, whose only job is to bring in the others.
-  ln -sfn libtorch_cuda.so "$home/lib/libtorch.so"
-  logged configure-card cmake -S tests/card -B "$home/objects" -DCARD_HOME="$home" -DCUDA_INCLUDE="$cuda_include" \
-    -DCMAKE_C_COMPILER="${CXX%g++}gcc"
-  logged build-card cmake --build "$home/objects" --parallel "$jobs"
+  ln -s libtorch_cuda.so "$lib/libtorch.so"
 }
 
-# on_card HOME COMMAND...: runs a command with that card, and stops it if it hangs.
+# on_card COMMAND...: runs a command with the card in $card, and stops it if it hangs.
 on_card() {
-  LD_PRELOAD=$1/lib/libcudart.so.12 TORCHMEM_CARD=$1/lib/libcudart.so.12 timeout --kill-after 10 1800 "${@:2}"
+  TORCHMEM_CARD=$(echo "$card"/lib/libcudart-*) timeout --kill-after 10 1800 "$@"
 }

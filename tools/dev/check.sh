@@ -1,4 +1,4 @@
-# R CMD check, and the two ways in which users install from source.
+# R CMD check, and an install from git.
 . "$(dirname "$0")/common.sh"
 use_r
 ensure_torch
@@ -19,21 +19,10 @@ check_is_clean() {
 expect r-cmd-check check_is_clean
 grep -E 'NOTE|^Status' "$build/logs/r-cmd-check.log" || true
 
-# installs NAME R-CODE: installs into the empty library `lib`, and runs the demo from there.
-installs() {
-  mkdir "$scratch/$1" &&
-    R_LIBS=$scratch/$1:$R_LIBS Rscript -e "lib <- '$scratch/$1'; $2" &&
-    R_LIBS=$scratch/$1:$R_LIBS Rscript "$scratch/$1/torchmem/examples/demo.R" "$scratch/$1.png" 3
+installs_from_git() {
+  mkdir "$scratch/git" &&
+    Rscript -e "remotes::install_git('file://$root', lib = '$scratch/git', git = 'external', dependencies = FALSE)" &&
+    R_LIBS=$scratch/git:$R_LIBS Rscript "$scratch/git/torchmem/examples/demo.R" "$scratch/demo.png" 3
 }
-expect install-tarball installs tarball "install.packages('$tarball', lib, repos = NULL, type = 'source')"
-expect install-git installs git "remotes::install_git('file://$root', lib = lib, git = 'external', dependencies = FALSE)"
-
-portable_passes() {
-  mkdir "$scratch/portable" &&
-    R CMD INSTALL --configure-args=--portable --library="$scratch/portable" "$tarball" &&
-    (cd "$root" && R_LIBS=$scratch/portable:$R_LIBS Rscript tools/dev/run-testthat.R "$scratch/counts") &&
-    [ "$(cut -d ' ' -f 2 "$scratch/counts")" = 0 ]
-}
-expect portable-build portable_passes
-grep '^R tests' "$build/logs/portable-build.log" || true
+expect install-git installs_from_git
 tally

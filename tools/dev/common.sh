@@ -10,7 +10,7 @@ results=$build/results/$(basename "$0" .sh)
 rm -rf "$results"
 mkdir -p "$build/library" "$build/logs" "$results"
 
-say() { printf '==> %s\n' "$*"; }
+say() { printf '==> [%d:%02d] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*"; }
 
 fail() {
   printf 'Error: %s\n' "$*" >&2
@@ -93,13 +93,17 @@ r_has_torch() {
   [ "$(cat "$answer")" = yes ]
 }
 
+# The folder of R torch's runtime, where r_has_torch.
+torch_runtime() { Rscript -e 'source("R/libtorch.R"); cat(torch_runtime_home())'; }
+
 # Puts the private R, compilers and LibTorch first, and hides the user's own R set-up.
 use_private_tools() {
   ensure_environment main
   export PATH=$build/main/bin:$PATH LIBTORCH_HOME=$build/main CXX=x86_64-conda-linux-gnu-g++
+  export CC=x86_64-conda-linux-gnu-gcc
   export R_LIBS=$build/library R_LIBS_USER=$build/library R_LIBS_SITE=$build/main/lib/R/library
   export R_ENVIRON_USER=/dev/null R_PROFILE_USER=/dev/null R_MAKEVARS_USER=$root/tools/dev/ccache.mk
-  export CCACHE_DIR=$build/ccache CCACHE_NOHASHDIR=1 CMAKE_CXX_COMPILER_LAUNCHER=ccache
+  export CCACHE_DIR=$build/ccache CCACHE_NOHASHDIR=1
   export CMAKE_PREFIX_PATH=$build/main CMAKE_GENERATOR=Ninja TORCHMEM_BUILD=standalone TORCH_INSTALL=0
   export PROJ_DATA=$build/main/share/proj GDAL_DATA=$build/main/share/gdal
   unset TORCH_HOME R_HOME
@@ -119,15 +123,21 @@ use_r() {
   fi
 }
 
-# ensure_packages NAME...: installs the missing or outdated ones from CRAN into .build/library.
+# ensure_packages NAME...: installs the missing or outdated ones from CRAN into R's first library.
 ensure_packages() {
   local missing
   missing=$(Rscript "$root/tools/dev/missing-packages.R" "$root/DESCRIPTION" "$@")
   [ -z "$missing" ] && return
   say "Installing from CRAN: $missing"
-  rm -rf "$build"/library/00LOCK*
+  rm -rf "${R_LIBS%%:*}"/00LOCK*
   # shellcheck disable=SC2086
-  logged packages Rscript tools/dev/install-packages.R $missing
+  logged packages Rscript "$root/tools/dev/install-packages.R" $missing
+}
+
+# ensure_torch_headers LIBRARY: the parts of the private R's torch that torchmem needs where there is no runtime.
+# That saves another R minutes of compiling code that would never run.
+ensure_torch_headers() {
+  mkdir -p "$1/torch" && cp -r "$build"/library/torch/{DESCRIPTION,NAMESPACE,Meta,include} "$1/torch"
 }
 
 ensure_torch() {
@@ -148,6 +158,16 @@ ensure_torchmem() {
   grep '^torchmem:' "$build/logs/torchmem.log"
 }
 
+# own_files PATTERN...: those that are not generated.
+own_files() { git ls-files --cached --others --exclude-standard "$@" | grep -v '/exports[.]'; }
+
+# The options with which another compiler than R's finds the private R's headers, and LibTorch's.
+r_headers() {
+  echo -DR_NO_REMAP -DSTRICT_R_HEADERS -isystem "$build/main/lib/R/include" \
+    -isystem "$build/main/lib/R/library/Rcpp/include" -isystem "$build/library/torch/include"
+}
+libtorch_headers() { echo -isystem "$build/main/include" -isystem "$build/main/include/torch/csrc/api/include"; }
+
 # Copies the sources alone. R CMD build would copy all of .build/ before it ignored it.
 copy_sources() {
   mkdir -p "$1" &&
@@ -162,8 +182,8 @@ build_tarball() {
   logged tarball R CMD build "$build/package"
 }
 
-# build_core FOLDER TARGETS [CMAKE OPTIONS...]
-build_core() {
+# build_cpp FOLDER TARGETS [CMAKE OPTIONS...]
+build_cpp() {
   local name=$1 targets=$2
   shift 2
   say "Building $targets in .build/$name"
@@ -172,36 +192,25 @@ build_core() {
   logged "build-$name" cmake --build "$build/$name" --parallel "$jobs" --target $targets
 }
 
-# [targets=NAMES] build_core_tests FOLDER [CMAKE OPTIONS...]: builds tests/core, which needs no LibTorch.
-build_core_tests() {
-  local name=$1
-  shift
-  say "Building the core's tests in .build/$name"
-  logged "configure-$name" cmake -S tests/core -B "$build/$name" "$@"
-  # shellcheck disable=SC2086
-  logged "build-$name" cmake --build "$build/$name" --parallel "$jobs" --target ${targets:-core_tests}
+# run_ctest FOLDER LABELS [CTEST OPTIONS...]: runs the tests whose labels match, and records their counts.
+# CTest's exit status is the judge. None of these tests may skip.
+run_ctest() {
+  local report=$build/logs/ctest-$1.xml status=0 total failed
+  say "Running the C++ tests in .build/$1"
+  rm -f "$report"
+  # Idle OpenMP teams would spin on the cores of the tests beside them.
+  OMP_WAIT_POLICY=passive ctest --test-dir "$build/$1" --label-regex "^($2)$" --parallel "$jobs" --progress \
+    --no-tests=error --output-on-failure --output-junit "$report" "${@:3}" || status=$?
+  total=$(grep -c '<testcase ' "$report") || total=0
+  failed=$((total - $(grep -c '<testcase .* status="run"' "$report" || true)))
+  record "ctest-$1" $((total - failed)) $((status != 0 && failed == 0 ? 1 : failed)) 0
 }
 
-# run_doctest NAME COMMAND...: runs doctest's tests and records their counts.
-run_doctest() {
-  local name=$1 log=$build/logs/$1.log status=0 passed failed skipped
-  shift
-  say "Running $name"
-  timeout 600 "$@" --no-colors >"$log" 2>&1 || status=$?
-  cat "$log"
-  read -r passed failed skipped < <(awk '/test cases:/ { p = $6; f = $9; s = $12 } END { print p + 0, f + 0, s + 0 }' "$log")
-  # A crash or a sanitizer's report is a failure that no case owns.
-  record "$name" "$passed" $((failed == 0 && (status != 0 || passed == 0) ? 1 : failed)) "$skipped"
-}
-
-# run_catch NAME PROGRAM [ARGUMENTS...]: runs Catch2 tests and records their counts.
-run_catch() {
-  local name=$1 log=$build/logs/$1.log status=0 passed
-  shift
-  say "Running $name"
-  "$@" --reporter automake --reporter "console::out=$log" >"$log.cases" || status=$?
-  cat "$log"
-  passed=$(grep -c ': PASS ' "$log.cases" || true)
-  # A crash or a sanitizer's report is a failure that no case owns.
-  record "$name" "$passed" "$(grep -c ': FAIL ' "$log.cases" | awk -v s="$status" '{ print ($1 == 0 && s != 0) ? 1 : $1 }' || true)" 0
+# run_testthat NAME HAS [FILTER]: runs the R tests on the torchmem that R finds. HAS names what this set-up
+# provides, in the words of run-testthat.R. A test that skips for want of any of that counts as failed.
+run_testthat() {
+  say "Running the R tests: $1"
+  record "$1" 0 1 0
+  R_USER_CACHE_DIR=$build/cache ${runner:-} Rscript "$root/tools/dev/run-testthat.R" "$results/$1" "${@:2}" |
+    grep -v '^$' || true
 }

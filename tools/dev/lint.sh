@@ -5,8 +5,6 @@ export MAKEFLAGS=-j$jobs
 ensure_environment lint
 ensure_torchmem
 
-own_files() { git ls-files --cached --others --exclude-standard "$@" | grep -v RcppExports; }
-
 # shellcheck disable=SC2046
 expect clang-format "$build/lint/bin/clang-format" --dry-run --Werror $(own_files '*.cpp' '*.h')
 # shellcheck disable=SC2046
@@ -16,11 +14,10 @@ expect lintr Rscript -e 'lints <- lapply(commandArgs(TRUE), lintr::lint); invisi
 tidy() {
   local gcc=$build/main toolkit=$build/cuda/targets/x86_64-linux/include pattern='^src/libtorch/.*/cuda/'
   [ -d "$toolkit" ] && pattern='^$'
+  # shellcheck disable=SC2046
   own_files 'src/*.cpp' | grep -v "$pattern" | xargs -P "$jobs" -I{} "$build/lint/bin/clang-tidy" --quiet {} -- \
-    -std=c++17 -Isrc -DR_NO_REMAP -DSTRICT_R_HEADERS -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
-    --target=x86_64-conda-linux-gnu --gcc-toolchain="$gcc" --sysroot="$gcc/x86_64-conda-linux-gnu/sysroot" \
-    -isystem "$gcc/include" -isystem "$gcc/include/torch/csrc/api/include" -isystem "$gcc/lib/R/include" \
-    -isystem "$gcc/lib/R/library/Rcpp/include" -isystem "$build/library/torch/include" -isystem "$toolkit"
+    -std=c++17 -Isrc -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE $(libtorch_headers) $(r_headers) -isystem "$toolkit" \
+    --target=x86_64-conda-linux-gnu --gcc-toolchain="$gcc" --sysroot="$gcc/x86_64-conda-linux-gnu/sysroot"
 }
 expect clang-tidy tidy
 tally

@@ -1,6 +1,7 @@
 #include "core/memory/control_groups.h"
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 
 namespace torchmem::memory {
@@ -18,24 +19,41 @@ Bytes read_number(const std::string& path, const std::string& key = "") {
 void tighten(Bytes& bound, Bytes value) { bound = bound < 0 ? value : std::min(bound, value); }
 
 struct GroupFiles {
-  const char *mount, *limit, *usage, *reclaimable;
+  const char* mount;
+  const char* usage;
+  std::array<const char*, 2> limits;      // the second may be null
+  std::array<const char*, 2> page_cache;  // keys of memory.stat
 };
 
-constexpr GroupFiles kVersion2{"/sys/fs/cgroup", "/memory.max", "/memory.current", "inactive_file"};
-constexpr GroupFiles kVersion1{"/sys/fs/cgroup/memory", "/memory.limit_in_bytes",
-                               "/memory.usage_in_bytes", "total_inactive_file"};
+// Past memory.high the kernel throttles a group until it gives way, so that is a limit too.
+constexpr GroupFiles kVersion2{"/sys/fs/cgroup",
+                               "/memory.current",
+                               {"/memory.max", "/memory.high"},
+                               {"inactive_file", "active_file"}};
+constexpr GroupFiles kVersion1{"/sys/fs/cgroup/memory",
+                               "/memory.usage_in_bytes",
+                               {"/memory.limit_in_bytes"},
+                               {"total_inactive_file", "total_active_file"}};
+
+// A group is charged for the files that it has read, but the kernel drops those pages on demand.
+Bytes used_by(const std::string& folder, const GroupFiles& files) {
+  Bytes used = read_number(folder + files.usage);
+  for (const char* key : files.page_cache) {
+    used -= std::max<Bytes>(read_number(folder + "/memory.stat", key), 0);
+  }
+  return used;
+}
 
 // A limit on any ancestor binds too, and a container sees its own group as the root.
 void apply_groups(const std::string& root, const GroupFiles& files, std::string group,
                   Capacity& memory) {
   while (true) {
     const std::string folder = std::string(root).append(files.mount).append(group);
-    if (const Bytes limit = read_number(folder + files.limit); limit > 0) {
-      const Bytes used =
-          read_number(folder + files.usage) -
-          std::max<Bytes>(read_number(folder + "/memory.stat", files.reclaimable), 0);
+    for (const char* file : files.limits) {
+      const Bytes limit = file != nullptr ? read_number(folder + file) : kUnknown;
+      if (limit <= 0) continue;
       tighten(memory.total, limit);
-      tighten(memory.free, limit - std::clamp<Bytes>(used, 0, limit));
+      tighten(memory.free, limit - std::clamp<Bytes>(used_by(folder, files), 0, limit));
     }
     const std::size_t slash = group.rfind('/');
     if (slash == std::string::npos) return;
@@ -56,9 +74,15 @@ Capacity linux_memory(const std::string& root) {
 
   std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
-    const std::string group = line.substr(line.find(':', line.find(':') + 1) + 1);
-    if (line.rfind("0::", 0) == 0) apply_groups(root, kVersion2, group, memory);
-    if (line.find(":memory:") != std::string::npos) apply_groups(root, kVersion1, group, memory);
+    // As in "0::/job" for version 2, and "4:cpu,memory:/job" for version 1.
+    const std::size_t first = line.find(':') + 1;
+    const std::size_t last = line.find(':', first);
+    const std::string controllers = "," + line.substr(first, last - first) + ",";
+    const std::string group = line.substr(last + 1);
+    if (controllers == ",,") apply_groups(root, kVersion2, group, memory);
+    if (controllers.find(",memory,") != std::string::npos) {
+      apply_groups(root, kVersion1, group, memory);
+    }
   }
   return memory;
 }

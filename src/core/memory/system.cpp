@@ -29,20 +29,45 @@ Bytes resident_bytes() {
 
 void trim_heap() { _heapmin(); }
 
+// Unlocking pages that are not locked takes them out of the working set.
+void discard_pages(void* data, Bytes size) {
+  VirtualAlloc(data, size, MEM_RESET, PAGE_READWRITE);
+  VirtualUnlock(data, size);
+}
+
 }  // namespace torchmem::memory
 
 #elif defined(__APPLE__)
 
 #include <mach/mach.h>
 #include <malloc/malloc.h>
+#include <sys/mman.h>
+#include <sys/sysctl.h>
 #include <unistd.h>
+
+#include "core/memory/mac_pages.h"
 
 namespace torchmem::memory {
 
-// macOS compresses and swaps long before it runs out, so half is taken to be within reach.
 Capacity system_memory() {
+  constexpr int kCriticalPressure = 4;
   const Bytes total = Bytes{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  return {total / 2, total};
+  const mach_port_t host = mach_host_self();  // a forked child has another
+  vm_statistics64_data_t counts{};
+  mach_msg_type_number_t size = HOST_VM_INFO64_COUNT;
+  vm_size_t page_size = 0;
+  const bool answered =
+      host_statistics64(host, HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&counts), &size) ==
+          KERN_SUCCESS &&
+      host_page_size(host, &page_size) == KERN_SUCCESS;
+  mach_port_deallocate(mach_task_self(), host);
+  if (!answered) return {kUnknown, total};
+  int pressure = 0;
+  std::size_t width = sizeof(pressure);
+  sysctlbyname("kern.memorystatus_vm_pressure_level", &pressure, &width, nullptr, 0);
+  return mac_memory(
+      total, {static_cast<Bytes>(page_size), counts.internal_page_count, counts.purgeable_count,
+              counts.wire_count, counts.compressor_page_count, pressure >= kCriticalPressure});
 }
 
 Bytes resident_bytes() {
@@ -55,10 +80,13 @@ Bytes resident_bytes() {
 
 void trim_heap() { malloc_zone_pressure_relief(nullptr, 0); }
 
+void discard_pages(void* data, Bytes size) { madvise(data, size, MADV_FREE); }
+
 }  // namespace torchmem::memory
 
 #else
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -85,6 +113,8 @@ void trim_heap() {
   malloc_trim(0);
 #endif
 }
+
+void discard_pages(void* data, Bytes size) { madvise(data, size, MADV_DONTNEED); }
 
 }  // namespace torchmem::memory
 

@@ -15,4 +15,7 @@ Bytes resident_bytes();
 // loop that ran unmanaged.
 void trim_heap();
 
+// Gives whole pages of the caller's own back to the system. They stay usable, with any contents.
+void discard_pages(void* data, Bytes size);
+
 }  // namespace torchmem::memory

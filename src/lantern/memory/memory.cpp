@@ -2,10 +2,12 @@
 // system, and the GPUs' from LibTorch's counters.
 #include "core/huge_pages.h"
 #include "core/memory/process.h"
+#include "core/memory/purge.h"
 #include "core/memory/system.h"
 #include "lantern/counters/cuda.h"
 #include "lantern/library.h"
 #include "lantern/tapes.h"
+#include "lantern/tensor.h"
 
 namespace torchmem::memory {
 namespace {
@@ -14,6 +16,29 @@ const lantern::Function<void(void (*)(bool), std::uint64_t)> set_callback("_set_
 
 // A reading takes some microseconds, and filling this much takes far longer.
 constexpr std::uint64_t kMegabytesPerReading = 4;
+
+// True while this thread allocates only to purge, which is no request of the user's.
+thread_local bool is_purging = false;
+
+std::shared_ptr<void> tensor_memory(Bytes size) {
+  try {
+    const auto tensor =
+        std::make_shared<lantern::Tensor>(lantern::new_cpu_floats({size / Bytes{sizeof(float)}}));
+    return {tensor, tensor->data()};
+  } catch (const lantern::Error&) {
+    return nullptr;
+  }
+}
+
+// Returns what malloc keeps, and then what LibTorch's allocator does, where that is another.
+void return_free_pages() {
+  trim_heap();
+  if (!lantern::is_bound()) return;
+  is_purging = true;
+  static const bool needs_purging = keeps_free_pages(tensor_memory);
+  if (needs_purging) purge_free_pages(tensor_memory);
+  is_purging = false;
+}
 
 class ResidentPool final : public SampledPool {
  public:
@@ -27,11 +52,12 @@ class ResidentPool final : public SampledPool {
   void release_idle(const Moment& cutoff) override { lantern::free_spare_tapes(cutoff.seconds); }
   void release() override {
     lantern::free_spare_tapes(steady_seconds());
-    trim_heap();
+    return_free_pages();
   }
-  // Otherwise malloc would keep what the collection freed, and hide the next step's garbage in it.
+  // Otherwise the allocator would keep what the collection freed, and hide the next step's garbage
+  // in it.
   void collected() override {
-    trim_heap();
+    return_free_pages();
     if (caching_) advise_heaps(true);
   }
 
@@ -51,6 +77,7 @@ ResidentPool& main_memory() {
 
 // `is_urgent` says that a request has failed, or that a card is filling up.
 void on_request(bool is_urgent) noexcept {
+  if (is_purging) return;
   try {
     if (is_urgent) {
       manager().collect(Collection::kFull);

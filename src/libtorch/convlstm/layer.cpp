@@ -8,6 +8,7 @@
 #include "core/borrowed_team.h"
 #include "core/convlstm/cpu/select.h"
 #include "core/convlstm/sequence.h"
+#include "core/threads.h"
 #include "libtorch/convlstm/generic/backend.h"
 #include "libtorch/convlstm/generic/row_gates.h"
 #include "libtorch/convlstm/gpu/select.h"
@@ -45,8 +46,8 @@ OutputViews views_of(const LayerOutputs& out) {
 // Returns how many the user wants.
 int lend_threads() {
   [[maybe_unused]] static const bool has_team =
-      borrow_team_of(reinterpret_cast<const void*>(&at::get_num_threads));
-  return at::get_num_threads();
+      borrow_team_of(reinterpret_cast<const void*>(&at::get_num_threads), at::get_num_threads);
+  return kernel_threads(at::get_num_threads());
 }
 
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const LayerInputs& inputs,
@@ -56,7 +57,8 @@ std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Lay
     return generic::make_backend(shape, type_of(x.scalar_type()), x.is_cpu(), std::move(gates));
   };
   if (settings.gates != nullptr) return with_gates(*settings.gates);
-  if (x.is_cuda()) return gpu::select_backend(shape, inputs, settings.options.gpu, trains);
+  if (x.is_cuda())
+    return gpu::select_backend(shape, inputs, settings.options, trains, lend_threads());
   if (!x.is_cpu() || inputs.parameters.weight.scalar_type() != at::kFloat) {
     return with_gates(generic::tensor_gates());
   }

@@ -18,8 +18,8 @@ using torch::autograd::AutogradContext;
 using torch::autograd::Node;
 using torch::autograd::SavedVariable;
 
-// Three private members, which an explicit instantiation is allowed to name. A LibTorch that
-// changes one fails to compile here.
+// Three private members, which an explicit instantiation is allowed to name. If a LibTorch
+// changes one, this file fails to compile and configure leaves the folder out.
 using Hooks = std::unique_ptr<torch::autograd::SavedVariableHooks>;
 const at::Tensor& data_of(const SavedVariable& saved);
 const Hooks& hooks_of(const SavedVariable& saved);

@@ -1,22 +1,17 @@
-# The stand-ins for NVIDIA's driver and NVRTC, under the names by which torchmem loads them. The
-# target `card_machine` must define what ../card.h declares.
+# The stand-ins for NVIDIA's driver and NVRTC, under the names by which torchmem loads them. Something else
+# in the process must define what ../card.h declares.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/card")
+include_directories(../../../src)
+
 add_library(card_driver SHARED driver.cpp emulator.cpp fiber.cpp kernels.cpp)
 set_target_properties(card_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
-target_link_libraries(card_driver PRIVATE card_machine)
 target_link_options(card_driver PRIVATE "LINKER:-Bsymbolic")
-if(NOT TORCHMEM_SANITIZE)
-  target_compile_options(card_driver PRIVATE -O2)
-endif()
+
+add_library(card_builtins SHARED builtins.cpp)
+set_target_properties(card_builtins PROPERTIES OUTPUT_NAME nvrtc-builtins SOVERSION 12.8)
 
 add_library(card_nvrtc SHARED nvrtc.cpp)
 set_target_properties(card_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 12)
-
-foreach(target card_driver card_nvrtc)
-  target_include_directories(${target} PRIVATE ../../../src)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
-endforeach()
-
-# Whatever links to this has both loaded, although it uses no symbol of theirs.
-add_library(card_libraries INTERFACE)
-target_link_libraries(card_libraries INTERFACE
-  -Wl,--push-state,--no-as-needed card_driver card_nvrtc -Wl,--pop-state)
+target_link_options(card_nvrtc PRIVATE "LINKER:-rpath,$ORIGIN")
+target_link_libraries(card_nvrtc PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(card_nvrtc card_builtins)

@@ -1,5 +1,6 @@
 // Stands in for NVIDIA's driver, as far as torchmem calls it. It is as strict about contexts,
 // blocks and shared memory. A module is the text that nvrtc.cpp has passed through.
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -21,6 +22,7 @@ constexpr int kInvalidDevice = 101;
 constexpr int kInvalidImage = 200;
 constexpr int kInvalidContext = 201;
 constexpr int kNotFound = 500;
+constexpr int kIllegalAddress = 700;
 constexpr int kOutOfResources = 701;
 constexpr int kLaunchFailed = 719;
 
@@ -39,6 +41,7 @@ struct Function {
 // A context is its device's number, counting from one.
 thread_local std::vector<void*> contexts;
 float delay = 0;
+int sticky_error = 0;
 
 int current_device() {
   return contexts.empty() ? -1
@@ -149,6 +152,9 @@ int cuLaunchKernel(void* handle, unsigned blocks, unsigned blocks_y, unsigned bl
     return kInvalidValue;
   }
   if (card::has_fault("launch", function.source)) return kOutOfResources;
+  if (card::has_fault("crash", function.source)) std::raise(SIGKILL);
+  if (card::has_fault("address", function.source)) sticky_error = kIllegalAddress;
+  if (sticky_error != 0) return sticky_error;
   card::count_launch(function.device);
   if (card::has_fault("slow", function.source)) delay += kSlowLaunch;
   if (card::has_fault("wrong", function.source)) blocks /= 2;
@@ -174,7 +180,7 @@ int cuEventRecord(void* event, void* /*stream*/) {
 
 int cuEventSynchronize(void* /*event*/) {
   card::count_synchronisation();
-  return 0;
+  return sticky_error;
 }
 
 int cuEventElapsedTime(float* milliseconds, void* start, void* end) {

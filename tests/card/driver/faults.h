@@ -4,6 +4,10 @@
 //   compile   NVRTC refuses them
 //   launch    the driver refuses them
 //   wrong     half of their blocks never run
+//   tap       pack_weight reads the kernel's last tap as zero
+//   halo      their patches wrap around the grid's width where they should not, and the reverse
+//   address   they touch an illegal address, after which the driver fails every call that waits
+//   crash     they kill the process
 //   slow      they take a thousand times as long
 #pragma once
 

@@ -1,6 +1,7 @@
 #include "kernels.h"
 
 #include <map>
+#include <memory>
 #include <sstream>
 #include <stdexcept>
 
@@ -8,6 +9,7 @@
 #include "core/kernels/cuda/copy.h"
 #include "core/kernels/cuda/gate_threads.h"
 #include "core/kernels/cuda/gradients.h"
+#include "faults.h"
 
 namespace card {
 namespace {
@@ -49,19 +51,45 @@ struct Reach {
   }
 };
 
-using Specialiser = std::function<Kernel(const std::vector<int>& spec)>;
+// The faults of faults.h that change what a kernel computes. Returns memory that `arguments` now
+// refer to.
+template <class Spec, class Arguments>
+std::shared_ptr<void> plant_faults(const std::string& source, Spec& spec, Arguments& arguments) {
+  if constexpr (!std::is_same_v<Spec, Plain>) {
+    if (has_fault("halo", source)) spec.window.x.circular ^= 1;
+  }
+  if constexpr (std::is_same_v<Arguments, PackArguments>) {
+    if (has_fault("tap", source)) {
+      const std::size_t width = spec.precision.format == kFloat32 ? 4 : 2;
+      const std::size_t filter = width * spec.window.taps();
+      const auto* given = static_cast<const char*>(arguments.weight);
+      const auto weight = std::make_shared<std::string>(
+          given, filter * torchmem::kernels::kGates * spec.hidden * (spec.inputs + spec.hidden));
+      for (std::size_t end = filter; end <= weight->size(); end += filter) {
+        std::fill_n(&(*weight)[end - width], width, 0);
+      }
+      arguments.weight = weight->data();
+      return weight;
+    }
+  }
+  return nullptr;
+}
+
+using Specialiser = std::function<Kernel(const std::string& source, const std::vector<int>& spec)>;
 
 template <class Spec, class Arguments>
 Specialiser specialiser(void (*function)(const Spec&, const Arguments&)) {
-  return [function](const std::vector<int>& numbers) -> Kernel {
-    Spec spec{};
-    if (numbers.size() * sizeof(int) != sizeof(spec)) throw std::runtime_error("a spec is amiss");
-    std::memcpy(&spec, numbers.data(), sizeof(spec));
-    return [function, spec](const void* given, int device) -> std::function<void()> {
+  return [function](const std::string& source, const std::vector<int>& numbers) -> Kernel {
+    Spec compiled{};
+    if (numbers.size() * sizeof(int) != sizeof(Spec)) throw std::runtime_error("a spec is amiss");
+    std::memcpy(&compiled, numbers.data(), sizeof(Spec));
+    return [function, source, compiled](const void* given, int device) -> std::function<void()> {
       Arguments arguments;
       std::memcpy(&arguments, given, sizeof(arguments));
       Reach{device}(arguments);
-      return [function, spec, arguments] { function(spec, arguments); };
+      Spec spec = compiled;
+      const std::shared_ptr<void> planted = plant_faults(source, spec, arguments);
+      return [function, spec, arguments, planted] { function(spec, arguments); };
     };
   };
 }
@@ -103,7 +131,7 @@ Kernel find_kernel(const std::string& source) {
   std::istringstream list(between(source, "spec{", "}"));
   std::vector<int> numbers;
   for (int number = 0; list >> number; list.ignore()) numbers.push_back(number);
-  return found->second(numbers);
+  return found->second(source, numbers);
 }
 
 }  // namespace card

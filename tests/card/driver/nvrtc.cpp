@@ -1,5 +1,7 @@
 // Stands in for NVRTC. It passes the source through, for driver.cpp to emulate. The real one
 // compiles the same sources in tests/core/nvrtc.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -9,6 +11,7 @@
 namespace {
 
 constexpr int kCompilationError = 6;
+constexpr int kBuiltinFailure = 7;
 constexpr int kArchitectures[] = {50, 52, 60, 61, 70, 75, 80, 86, 89, 90};
 
 struct Program {
@@ -59,6 +62,11 @@ int nvrtcDestroyProgram(void** handle) {
 }
 
 int nvrtcCompileProgram(void* handle, int /*count*/, const char* const* /*options*/) {
+  // As the real one does. The rpath of this library is its own folder.
+  if (dlopen("libnvrtc-builtins.so.12.8", RTLD_LAZY) == nullptr) {
+    program(handle).log = "nvrtc: error: failed to open libnvrtc-builtins.so.12.8.\n";
+    return kBuiltinFailure;
+  }
   if (!card::has_fault("compile", program(handle).source)) return 0;
   program(handle).log = "torchmem.cu(1): error: a {simulated} fault\n";
   return kCompilationError;

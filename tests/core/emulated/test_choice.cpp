@@ -1,28 +1,36 @@
-#include <doctest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <catch2/catch.hpp>
 
 #include <cstdlib>
 
+#include "../folder.h"
 #include "../problem.h"
-#include "core/convlstm/cpu/select.h"
 #include "core/convlstm/cuda/choice.h"
 #include "core/convlstm/cuda/gates.h"
+#include "core/cuda/crash_guard.h"
 #include "core/cuda/libraries.h"
 #include "machine.h"
 
 using namespace problem;
 using namespace torchmem::convlstm::cuda;
-using doctest::Contains;
+using Catch::Matchers::Contains;
 
 namespace {
 
-// Its established path is the CPU's kernels, and takes as long as a hundred launches.
+// Its established path takes as long as a hundred launches.
 class HeapArena final : public Arena {
  public:
   Index headroom(Index wanted) override { return host.headroom(wanted); }
 
   void load(const Sample& s) override {
     const auto wide = [](const Sample::Array& a) {
-      return std::vector<double>(a.values.begin(), a.values.end());
+      std::vector<double> all;
+      for (Index i = 0; !a.sizes.empty() && i < a.repeats(); ++i) {
+        all.insert(all.end(), a.values.begin(), a.values.end());
+      }
+      return all;
     };
     problem.emplace(s.shape, Features{});
     problem->inputs = {wide(s.x),      wide(s.h),    wide(s.c),
@@ -30,27 +38,33 @@ class HeapArena final : public Arena {
     problem->upstream = {wide(s.dy), wide(s.dh), wide(s.dc)};
   }
 
-  Results results(const std::shared_ptr<const Backend>& backend) override {
-    const LayerShape& shape = problem->shape;
-    const auto used = backend ? backend : cpu::select_backend(shape, {}, {});
+  Results results(const Plan& plan) override {
+    checked.push_back(plan);
+    const Arrays arrays = run_core(*problem, plan, host);
     Results all;
-    for (const auto& array :
-         run_core(*problem, training_plan(shape, used, Memory::kStore, 0), host)) {
-      all.emplace_back(array.begin(), array.end());
-    }
+    for (std::size_t i = 0; i < all.size(); ++i) all[i].assign(arrays[i].begin(), arrays[i].end());
     return all;
   }
 
-  void run(const std::shared_ptr<const Backend>& backend) override {
-    if (backend) results(backend);
-    for (int i = 0; !backend && i < 100; ++i) card::count_launch(0);
+  void run_fused(const Plan& plan) override {
+    turns += 'f';
+    timed = plan;
+    run_core(*problem, plan, host);
+  }
+
+  void run_established(const Plan& /*plan*/) override {
+    turns += 'e';
+    for (int i = 0; i < 100; ++i) card::count_launch(0);
   }
 
   HeapHost host;
   std::optional<Problem> problem;
+  std::vector<Plan> checked;
+  Plan timed;
+  std::string turns;
 };
 
-// Verdicts and kernels last as long as the process, so each layer here has a width of its own.
+// Verdicts last as long as the process, so each layer here has a grid of its own.
 struct Layer {
   Layer() { take_notices(); }
   ~Layer() { unsetenv("TORCHMEM_CARD_FAULT"); }
@@ -60,24 +74,36 @@ struct Layer {
   }
 
   std::string reason() const {
-    const std::string grid = torchmem::concatenate("grid 3x", request.shape.axes[1].size, ",");
     for (const Choice& choice : choices()) {
-      if (choice.layer.find(grid) != std::string::npos) return choice.reason;
+      if (choice.layer == describe_layer(request) + describe_call(request)) return choice.reason;
     }
     return "none";
   }
 
   static inline Index width = 0;
-  Request request{{4, 7, 2, 3, {{3, 3}, {++width, 3}}}, Type::kFloat32, 0, false, true, true};
+  Request request{{4, 7, 2, 3, {{3, 3}, {++width, 3}}}, Type::kFloat32, 0, false, true, true,
+                  {Memory::kAuto, true, true}};
   HeapArena arena;
 };
 
+// Runs a trial with this fault in a process of its own, and returns its status.
+int try_in_child(const char* fault) {
+  const pid_t child = fork();
+  if (child == 0) {
+    setenv("TORCHMEM_CARD_FAULT", fault, 1);
+    _exit(Layer().is_fused() ? 0 : 1);
+  }
+  int status = -1;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  return status;
+}
+
 }  // namespace
 
-TEST_CASE_FIXTURE(Layer, "kernels that agree and are faster are kept, after one trial") {
+TEST_CASE_METHOD(Layer, "kernels that agree and are faster are kept, after one trial") {
   CHECK(foreseen_backend(request, GpuPath::kAuto) == nullptr);
   CHECK(is_fused());
-  CHECK(reason().c_str() == Contains("ms against 1 ms, off by"));
+  CHECK_THAT(reason(), Contains("ms against 1 ms on 4 of 4 samples, off by"));
   const card::Counts before = card::counts();
   request.shape.steps = 50;
   request.shape.batch = 3;
@@ -87,7 +113,7 @@ TEST_CASE_FIXTURE(Layer, "kernels that agree and are faster are kept, after one 
   CHECK(take_notices().empty());
 }
 
-TEST_CASE_FIXTURE(Layer, "slower kernels are dropped without a word, unless they are pinned") {
+TEST_CASE_METHOD(Layer, "slower kernels are dropped without a word, unless they are pinned") {
   setenv("TORCHMEM_CARD_FAULT", "slow step_forward", 1);
   CHECK_FALSE(is_fused());
   CHECK(take_notices().empty());
@@ -108,26 +134,119 @@ TEST_CASE("a fault falls back with one notice, or is an error where the kernels 
     setenv("TORCHMEM_CARD_FAULT", fault, 1);
     CHECK_FALSE(layer.is_fused());
     CHECK_FALSE(layer.is_fused());
-    CHECK(layer.reason().c_str() == Contains(text));
+    CHECK_THAT(layer.reason(), Contains(text));
     notices += take_notices().size();
-    CHECK_THROWS_WITH_AS(layer.is_fused(GpuPath::kFused), Contains(text), torchmem::cuda::Failure);
+    CHECK_THROWS_AS(layer.is_fused(GpuPath::kFused), torchmem::cuda::Failure);
+    CHECK_THROWS_WITH(layer.is_fused(GpuPath::kFused), Contains(text));
   }
   CHECK(notices == 1);
 }
 
-TEST_CASE_FIXTURE(Layer, "a trial keeps to the room that there is, or waits for more") {
+TEST_CASE("sound kernels pass in every arithmetic, and a wrong tap or halo fails in each") {
+  const struct {
+    int device;
+    Type type;
+    bool tf32;
+  } arithmetics[] = {{0, Type::kFloat32, false},
+                     {2, Type::kFloat32, true},
+                     {1, Type::kFloat16, false},
+                     {3, Type::kBFloat16, false}};
+  // The least that such faults can show: one tap of 49, and one edge of a wide grid.
+  const std::pair<const char*, std::vector<Axis>> faults[] = {
+      {"tap pack_weight", {{5, 7}, {6, 7}}},
+      {"halo step_forward", {{2, 3}, {70, 3}}},
+      {"halo step_backward", {{2, 3}, {71, 3}}},
+      {"halo input_gradient", {{2, 3}, {72, 3}}},
+      {"halo weight_gradient", {{2, 3}, {73, 3}}}};
+  for (const auto& [device, type, tf32] : arithmetics) {
+    for (const auto& [fault, axes] : faults) {
+      Layer layer;
+      layer.request = {{3, 5, 2, 9, axes}, type, device, tf32, true, true, layer.request.call};
+      INFO(fault << " on " << describe_layer(layer.request));
+      const Card& card = Device::at(device).card();
+      const auto program = std::make_shared<Program>(load_program(
+          Device::at(device), choose_tilings({layer.request.shape, type, tf32, card}).value(), true,
+          true));
+      Trial trial(layer.request, layer.arena);
+      CHECK(trial.difference(program) < trial.tolerance(card) / 2);
+      setenv("TORCHMEM_CARD_FAULT", fault, 1);
+      CHECK(trial.difference(program) > trial.tolerance(card) * 2);
+    }
+  }
+}
+
+TEST_CASE_METHOD(Layer, "a trial checks and times the call that was made, the paths taking turns") {
+  request.shape = {6, 20, 2, 3, request.shape.axes, {20, 20, 11, 10, 5, 1}};
+  request.call = {Memory::kRecompute, false, false};
+  CHECK(is_fused());
+  CHECK(arena.problem->inputs.bias.empty());
+  CHECK(arena.problem->inputs.h.empty());
+  REQUIRE(arena.checked.size() == 2);
+  CHECK(arena.checked[0].store);
+  CHECK(arena.checked[1].segments() == 2);
+  CHECK(arena.checked[1].shape.lengths == std::vector<Index>{3, 2, 1});
+  CHECK(arena.turns == "efefefef");
+  CHECK_FALSE(arena.timed.store);
+  CHECK(arena.timed.shape.lengths == std::vector<Index>{4, 4, 3, 2, 1, 1});
+
+  // Another kind of call has a trial of its own, which may go the other way.
+  request.shape.lengths.clear();
+  setenv("TORCHMEM_CARD_FAULT", "slow step_backward", 1);
+  CHECK_FALSE(is_fused());
+  CHECK(tried_backend(request, GpuPath::kAuto) != nullptr);
+  CHECK(foreseen_backend(request, GpuPath::kAuto) == nullptr);
+}
+
+TEST_CASE("a trial that was fatal is not repeated on that card, until its file is deleted") {
+  const Folder folder;
+  const auto fault = GENERATE("crash step_backward", "address step_forward");
+  const std::filesystem::path cache = folder.path / "cache";
+  torchmem::cuda::remember_crashes_in(cache.string());
+  CHECK(try_in_child("") == 0);
+  CHECK(try_in_child(fault) != 0);
+
+  Layer later;
+  const card::Counts before = card::counts();
+  CHECK_FALSE(later.is_fused());
+  CHECK_THAT(later.reason(), Contains("a process died") && Contains(cache.string()));
+  CHECK_THROWS_WITH(later.is_fused(GpuPath::kFused), Contains("a process died"));
+  CHECK(find_gates(0, Type::kFloat32) == nullptr);
+  CHECK(card::counts().launches == before.launches);
+  later.request.device = 1;
+  CHECK(later.is_fused());
+
+  std::filesystem::remove_all(cache);
+  CHECK(Layer().is_fused());
+  torchmem::cuda::remember_crashes_in("");
+}
+
+TEST_CASE_METHOD(Layer,
+                 "a trial that is still running, or a fault that was survived, bars no other") {
+  const Folder folder;
+  torchmem::cuda::remember_crashes_in(folder.path.string());
+  CHECK(try_in_child("launch step_forward") != 0);
+  const torchmem::cuda::CrashGuard running(Device::at(0), "another layer");
+  CHECK(is_fused());
+  folder.write("file", "");
+  torchmem::cuda::remember_crashes_in((folder.path / "file" / "unwritable").string());
+  CHECK(Layer().is_fused());
+  torchmem::cuda::remember_crashes_in("");
+}
+
+TEST_CASE_METHOD(Layer, "a trial keeps to the room that there is, or waits for more") {
   arena.host.room = 1000;
   CHECK_FALSE(is_fused());
   CHECK(reason() == "there was no room for a trial");
   CHECK(arena.host.peak == 0);
   request.shape.batch = 1000;
+  request.shape.axes[0].size = 15;
   arena.host.room = 200'000;
   CHECK(is_fused());
   CHECK(arena.problem->shape.batch < 20);
   CHECK(arena.host.peak < arena.host.room / 2);
 }
 
-TEST_CASE_FIXTURE(Layer, "what is pinned to cuDNN, or not covered, launches nothing") {
+TEST_CASE_METHOD(Layer, "what is pinned to cuDNN, or not covered, launches nothing") {
   const card::Counts before = card::counts();
   CHECK_FALSE(is_fused(GpuPath::kCudnn));
   request.type = Type::kFloat64;

@@ -1,4 +1,4 @@
-#include <doctest.h>
+#include <catch2/catch.hpp>
 
 #include "../../card/driver/emulator.h"
 #include "../problem.h"
@@ -91,7 +91,8 @@ void check_random_layers(const Arithmetic& how, int count, unsigned seed) {
     const Problem p = random_layer(random);
     const Job job = job_of(p.shape, how);
     const Tilings tilings = i % 4 == 3 ? choose_tilings(job).value() : random_tilings(job, random);
-    INFO("case ", i, " of seed ", seed, " on sm_", job.card.capability, ": ", p.describe());
+    INFO("case " << i << " of seed " << seed << " on sm_" << job.card.capability << ": "
+                 << p.describe());
     HeapHost host;
     const Plan plan = plan_with(p.shape, tilings, how.device,
                                 random() % 2 == 0 ? Memory::kStore : Memory::kRecompute);

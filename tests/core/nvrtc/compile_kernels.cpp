@@ -1,5 +1,6 @@
 // Has the real NVRTC compile the kernels for one architecture, and fails on any that spills, uses
-// local memory or does not fit the card:  compile_kernels NVRTC CAPABILITY [FOLDER FOR CUBINS]
+// local memory or does not fit the card:  compile_kernels CAPABILITY [NVRTC'S FILES...]
+// With TORCHMEM_CUBINS set to a folder, it leaves the machine code there.
 #include <fstream>
 #include <iostream>
 #include <regex>
@@ -59,8 +60,8 @@ int figure(const std::string& log, const std::string& what) {
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv, argv + argc);
-  torchmem::cuda::suggest_nvrtc({arguments.at(1)});
-  const int capability = std::stoi(arguments.at(2));
+  const int capability = std::stoi(arguments.at(1));
+  torchmem::cuda::suggest_nvrtc({arguments.begin() + 2, arguments.end()});
   const auto card = std::find_if(benchmarks::kCards.begin(), benchmarks::kCards.end(),
                                  [&](const Card& known) { return known.capability == capability; });
   if (card == benchmarks::kCards.end()) throw std::runtime_error("There is no such card.");
@@ -80,8 +81,8 @@ int main(int argc, char** argv) try {
               << source.shared_bytes << " bytes shared, " << local << " local; spec";
     for (const int number : source.spec) std::cout << ' ' << number;
     std::cout << std::endl;
-    if (argc > 3) {
-      std::ofstream(concatenate(arguments[3], "/", seen.size(), ".cubin"), std::ios::binary)
+    if (const char* folder = std::getenv("TORCHMEM_CUBINS")) {
+      std::ofstream(concatenate(folder, "/", seen.size(), ".cubin"), std::ios::binary)
           << binary.image;
     }
   }

@@ -9,7 +9,9 @@ dependencies:
   - cmake=4
   - ninja=1.13
   - ccache=4
-  - catch2=3.16
+  - catch2=2.13
+  - patchelf
+  - mimalloc=3.1
   - pandoc=3
   - r-rcpp=1.1
   - r-cli=3.6

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "core/cuda/crash_guard.h"
 #include "core/cuda/libraries.h"
 
 namespace torchmem::convlstm::cuda {
@@ -24,7 +25,7 @@ struct Verdict {
 // The lock is never held through a trial, whose allocations may run R's finalizers.
 struct Registry {
   std::mutex mutex;
-  std::map<std::string, Verdict> verdicts;
+  std::map<std::string, std::map<std::string, Verdict>> verdicts;  // by layer, and then by call
   std::set<Topic> topics;
   std::map<Topic, std::string> notices;
   std::atomic<bool> allowed{true};
@@ -44,35 +45,19 @@ Request with_override(Request request) {
   return request;
 }
 
-// It holds all that a verdict depends on, so it is the key too.
-std::string describe(const Request& request, GpuPath path) {
-  constexpr const char* kTypes[] = {"float16", "bfloat16", "float32", "float64"};
-  const LayerShape& shape = request.shape;
-  const auto each = [&](const auto& field) {
-    std::string text;
-    for (const Axis& axis : shape.axes) text += concatenate(text.empty() ? "" : "x", axis.*field);
-    return text;
-  };
-  const auto any = [&](const auto& holds) {
-    return std::any_of(shape.axes.begin(), shape.axes.end(), holds);
-  };
-  return concatenate(
-      "cuda:", request.device, ", ", kTypes[static_cast<int>(request.type)],
-      request.type == Type::kFloat32 && !request.allows_tf32 ? " without TF32" : "", ", ",
-      shape.inputs, " to ", shape.hidden, " channels, grid ", each(&Axis::size), ", kernel ",
-      each(&Axis::kernel),
-      any([](const Axis& a) { return a.dilation > 1; }) ? ", dilation " + each(&Axis::dilation)
-                                                        : "",
-      any([](const Axis& a) { return a.circular; }) ? ", circular " + each(&Axis::circular) : "",
-      request.peephole ? ", peepholes" : "", ", batch up to ", batch_class(shape.batch),
-      request.trains ? ", training" : ", inference", path == GpuPath::kFused ? ", pinned" : "");
+std::string layer_key(const Request& request, GpuPath path) {
+  return describe_layer(request) + (path == GpuPath::kFused ? ", pinned" : "");
 }
 
-std::optional<Verdict> recall(const std::string& layer) {
+// The final verdicts on a layer, by call.
+std::map<std::string, Verdict> recall(const Request& request, GpuPath path) {
+  const std::string layer = layer_key(request, path);
   const Lock lock(registry().mutex);
-  const auto found = registry().verdicts.find(layer);
-  if (found == registry().verdicts.end() || !found->second.is_final) return {};
-  return found->second;
+  std::map<std::string, Verdict> found;
+  for (const auto& [call, verdict] : registry().verdicts[layer]) {
+    if (verdict.is_final) found.emplace(call, verdict);
+  }
+  return found;
 }
 
 std::optional<Tilings> tilings_for(const Request& request, const Device& device) {
@@ -90,6 +75,7 @@ Verdict judge(const Request& request, GpuPath path, Arena& arena) {
   const std::optional<Tilings> tilings = tilings_for(request, device);
   if (!tilings) return {nullptr, "its patches do not fit in the card's shared memory"};
 
+  const torchmem::cuda::CrashGuard guard(device, describe_layer(request) + describe_call(request));
   const auto program = std::make_shared<const Program>(
       load_program(device, *tilings, request.trains, request.peephole));
   if (!trial.has_room()) return {program, "it is pinned, and there was no room to check it"};
@@ -98,13 +84,14 @@ Verdict judge(const Request& request, GpuPath path, Arena& arena) {
   const std::string agreement =
       concatenate(std::setprecision(2), "off by ", difference, " of ", tolerance, " allowed");
   if (difference > tolerance) {
-    throw Failure("the fused kernels disagree with the established path, ", agreement);
+    throw Failure("the fused kernels disagree with the CPU's, ", agreement);
   }
   if (pinned) return {program, agreement};
   const Trial::Times times = trial.seconds(program, device);
   return {times.fused < times.established ? program : nullptr,
           concatenate(std::setprecision(3), "fused ", 1e3 * times.fused, " ms against ",
-                      1e3 * times.established, " ms, ", agreement)};
+                      1e3 * times.established, " ms on ", times.samples, " of ",
+                      request.shape.batch, " samples, ", agreement)};
 }
 
 bool rules_out_fused(GpuPath path) { return path == GpuPath::kCudnn || !kernels_allowed(); }
@@ -117,8 +104,10 @@ std::shared_ptr<const Backend> choose_backend(const Request& given, GpuPath path
   }
   if (rules_out_fused(path)) return nullptr;
   const Request request = with_override(given);
-  const std::string layer = describe(request, path);
-  std::optional<Verdict> verdict = recall(layer);
+  const std::string call = describe_call(request);
+  const auto layer = [&] { return layer_key(request, path) + call; };
+  std::optional<Verdict> verdict;
+  if (auto known = recall(request, path).extract(call)) verdict = std::move(known.mapped());
   if (!verdict) {
     try {
       verdict = judge(request, path, arena);
@@ -127,23 +116,32 @@ std::shared_ptr<const Backend> choose_backend(const Request& given, GpuPath path
     }
     if (verdict->is_fault && path == GpuPath::kAuto) {
       leave_notice(Topic::kFault, concatenate("The fused CUDA kernels are not used for a layer (",
-                                              layer, "), because ", verdict->reason, "."));
+                                              layer(), "), because ", verdict->reason, "."));
     }
     const Lock lock(registry().mutex);
-    registry().verdicts[layer] = *verdict;
+    registry().verdicts[layer_key(request, path)][call] = *verdict;
   }
   if (verdict->is_fault && path == GpuPath::kFused) {
-    throw Failure("The fused CUDA kernels are pinned, but cannot run a layer (", layer,
+    throw Failure("The fused CUDA kernels are pinned, but cannot run a layer (", layer(),
                   "), because ", verdict->reason, ".");
   }
   return verdict->program ? make_fused(request.shape, verdict->program) : nullptr;
 }
 
+std::shared_ptr<const Backend> tried_backend(const Request& request, GpuPath path) {
+  for (const auto& [call, verdict] : recall(with_override(request), path)) {
+    if (verdict.program) return make_fused(request.shape, verdict.program);
+  }
+  return nullptr;
+}
+
 std::shared_ptr<const Backend> foreseen_backend(const Request& given, GpuPath path) {
   if (rules_out_fused(path)) return nullptr;
   const Request request = with_override(given);
-  if (const std::optional<Verdict> verdict = recall(describe(request, path))) {
-    return verdict->program ? make_fused(request.shape, verdict->program) : nullptr;
+  if (const auto verdicts = recall(request, path); !verdicts.empty()) {
+    const auto is_fused = [](const auto& entry) { return entry.second.program != nullptr; };
+    return std::all_of(verdicts.begin(), verdicts.end(), is_fused) ? tried_backend(given, path)
+                                                                   : nullptr;
   }
   if (path != GpuPath::kFused) return nullptr;
   try {
@@ -158,8 +156,10 @@ std::shared_ptr<const Backend> foreseen_backend(const Request& given, GpuPath pa
 std::vector<Choice> choices() {
   const Lock lock(registry().mutex);
   std::vector<Choice> all;
-  for (const auto& [layer, verdict] : registry().verdicts) {
-    all.push_back({layer, verdict.program != nullptr, verdict.reason});
+  for (const auto& [layer, calls] : registry().verdicts) {
+    for (const auto& [call, verdict] : calls) {
+      all.push_back({layer + call, verdict.program != nullptr, verdict.reason});
+    }
   }
   return all;
 }

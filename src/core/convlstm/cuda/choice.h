@@ -1,4 +1,4 @@
-// Which path a layer takes on a GPU. The first use of each shape settles that for the process.
+// Which path a layer takes on a GPU. The first call of each kind settles that for the process.
 #pragma once
 
 #include "core/convlstm/cuda/trial.h"
@@ -10,17 +10,20 @@ namespace torchmem::convlstm::cuda {
 // notice, unless they are pinned: then it throws cuda::Failure.
 std::shared_ptr<const Backend> choose_backend(const Request& request, GpuPath path, Arena& arena);
 
-// For a dry run: the fused backend if choose_backend() is known to give it. Otherwise null, and the
+// The fused backend if choose_backend() has given it for any call of this layer, and else null.
+std::shared_ptr<const Backend> tried_backend(const Request& request, GpuPath path);
+
+// For a dry run: the fused backend if every call of this layer has had it. Otherwise null, and the
 // established path's memory is then an upper bound. Nothing is compiled or run.
 std::shared_ptr<const Backend> foreseen_backend(const Request& request, GpuPath path);
 
 struct Choice {
-  std::string layer;  // its card, type and sizes
+  std::string layer;  // its card, type, sizes and options
   bool fused;
   std::string reason;
 };
 
-// One for each shape that has been settled.
+// One for each kind of call that has been settled.
 std::vector<Choice> choices();
 
 // Whether torchmem's kernels may run at all. They may, unless the installation has left them out.

@@ -1,6 +1,7 @@
 #include "core/convlstm/cuda/gates.h"
 
 #include "core/convlstm/cuda/choice.h"
+#include "core/cuda/crash_guard.h"
 #include "core/cuda/libraries.h"
 #include "core/kernels/cuda/gate_threads.h"
 
@@ -8,6 +9,7 @@ namespace torchmem::convlstm::cuda {
 namespace {
 
 std::optional<GateProgram> load_gates(int device, Type type) try {
+  const torchmem::cuda::CrashGuard guard(Device::at(device), "the gates");
   const std::vector<Kernel> all =
       Device::at(device).load({gate_source(type, false, false), gate_source(type, false, true),
                                gate_source(type, true, false), gate_source(type, true, true)});

@@ -2,22 +2,23 @@
 
 #include <cmath>
 #include <limits>
-#include <numeric>
-#include <random>
 
 namespace torchmem::convlstm::cuda {
 namespace {
 
-using kernels::kGates;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// The values come from few samples and steps, and an odd number of frames where there is room.
+// Values come from an odd number of frames, and from enough steps for two segments.
 constexpr Index kComparedSamples = 3;
 constexpr Index kComparedSteps = 3;
-constexpr Index kTimedSteps = 4;
-constexpr int kTimedRuns = 2;  // after one to warm up
+constexpr Index kComparedSegment = 2;
+// Main memory holds their reference. It takes no more than this, or than one sample needs.
+constexpr Index kMostComparedBytes = Index{256} << 20;
 
-// A trial takes no more than this, or than one sample needs, and leaves as much again free.
-constexpr Index kMostBytes = Index{256} << 20;
+constexpr Index kTimedSteps = 4;
+constexpr int kTimedRounds = 3;  // after one to warm up
+
+// A trial leaves as much again free.
 constexpr Index kHeadroomShare = 2;
 
 // The floats that the hungrier path holds for each of x's, of h's and of the weight's.
@@ -25,58 +26,25 @@ constexpr Index kInputCopies = 4;
 constexpr Index kStateCopies = 16;
 constexpr Index kWeightCopies = 6;
 
-}  // namespace
-
-Trial::Trial(const Request& request, Arena& arena) : request_(request), arena_(arena) {
-  const LayerShape& shape = request.shape;
-  const Index width = size_of(Type::kFloat32);
-  const Index fixed = kWeightCopies * shape.weight_size() * width;
-  const Index each = kTimedSteps * (kInputCopies * shape.inputs + kStateCopies * shape.hidden) *
-                     shape.pixels() * width;
-  const Index wanted = fixed + each * std::clamp<Index>(kMostBytes / each, 1, shape.batch);
-  samples_ = (arena.headroom(kHeadroomShare * wanted) / kHeadroomShare - fixed) / each;
+Index frame_bytes(const LayerShape& shape) {
+  return (kInputCopies * shape.inputs + kStateCopies * shape.hidden) * shape.pixels() *
+         size_of(Type::kFloat32);
 }
 
-LayerShape Trial::load(Index samples, Index steps) {
-  LayerShape shape = request_.shape;
-  shape.batch = std::min(samples, samples_);
-  shape.steps = steps;
-  shape.lengths.clear();
-
-  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): a trial should repeat
-  const auto draw = [&](bool present, const Sizes& sizes, float bound) -> Sample::Array {
-    if (!present) return {};
-    std::vector<float> values(
-        std::accumulate(sizes.begin(), sizes.end(), Index{1}, std::multiplies<>()));
-    for (float& value : values) value = bound * (static_cast<float>(random()) / 0x1p30F - 1);
-    return {sizes, std::move(values)};
-  };
-  const Index width = shape.inputs + shape.hidden;
-  const Sizes state = shape.with_grid({shape.batch, shape.hidden});
-  // Such weights keep the gates on their steep parts, where a fault shows.
-  const float spread = 2 / std::sqrt(static_cast<float>(width * shape.taps()));
-  const bool trains = request_.trains;
-  arena_.load({shape, draw(true, shape.with_grid({shape.batch, steps, shape.inputs}), 1),
-               draw(true, state, 1), draw(true, state, 1),
-               draw(true, shape.with_kernel({kGates * shape.hidden, width}), spread),
-               draw(true, {kGates * shape.hidden}, 1),
-               draw(request_.peephole, {kernels::kPeepholes, shape.hidden}, 1),
-               draw(trains, shape.with_grid({shape.batch, steps, shape.hidden}), 1),
-               draw(trains, state, 1), draw(trains, state, 1)});
-  return shape;
+Plan plan_for(const Request& request, const LayerShape& shape,
+              const std::shared_ptr<const Program>& program, Memory memory) {
+  const auto backend = make_fused(shape, program);
+  return request.trains ? training_plan(shape, backend, memory, 0) : inference_plan(shape, backend);
 }
 
-double Trial::difference(const std::shared_ptr<const Program>& program) {
-  const LayerShape shape = load(kComparedSamples, kComparedSteps);
-  const Arena::Results expected = arena_.results(nullptr);
-  const Arena::Results actual = arena_.results(make_fused(shape, program));
+double relative_error(const Results& actual, const Results& expected) {
   double worst = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     double gap = 0;
     double largest = 0;
     for (std::size_t j = 0; j < expected[i].size(); ++j) {
-      const double error = std::abs(actual.at(i).at(j) - expected[i][j]);
-      if (std::isnan(error)) return std::numeric_limits<double>::infinity();
+      const double error = std::abs(actual[i].at(j) - expected[i][j]);
+      if (std::isnan(error)) return kInfinity;
       gap = std::max(gap, error);
       largest = std::max<double>(largest, std::abs(expected[i][j]));
     }
@@ -85,24 +53,74 @@ double Trial::difference(const std::shared_ptr<const Program>& program) {
   return worst;
 }
 
-// Both paths round, and cuDNN's float32 may come from Winograd's algorithm or from an FFT.
+}  // namespace
+
+Trial::Trial(const Request& request, Arena& arena)
+    : request_(request), arena_(arena), steps_(std::min(request.shape.steps, kTimedSteps)) {
+  const LayerShape& shape = request.shape;
+  const Index fixed = kWeightCopies * shape.weight_size() * size_of(Type::kFloat32);
+  const Index each = (shape.steps > 1 ? kTimedSteps : 1) * frame_bytes(shape);
+  const Index wanted = fixed + each * shape.batch;
+  samples_ = (arena.headroom(kHeadroomShare * wanted) / kHeadroomShare - fixed) / each;
+}
+
+double Trial::difference(const std::shared_ptr<const Program>& program) {
+  LayerShape shape = request_.shape;
+  shape.steps = shape.steps > 1 ? kComparedSteps : 1;
+  shape.batch = std::clamp<Index>(kMostComparedBytes / (shape.steps * frame_bytes(shape)), 1,
+                                  std::min(samples_, kComparedSamples));
+  if (!shape.lengths.empty()) {
+    // Each sample is a step shorter than the one before, and the last never fills the series.
+    shape.lengths.resize(shape.batch);
+    for (Index i = 0; i < shape.batch; ++i) {
+      shape.lengths[i] = std::max<Index>(shape.steps - i - (shape.batch == 1 ? 1 : 0), 1);
+    }
+  }
+  const Sample sample = make_sample(request_, shape, Frames::kDistinct);
+  const Results expected = reference_results(request_, sample);
+  arena_.load(sample);
+
+  double worst =
+      relative_error(arena_.results(plan_for(request_, shape, program, Memory::kStore)), expected);
+  if (request_.trains) {
+    // Memory::kAuto may come to recompute at any later call.
+    Plan plan = plan_for(request_, shape, program, Memory::kRecompute);
+    plan.segment = std::min(shape.steps, kComparedSegment);
+    worst = std::max(worst, relative_error(arena_.results(plan), expected));
+  }
+  return worst;
+}
+
+// The kernels round h, dz and their results to the type, and with TF32 the first two to ten bits.
+// These are about three times the largest errors that this gives. A wrong tap or halo gives more.
 double Trial::tolerance(const Card& card) const {
-  if (request_.type == Type::kBFloat16) return 1e-1;
-  if (request_.type == Type::kFloat16) return 2e-2;
-  return request_.allows_tf32 && card.capability >= 80 ? 1e-2 : 1e-3;
+  if (request_.type == Type::kBFloat16) return 2e-2;
+  const bool has_ten_bits =
+      request_.type == Type::kFloat16 || (request_.allows_tf32 && card.capability >= 80);
+  return has_ten_bits ? 3e-3 : 2e-4;
 }
 
 Trial::Times Trial::seconds(const std::shared_ptr<const Program>& program, Device& device) {
-  const LayerShape shape = load(samples_, kTimedSteps);
-  const auto best = [&](const std::shared_ptr<const Backend>& backend) {
-    arena_.run(backend);
-    double least = std::numeric_limits<double>::infinity();
-    for (int i = 0; i < kTimedRuns; ++i) {
-      least = std::min(least, device.seconds([&] { arena_.run(backend); }));
-    }
-    return least;
-  };
-  return {best(make_fused(shape, program)), best(nullptr)};
+  LayerShape shape = request_.shape;
+  shape.batch = samples_;
+  if (!shape.lengths.empty()) shape.lengths.resize(samples_);
+  for (Index& length : shape.lengths) length = ceil_div(length * steps_, shape.steps);
+  shape.steps = steps_;
+  arena_.load(make_sample(request_, shape, Frames::kRepeated));
+  const bool recomputes = request_.call.memory == Memory::kRecompute;
+  const Plan plan =
+      plan_for(request_, shape, program, recomputes ? Memory::kRecompute : Memory::kStore);
+
+  // The paths take turns, as an idle card needs a while to raise its clocks.
+  Times best{kInfinity, kInfinity, samples_};
+  for (int round = 0; round <= kTimedRounds; ++round) {
+    const double established = device.seconds([&] { arena_.run_established(plan); });
+    const double fused = device.seconds([&] { arena_.run_fused(plan); });
+    if (round == 0) continue;
+    best.established = std::min(best.established, established);
+    best.fused = std::min(best.fused, fused);
+  }
+  return best;
 }
 
 }  // namespace torchmem::convlstm::cuda

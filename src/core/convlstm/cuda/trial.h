@@ -1,46 +1,26 @@
-// Tries the fused kernels against the established path, on a sample of a layer's shape.
+// Tries the fused kernels on a layer: their values against float32 on the CPU, and their time
+// against the established path.
 #pragma once
 
 #include "core/convlstm/cuda/fused.h"
-#include "core/convlstm/sizes.h"
+#include "core/convlstm/cuda/sample.h"
+#include "core/convlstm/plan.h"
 
 namespace torchmem::convlstm::cuda {
 
-// A layer as it is about to run.
-struct Request {
-  LayerShape shape;
-  Type type;
-  int device;
-  bool allows_tf32, trains, peephole;
-};
-
-// Made-up values, as the user's own may be all zeros, or not finite.
-struct Sample {
-  // An absent one has no sizes.
-  struct Array {
-    Sizes sizes;
-    std::vector<float> values;
-  };
-
-  LayerShape shape;
-  Array x, h, c, weight, bias, peephole;
-  Array dy, dh, dc;  // absent unless the layer trains
-};
-
-// What an adapter does for a trial. A null backend stands for its established path.
+// What an adapter does for the trial of one request. A plan has the shape of the loaded sample, and
+// the fused backend. Running it includes backward, if the request trains.
 class Arena {
  public:
-  // The outputs y, h and c, and then the gradients of those inputs that are present, if it trains.
-  using Results = std::vector<std::vector<float>>;
-
   virtual ~Arena() = default;
   // The bytes that can still be allocated, up to `wanted`.
   virtual Index headroom(Index wanted) = 0;
   // Puts a sample on the card, in place of the last one.
   virtual void load(const Sample& sample) = 0;
-  virtual Results results(const std::shared_ptr<const Backend>& backend) = 0;
-  // What is timed. It need not wait for the card.
-  virtual void run(const std::shared_ptr<const Backend>& backend) = 0;
+  virtual Results results(const Plan& plan) = 0;
+  // These two are timed. They need not wait for the card.
+  virtual void run_fused(const Plan& plan) = 0;
+  virtual void run_established(const Plan& plan) = 0;
 };
 
 class Trial {
@@ -56,15 +36,15 @@ class Trial {
 
   struct Times {
     double fused, established;
+    Index samples;  // the whole batch, unless that did not fit
   };
   Times seconds(const std::shared_ptr<const Program>& program, Device& device);
 
  private:
-  LayerShape load(Index samples, Index steps);
-
   const Request& request_;
   Arena& arena_;
-  Index samples_;
+  Index steps_;    // that are timed
+  Index samples_;  // that fit with as many steps
 };
 
 }  // namespace torchmem::convlstm::cuda

@@ -20,7 +20,8 @@ std::shared_ptr<const Backend> established_backend(const LayerShape& shape, cons
 // Both paths are backends here, so a trial runs them through the same code.
 class TensorArena final : public cuda::Arena {
  public:
-  explicit TensorArena(const at::Tensor& like) : like_(like) {}
+  TensorArena(const at::Tensor& like, const cuda::Request& request)
+      : like_(like), request_(request) {}
 
   Index headroom(Index wanted) override { return memory::headroom(like_.device(), wanted); }
 
@@ -28,10 +29,13 @@ class TensorArena final : public cuda::Arena {
     const at::ScalarType dtype = like_.scalar_type();
     const auto put = [&](const cuda::Sample::Array& array, at::ScalarType as) {
       if (array.sizes.empty()) return at::Tensor();
-      return at::from_blob(const_cast<float*>(array.values.data()), array.sizes, at::kFloat)
-          .to(like_.device(), as);
+      const auto count = static_cast<Index>(array.values.size());
+      return at::from_blob(const_cast<float*>(array.values.data()), {count}, at::kFloat)
+          .to(like_.device(), as)
+          .expand({array.repeats(), count})
+          .contiguous()
+          .view(array.sizes);
     };
-    shape_ = s.shape;
     inputs_ = {put(s.x, dtype),
                put(s.h, dtype),
                put(s.c, at::kFloat),
@@ -39,34 +43,37 @@ class TensorArena final : public cuda::Arena {
     upstream_ = {put(s.dy, dtype), put(s.dh, dtype), put(s.dc, at::kFloat)};
   }
 
-  Results results(const std::shared_ptr<const Backend>& backend) override {
-    Results all;
-    for (const at::Tensor& result : compute(backend)) {
-      if (!result.defined()) continue;
-      std::vector<float>& values = all.emplace_back(result.numel());
-      at::from_blob(values.data(), result.sizes(), at::kFloat).copy_(result);
+  cuda::Results results(const Plan& plan) override {
+    const std::vector<at::Tensor> found = compute(plan);
+    cuda::Results all;
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      if (!found[i].defined()) continue;
+      all.at(i).resize(found[i].numel());
+      at::from_blob(all[i].data(), found[i].sizes(), at::kFloat).copy_(found[i]);
     }
     return all;
   }
 
-  void run(const std::shared_ptr<const Backend>& backend) override { compute(backend); }
+  void run_fused(const Plan& plan) override { compute(plan); }
+
+  void run_established(const Plan& plan) override {
+    compute({plan.shape, established_backend(plan.shape, like_), plan.store, plan.segment});
+  }
 
  private:
-  std::vector<at::Tensor> compute(const std::shared_ptr<const Backend>& fused) const {
-    const auto backend = fused ? fused : established_backend(shape_, like_);
-    const bool trains = upstream_.y.defined();
-    const Plan plan = trains ? training_plan(shape_, backend, Memory::kStore, 0)
-                             : inference_plan(shape_, backend);
+  std::vector<at::Tensor> compute(const Plan& plan) const {
     const auto [out, kept] = run_forward(plan, inputs_, nullptr);
-    if (!trains) return {out.y, out.h, out.c};
+    if (!request_.trains) return {out.y, out.h, out.c};
+    const cuda::Call& call = request_.call;
     const auto [dx, dh, dc, parameters] =
-        run_backward(plan, inputs_, out.y, kept, upstream_, {true, true, true, true}, nullptr);
+        run_backward(plan, inputs_, out.y, kept, upstream_,
+                     {call.input_gradient, true, true, call.parameter_gradients}, nullptr);
     return {
         out.y, out.h, out.c, dx, dh, dc, parameters.weight, parameters.bias, parameters.peephole};
   }
 
   const at::Tensor& like_;
-  LayerShape shape_;
+  const cuda::Request& request_;
   LayerInputs inputs_;
   LayerOutputs upstream_;
 };
@@ -74,12 +81,19 @@ class TensorArena final : public cuda::Arena {
 }  // namespace
 
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const LayerInputs& inputs,
-                                              GpuPath path, bool trains) {
+                                              const Options& options, bool trains, int threads) {
   const at::Tensor& x = inputs.x;
-  const cuda::Request request{shape,          type_of(x.scalar_type()),
-                              x.get_device(), at::globalContext().allowTF32CuDNN(),
-                              trains,         inputs.parameters.peephole.defined()};
-  TensorArena arena(x);
+  const Parameters& p = inputs.parameters;
+  const auto learns = [](const at::Tensor& tensor) {
+    return tensor.defined() && tensor.requires_grad();
+  };
+  const cuda::Call call{options.memory, p.bias.defined(), inputs.h.defined(), learns(x),
+                        learns(p.weight) || learns(p.bias) || learns(p.peephole)};
+  const cuda::Request request{
+      shape,  type_of(x.scalar_type()), x.get_device(), at::globalContext().allowTF32CuDNN(),
+      trains, p.peephole.defined(),     call,           threads};
+  const GpuPath path = options.gpu;
+  TensorArena arena(x, request);
   try {
     // A trial is no part of the model, so it stays off a checkpoint's tape.
     const checkpoint::Pause pause;

@@ -5,8 +5,8 @@
 
 namespace torchmem::convlstm::gpu {
 
-// `inputs` have been through conform().
+// `inputs` have been through conform(). `threads` are for the reference of a trial.
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const LayerInputs& inputs,
-                                              GpuPath path, bool trains);
+                                              const Options& options, bool trains, int threads);
 
 }  // namespace torchmem::convlstm::gpu
