@@ -7,8 +7,8 @@
 #'   where one large value would spoil its neighbours.
 #'   In the portable build, `"aten"` means plain torch operations.
 #' * `torchmem.cuda`: with `"auto"`, the first use of each shape of layer on a GPU
-#'   compiles torchmem's fused kernels and tries them against cuDNN. They are kept
-#'   if they agree and are faster. Timings vary, so pin the choice for runs that
+#'   compiles torchmem's fused kernels and tries them. They are kept if they agree
+#'   with the CPU's and are faster than cuDNN. Timings vary, so pin the choice for runs that
 #'   must repeat bit for bit: `"cudnn"` never uses them, and `"fused"` uses them
 #'   wherever they apply, and makes their failure an error. The default is the
 #'   environment variable `TORCHMEM_CUDA_PATH`, or else `"auto"`.
