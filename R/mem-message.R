@@ -10,7 +10,7 @@ longest_message <- 2^20
 foreign_stems <- c(
   alloc = "\u0440\u0430\u0437\u043c\u0435\u0441\u0442\u0438\u0442\u044c|\u5272\u308a\u5f53\u3066|\ud560\ub2f9",
   alloc = "\u5206\u914d|\u914d\u7f6e|ayr\u0131lam",
-  vector = "\u0432\u0435\u043a\u0442\u043e\u0440|\u30d9\u30af\u30c8\u30eb|\ubca1\ud130|\u5411\u91cf"
+  vector = "\u0432\u0435\u043a\u0442\u043e\u0440|\u30d9\u30af\u30c8\u30eb|\ubca1\ud130|\u5411\u91cf|\u77e2\u91cf"
 )
 r_allocate <- "(?:allo[czu]|alocar|ubicar|paskirti|reservera|przydzieli)"
 r_vector <- "(?:ve[ck]t|vettore|vetor|wektor)"

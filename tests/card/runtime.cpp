@@ -193,7 +193,9 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMalloc(void** data, std::size_t size) {
+cudaError_t cudaMalloc(void** data, std::size_t wanted) {
+  constexpr std::size_t kPage = 4096;
+  const std::size_t size = (std::max<std::size_t>(wanted, 1) + kPage - 1) / kPage * kPage;
   const Lock lock(machine().mutex);
   if (size > static_cast<std::size_t>(card::open_context(current)))
     return fail(cudaErrorMemoryAllocation);

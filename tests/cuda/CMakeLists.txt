@@ -1,5 +1,6 @@
-# The card comes first, for the sake of its headers.
 add_tests(card LIBRARIES torchmem_cuda libtorch_cuda torchmem_cases PROPERTIES ENVIRONMENT TORCHMEM_CARDS=2)
+# The card's allocator has other headers than the LibTorch beside Catch2.
+target_include_directories(card_tests SYSTEM PRIVATE "${PROJECT_BINARY_DIR}/card/include")
 target_compile_definitions(card_tests PRIVATE CATCH_CONFIG_EXTERNAL_INTERFACES)
 target_precompile_headers(card_tests PRIVATE host.h)
 

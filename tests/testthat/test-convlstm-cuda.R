@@ -52,8 +52,9 @@ test_that("after a trial has killed R, the next session trains without it, and s
     in_new_session(
       env = c(TORCHMEM_CARD_FAULT = "crash step_backward", TORCHMEM_CUDA_PATH = "", R_USER_CACHE_DIR = cache),
       {
+        beams <- torchmem::moving_beams(2)
         warnings <- testthat::capture_warnings(
-          fit <- torchmem::convlstm_fit(torchmem::moving_beams(2), hidden_dims = 1, epochs = 2, progress = FALSE)
+          fit <- torchmem::convlstm_fit(beams, hidden_dims = 1, epochs = 2, device = "cuda", progress = FALSE)
         )
         list(warnings = warnings, epochs = nrow(fit$history))
       }

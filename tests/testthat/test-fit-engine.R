@@ -29,7 +29,7 @@ for (name in names(cases)) {
   })
 
   test_that(paste("a GPU and the CPU agree on", name), {
-    skip_if_not("cuda" %in% test_devices, "there is no GPU")
+    skip_if_not("cuda" %in% test_devices || (on_card && the$build$trainer), "there is no GPU")
     cpu <- withr::with_seed(1, cases[[name]]())
     cuda <- withr::with_seed(1, cases[[name]](device = "cuda"))
     expect_equal(cuda$history, cpu$history, tolerance = float_tolerance("cuda"))
