@@ -81,7 +81,7 @@ layer_inputs <- function(architecture) {
 
 # The state-dict prefix of each direction of a layer.
 layer_prefixes <- function(architecture, layer) {
-  paste0(c("cell_list", if (architecture$bidirectional) "reverse_list"), ".", layer - 1, ".")
+  paste0(c("cell_list", if (architecture$bidirectional) "reverse_list"), ".", as.integer(layer - 1), ".")
 }
 
 # Named as in the module's state dict, in the order of the trainer's parameters.

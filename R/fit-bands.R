@@ -25,7 +25,7 @@ move_levels <- function(levels, median, factor_of) {
   moved
 }
 
-# Leads beyond the fit's horizon take the factors of its last.
+# Leads beyond the fit's horizon have no factors of their own, and only their medians are returned.
 stretch_leads <- function(fit, horizon) {
   pmin(seq_len(horizon), as.integer(fit$model$horizon))
 }
@@ -117,11 +117,15 @@ find_stretch <- function(fit, setup, set_up, settings, engine, call) {
     task$rows <- split_rows(task$span, settings$calibration, "calibration", call)
   }
   held_out <- task$rows$validation
+  if (settings$resumed && length(held_out) > 0) {
+    held_out <- untrained_rows(fit, task, held_out)
+  }
   if (length(held_out) < samples_to_calibrate) {
     abort_input(
       paste(
         "{.arg {if (needs_second) 'calibration' else 'validation'}} must hold out at least",
-        "{samples_to_calibrate} samples, not {length(held_out)}."
+        "{samples_to_calibrate} samples{if (settings$resumed) ' that the fit never trained on' else ''},",
+        "not {length(held_out)}."
       ),
       call = call
     )
@@ -132,23 +136,12 @@ find_stretch <- function(fit, setup, set_up, settings, engine, call) {
     settings <- set_fields(settings, epochs = fit$kept_epoch, patience = Inf, title = "Calibrating")
     second <- run_training(setup$fit, setup$samples, task$rows["train"], settings, engine, call)
     fit <- second$fit
-    if (fit$stopped == "interrupted") {
-      rlang::interrupt()
-    }
-    if (fit$stopped != "completed") {
-      abort_torchmem(
-        "calibration",
-        "The second fit {stop_reasons[[fit$stopped]]}.",
-        parent = second$error,
-        call = call,
-        .envir = environment()
-      )
-    }
+    signal_stop(second, "The second fit, for calibration,", call)
   }
   measure_stretch(fit, setup$samples, held_out, engine, call)
 }
 
-# Whatever goes wrong here, the fit is returned, with the factors that it had.
+# Where the data allow no calibration, the fit keeps the factors that it had, with a message.
 calibrate_bands <- function(fit, setup, set_up, settings, engine, call = caller_env()) {
   if (is.null(fit$data$stretch)) {
     return(fit)
@@ -162,23 +155,14 @@ calibrate_bands <- function(fit, setup, set_up, settings, engine, call = caller_
   } else {
     "The bands are not calibrated, and may be too narrow."
   }
-  inform <- function(reason = NULL) {
-    cli::cli_inform(c(outcome, i = if (!is.null(reason)) "{reason}"), class = "torchmem_message_bands")
-    fit
-  }
-  if (!fit$stopped %in% c("completed", "early")) {
-    return(inform())
-  }
   tryCatch(
     {
       fit$data$stretch <- find_stretch(fit, setup, set_up, settings, engine, call)
+      fit$data$calibrated_epoch <- fit$kept_epoch
       fit
     },
-    interrupt = function(condition) inform(),
-    torchmem_error_input = function(error) inform(rlang::cnd_header(error)),
-    error = function(error) {
-      withr::local_options(warn = min(getOption("warn"), 1))
-      cli::cli_warn(outcome, class = "torchmem_warning_bands", parent = error, fit = fit)
+    torchmem_error_input = function(error) {
+      cli::cli_inform(c(outcome, i = "{rlang::cnd_header(error)}"), class = "torchmem_message_bands")
       fit
     }
   )
@@ -187,7 +171,13 @@ calibrate_bands <- function(fit, setup, set_up, settings, engine, call = caller_
 bands_line <- function(fit) {
   if (is_calibrated(fit)) {
     factors <- range(fit$data$stretch[, -median_level(fit), ])
-    sprintf("Bands calibrated on held-out errors, by factors from %.2f to %.2f", factors[[1]], factors[[2]])
+    epoch <- fit$data$calibrated_epoch %||% fit$kept_epoch
+    sprintf(
+      "Bands calibrated %s, by factors from %.2f to %.2f",
+      if (epoch == fit$kept_epoch) "on held-out errors" else sprintf("for the earlier weights of epoch %.0f", epoch),
+      factors[[1]],
+      factors[[2]]
+    )
   } else if (!is.null(fit$data$stretch)) {
     "Bands not calibrated"
   }

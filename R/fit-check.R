@@ -1,4 +1,4 @@
-# Checks a fit, whole, where it enters, and brings one of an older format up to date.
+# Checks a fit, whole, where it enters.
 
 check_fit <- function(fit, arg = caller_arg(fit), call = caller_env()) {
   force(arg)
@@ -15,7 +15,7 @@ check_fit <- function(fit, arg = caller_arg(fit), call = caller_env()) {
       call = call
     )
   }
-  if (version == 1) {
+  if (version < fit_format) {
     fit <- tryCatch(upgrade_fit(fit), error = function(error) fit)
   }
   damaged <- damaged_field(fit)
@@ -26,25 +26,6 @@ check_fit <- function(fit, arg = caller_arg(fit), call = caller_env()) {
     )
   }
   fit
-}
-
-# Format 1 knew one-step point forecasts only. A saved module holds `data` of either format.
-upgrade_data <- function(data) {
-  if ("weighted" %in% names(data)) data else new_data(!!!data)
-}
-
-plain_model <- function(data) {
-  new_model(feedback = length(data$x_scaling$centre) == length(data$y_scaling$centre))
-}
-
-upgrade_fit <- function(fit) {
-  set_fields(
-    fit,
-    format_version = 2L,
-    model = plain_model(fit$data),
-    data = upgrade_data(fit$data),
-    exact = TRUE
-  )
 }
 
 # The first field that fails its test, or NULL. A test may rely on those before it.
@@ -94,6 +75,14 @@ is_scaling <- function(x, zero = FALSE) {
   is_numbers(x$centre) && is_numbers(x$scale, length(x$centre)) && all(x$scale > 0 | (zero & x$scale == 0))
 }
 
+is_variables <- function(x, count) {
+  is_text <- function(text) is.null(text) || rlang::is_bare_character(text, count)
+  is_record(x, c("names", "units", "range")) &&
+    is_text(x$names) &&
+    is_text(x$units) &&
+    (is.null(x$range) || is_numbers(x$range, c(2, count), Inf))
+}
+
 has_shapes <- function(arrays, shapes, largest) {
   is_record(arrays, names(shapes)) && all(unlist(Map(is_numbers, arrays, shapes, largest)))
 }
@@ -136,8 +125,16 @@ data_tests <- list(
       is_scaling(x, zero = TRUE) &&
       (!fit$model$feedback || fit_outputs(fit) == fit_inputs(fit))
   },
-  x_channels = or_null(function(x, fit) rlang::is_bare_character(x, fit_inputs(fit))),
-  y_channels = or_null(function(x, fit) rlang::is_bare_character(x, fit_outputs(fit))),
+  x_variables = function(x, fit) is_variables(x, fit_inputs(fit)),
+  y_variables = function(x, fit) is_variables(x, fit_outputs(fit)),
+  calibrated_epoch = or_null(function(x, fit) is_whole(x, 0)),
+  trained = or_null(function(x, fit) {
+    is_record(x, c("samples", "last_target", "marks")) &&
+      is_whole(x$samples) &&
+      (is.null(x$last_target) || is_whole(x$last_target, min = -.Machine$integer.max)) &&
+      rlang::is_bare_double(x$marks) &&
+      !anyNA(x$marks)
+  }),
   layout = or_null(function(x, fit) rlang::is_bare_character(x) && is_layout(x)),
   steps = function(x, fit) if (is.null(fit$data$layout)) is.null(x) else is_whole(x),
   window = function(x, fit) {
@@ -155,10 +152,10 @@ data_tests <- list(
   static = or_null(function(x, fit) is_numbers(x, c(nrow(x), fit_grid(fit)), largest_float)),
   future = or_null(function(x, fit) {
     is_input <- function(input) {
-      is_record(input, c("centre", "scale", "uniform", "channels")) &&
+      is_record(input, c("centre", "scale", "uniform", "variables")) &&
         is_scaling(input) &&
         rlang::is_bool(input$uniform) &&
-        (is.null(input$channels) || rlang::is_bare_character(input$channels, length(input$centre)))
+        is_variables(input$variables, length(input$centre))
     }
     rlang::is_bare_list(x) && length(x) > 0 && rlang::is_named(x) && all(vapply(x, is_input, TRUE))
   }),
@@ -196,7 +193,9 @@ data_tests <- list(
     is_record(x, c("height", "width")) && all(unlist(Map(is_axis, x, fit_grid(fit))))
   }),
   grid = or_null(function(x, fit) {
-    is_record(x, c("x", "y", "lonlat")) &&
+    is_record(x, c("x", "y", "lonlat", "crs", "rectilinear")) &&
+      (is.null(x$crs) || rlang::is_string(x$crs)) &&
+      rlang::is_bool(x$rectilinear) &&
       is_numbers(x$y, fit_grid(fit)[[1]]) &&
       is_numbers(x$x, fit_grid(fit)[[2]]) &&
       rlang::is_bool(x$lonlat)

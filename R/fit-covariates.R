@@ -58,7 +58,7 @@ check_has_values <- function(view, arg, call) {
 }
 
 # A view of each input that is known ahead, over the `steps` times from the first of `x` on. `reason`
-# says why there are that many.
+# says why there are that many. A view's `about` has the other fields of its frames.
 read_future <- function(future, x, steps, reason, call = caller_env()) {
   parts <- as_parts(future, "future", call)
   Map(
@@ -66,10 +66,11 @@ read_future <- function(future, x, steps, reason, call = caller_env()) {
       is_grid <- is_raster(part) || length(dim(part)) > 2
       if (is_grid) {
         frames <- read_in_step(part, x, steps, arg, call)
-        view <- c(frames$view, list(channels = frames$channels))
+        view <- c(frames$view, list(about = frames[names(frames) != "view"]))
       } else {
         view <- read_values(part, x, steps, reason, arg, call)
-        view$channels <- if (is.matrix(part) && is_series(x)) colnames(part)
+        view$about <- list(channels = if (is.matrix(part) && is_series(x)) colnames(part))
+        view$about$units <- rep(array_units(part), view$sizes[["channel"]])
       }
       check_has_values(view, arg, call)
       view
@@ -111,19 +112,23 @@ read_values <- function(values, x, steps, reason, arg, call) {
   view
 }
 
+future_frames <- function(view) {
+  c(view$about, list(view = view))
+}
+
 is_uniform <- function(view) {
   all(grid_sizes(view) == 1)
 }
 
-# Each input's scaling, whether it has one value for the whole grid, and the names of its channels.
-describe_future <- function(future, span, rows) {
+# Each input's scaling, whether it has one value for the whole grid, and its variables.
+describe_future <- function(future, span, rows, call) {
   if (length(future) > 0) {
     Map(
       function(view, arg) {
-        warn_of_fill_values(view, arg)
+        admit_variables(future_frames(view), NULL, arg, call)
         c(
           measure_scaling(known_view(view, span), rows),
-          list(uniform = is_uniform(view), channels = view$channels)
+          list(uniform = is_uniform(view), variables = describe_variables(future_frames(view)))
         )
       },
       future,
@@ -154,7 +159,6 @@ order_future <- function(future, expected, call) {
 match_future <- function(future, expected, call = caller_env()) {
   future <- order_future(future, expected, call)
   for (i in seq_along(future)) {
-    check_channel_order(future[[i]]$channels, expected[[i]]$channels, names(future)[[i]], call)
     channels <- length(expected[[i]]$centre)
     if (future[[i]]$sizes[["channel"]] != channels || is_uniform(future[[i]]) != expected[[i]]$uniform) {
       abort_input(
@@ -165,6 +169,7 @@ match_future <- function(future, expected, call = caller_env()) {
         call = call
       )
     }
+    admit_variables(future_frames(future[[i]]), expected[[i]]$variables, names(future)[[i]], call)
   }
   future
 }

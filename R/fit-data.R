@@ -103,10 +103,7 @@ scale_values <- function(values, source) {
 measure_targets <- function(view, rows, part, call) {
   start <- list(least = Inf, greatest = -Inf, never_seen = TRUE)
   targets <- fold_frames(view, rows, result = start, function(seen, frames) {
-    ranges <- vapply(seq_len(ncol(frames)), FUN.VALUE = c(0, 0), function(channel) {
-      values <- frames[, channel, , ]
-      c(min(Inf, values, na.rm = TRUE), max(-Inf, values, na.rm = TRUE))
-    })
+    ranges <- channel_ranges(frames)
     list(
       least = pmin(seen$least, ranges[1, ]),
       greatest = pmax(seen$greatest, ranges[2, ]),
@@ -174,29 +171,6 @@ describe_scaling <- function(views, rows, targets, options) {
   y$centre[constant] <- targets$least[constant]
   y$scale[constant] <- 0
   list(x_scaling = x, y_scaling = y)
-}
-
-# What a fit remembers of the data that it was last trained on, new or resumed.
-describe_task <- function(task, targets, old) {
-  x <- task$x
-  origin <- if (is_series(x)) describe_origin(x, task$span$window, if (is.na(task$start)) 1 else task$start)
-  if (!is.null(origin) && !is.null(old$origin) && !is.na(task$start)) {
-    origin <- set_fields(old$origin, end = max(old$origin$end, origin$end))
-  }
-  list(
-    never_seen = if (any(targets$never_seen)) targets$never_seen,
-    steps = task$span$window,
-    layout = x$layout,
-    window = if (is_series(x)) task$span$window,
-    sizes = x$view$sizes,
-    guessed = task$guessed,
-    x_channels = x$channels,
-    y_channels = (task$y %||% x)$channels,
-    grid = x$grid,
-    labels = frame_labels(x, c("height", "width")),
-    origin = origin,
-    weighted = !is.null(task$weights)
-  )
 }
 
 # What the network reads. `x` has each sample's input frames, less the season.

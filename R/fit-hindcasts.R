@@ -3,15 +3,20 @@
 
 # The first held-out frame of a series whose first frame is at position `start`.
 first_held_out <- function(from, fit, x, start, earliest, call) {
-  unseen <- fit$data$origin$end - start + 2
-  unseen <- if (length(unseen) == 1 && !is.na(unseen)) unseen
+  frame_after <- function(position) if (!is.null(position) && !is.na(start)) position - start + 2
+  untrained <- frame_after(fit$data$trained$last_target)
+  unseen <- frame_after(fit$data$origin$end)
+  if (isTRUE(unseen > frame_count(x))) {
+    unseen <- untrained %||% unseen
+  }
   if (is.null(from %||% unseen)) {
     abort_input(
       "{.arg from} must be the first held-out frame: nothing says where the fit's data end.",
       call = call
     )
   }
-  if (is_dated(from) || is.character(from)) {
+  is_number_of_time <- !is.null(x$times) && is.numeric(from) && isTRUE(from > frame_count(x))
+  if (is_dated(from) || is.character(from) || is_number_of_time) {
     from <- frame_of_time(from, x, call)
   }
   if (earliest > frame_count(x) || (is.null(from) && unseen > frame_count(x))) {
@@ -21,9 +26,9 @@ first_held_out <- function(from, fit, x, start, earliest, call) {
     )
   }
   from <- check_count(from %||% max(unseen, earliest), earliest, frame_count(x), "from", call)
-  if (isTRUE(from < unseen)) {
+  if (isTRUE(from < untrained)) {
     cli::cli_warn(
-      "The fit has seen the frames up to {unseen - 1}, so scores from frame {from} on will flatter it.",
+      "The fit has seen the frames up to {untrained - 1}, so scores from frame {from} on will flatter it.",
       class = "torchmem_warning_seen"
     )
   }
@@ -31,7 +36,10 @@ first_held_out <- function(from, fit, x, start, earliest, call) {
 }
 
 frame_of_time <- function(time, x, call) {
-  frame <- if (is_dated(x$times) && length(time) == 1) {
+  frame <- if (is.numeric(time)) {
+    numbers <- if (is_dated(x$times)) 1900 + as.POSIXlt(x$times)$year else x$times
+    if (time >= numbers[[1]]) which(numbers >= time)[1]
+  } else if (is_dated(x$times) && length(time) == 1) {
     convert <- if (inherits(x$times, "Date")) {
       as.Date
     } else {

@@ -16,9 +16,9 @@ read_loss_weights <- function(weights, x, targets, call = caller_env()) {
     }
     view$data <- as.double(values)
   } else if (identical(weights, "area")) {
-    if (!isTRUE(x$grid$lonlat)) {
+    if (!isTRUE(x$grid$lonlat & x$grid$rectilinear)) {
       abort_input(
-        '{.code weights = "area"} needs a raster in longitude and latitude as {.arg x}.',
+        '{.code weights = "area"} needs a raster in longitude and latitude, with a latitude for each row, as {.arg x}.',
         call = call
       )
     }

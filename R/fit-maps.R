@@ -50,6 +50,10 @@ draw_map <- function(values, maps, grid, title) {
   graphics::box()
   graphics::title(title, line = 0.6)
   if (!is.null(grid)) {
+    # Coordinates that change along a row or a column fit on no axis.
+    if (!grid$rectilinear) {
+      grid <- list(x = seq_len(width), y = seq_len(height))
+    }
     draw_coordinates(1, grid$x)
     draw_coordinates(2, rev(grid$y))
   }

@@ -130,6 +130,8 @@ module_data <- function(module, data) {
     rounded <- torch::torch_tensor(data[[paths[[name]]]], dtype = buffer$dtype)
     if (!identical(c(tensor_values(buffer)), c(tensor_values(rounded)))) {
       data[[paths[[name]]]][] <- tensor_values(buffer)
+      # The state has come from other data, whose range it does not hold.
+      data$x_variables["range"] <- data$y_variables["range"] <- list(NULL)
     }
   }
   data

@@ -1,6 +1,6 @@
 # A fit is plain R data. Whatever changes its fields raises this version, and teaches fit-check.R to
 # check them and to upgrade the older ones.
-fit_format <- 2L
+fit_format <- 3L
 
 # Unlike `$<-`, it keeps a field that is NULL, so that a lost field can be told from an empty one.
 set_fields <- function(x, ...) {
@@ -19,15 +19,17 @@ new_data <- function(...) {
   fields <- list(
     x_scaling = NULL, # list(centre, scale), for each channel
     y_scaling = NULL,
-    x_channels = NULL, # their names
-    y_channels = NULL,
+    x_variables = new_variables(),
+    y_variables = new_variables(),
     never_seen = NULL, # (channel, height, width): the cells that had no target
     static = NULL, # see read_static()
     future = NULL, # see describe_future()
     season = NULL, # see describe_season()
     stretch = NULL, # see fit-bands.R
+    calibrated_epoch = NULL, # the epoch whose weights `stretch` was measured on
+    trained = NULL, # see describe_training()
     origin = NULL, # see describe_origin()
-    grid = NULL, # see new_frames()
+    grid = NULL, # see new_grid()
     labels = NULL, # an array's names for the grid's rows and columns
     steps = NULL, # the frames that a forecast sees
     window = NULL, # the same, for a series

@@ -7,13 +7,17 @@
 #'
 #' @param object A fit from [convlstm_fit()].
 #' @param x Input frames only: samples, or a series or raster, of which the last
-#'   `window` frames are used. Its grid may differ from the training data's, unless
-#'   the fit has a season, static fields or cells that were always missing.
+#'   `window` frames are used. It must hold the variables that the fit was trained on,
+#'   in the same units, CRS and resolution, as far as both say what those are. Its grid may have
+#'   another size and place, unless the fit has a season, static fields or cells that were
+#'   always missing. A sample whose window is all `NA` gets a forecast of `NA`.
+#' @param newdata Another name for `x`.
 #' @param horizon The number of frames to forecast, at most 100,000. `NULL` means
 #'   the fit's.
 #' @param future The inputs known ahead that the fit was trained with, at the times
 #'   of `x` and then of the forecasts.
-#' @param quantiles Which of the fit's quantiles to return. `NULL` means all.
+#' @param quantiles Which of the fit's quantiles to return. `NULL` means all. Beyond
+#'   the fit's own `horizon` nothing says how wide the bands are, so all but the median are `NA` there.
 #' @param layout The names of the dimensions of `x`. By default its own, if it has
 #'   any, and else the fit's.
 #' @inheritParams convlstm_fit
@@ -32,6 +36,7 @@ predict.convlstm_fit <- function(
   x,
   horizon = NULL,
   ...,
+  newdata,
   future = NULL,
   start = NULL,
   quantiles = NULL,
@@ -44,11 +49,11 @@ predict.convlstm_fit <- function(
   fit <- check_fit(object)
   horizon <- check_horizon(horizon, fit)
   levels <- choose_levels(quantiles, fit)
-  if (missing(x)) {
-    abort_input("{.arg x} must be the frames to forecast from, but is missing.")
+  if (missing(x) == missing(newdata)) {
+    abort_input("{.arg x} must be the frames to forecast from, but is {if (missing(x)) 'missing' else 'given twice'}.")
   }
-  x <- read_frames(x, layout, has_window = FALSE, fit$data)
-  check_frames_suit(fit, x)
+  x <- read_frames(if (missing(x)) newdata else x, layout, has_window = FALSE, fit$data)
+  admit_frames(fit, x)
   if (!"channel" %in% x$layout && fit_outputs(fit) > 1) {
     abort_input('The forecast has {fit_outputs(fit)} channels, so {.arg layout} must have a "channel".')
   }
@@ -64,10 +69,19 @@ predict.convlstm_fit <- function(
   engine <- local_engine(device, threads)
 
   values <- forecast_span(fit, x, future, span, start, engine)
+  if (horizon > fit$model$horizon && any(levels != 0.5)) {
+    cli::cli_inform(
+      c(
+        "The bands are NA after lead {fit$model$horizon}, the last that the fit was trained on.",
+        i = "Train with {.code horizon = {horizon}} to have them."
+      ),
+      class = "torchmem_message_bands"
+    )
+  }
   if (!identical(levels, fit_levels(fit))) {
     values <- take_along(values, 3, match(levels, fit_levels(fit)))
   }
-  restore_frames(values, x, levels, fit$data$y_channels %||% if (fit$model$feedback) x$channels)
+  restore_frames(values, x, levels, fit$data$y_variables$names %||% if (fit$model$feedback) x$channels)
 }
 
 check_horizon <- function(horizon, fit, call = caller_env()) {
@@ -133,5 +147,28 @@ forecast_samples <- function(fit, samples, horizon, first, engine, call) {
   if (!is.null(data$never_seen)) {
     values[rep(data$never_seen, each = each)] <- NA
   }
+  values[is_blind(samples$x), , , , , ] <- NA
+  values[, seq_len(horizon) > fit$model$horizon, -median_level(fit), , , ] <- NA
   values
 }
+
+# Whether each sample's input frames are all missing.
+is_blind <- function(view) {
+  if (!anyNA(view$data)) {
+    return(FALSE)
+  }
+  fold_rows(list(view), seq_len(view$sizes[["sample"]]) - 1, function(blind, values) {
+    c(blind, rowSums(!is.na(values[[1]])) == 0)
+  })
+}
+
+#' @exportS3Method stats::fitted
+fitted.convlstm_fit <- function(object, ...) {
+  abort_input(c(
+    "A fit keeps no copy of its data, so it has no fitted values or residuals.",
+    i = "Use {.fn predict} for forecasts, and {.fn convlstm_score} for their errors."
+  ))
+}
+
+#' @exportS3Method stats::residuals
+residuals.convlstm_fit <- fitted.convlstm_fit

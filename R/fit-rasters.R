@@ -1,5 +1,6 @@
 # terra's and stars' rasters, in and out. Their frames have a function `restore(values, times, levels,
-# channels)`, which makes a raster of the same kind from (width, height, time, level, channel).
+# channels)`, which makes a raster of the same kind from (width, height, time, level, channel). They also have a
+# `grid`, and perhaps `times` and `units`.
 
 is_raster <- function(x) {
   inherits(x, c("SpatRaster", "SpatRasterDataset", "stars"))
@@ -48,14 +49,18 @@ read_terra <- function(x, arg, call) {
   dim(values) <- c(terra::ncol(first), terra::nrow(first), terra::nlyr(first), length(parts))
   channels <- if (is_dataset) names(x) else terra::varnames(x)[[1]]
   units <- stats::setNames(vapply(parts, function(part) terra::units(part)[[1]], ""), channels)
+  crs <- plain_crs(terra::crs(first, proj = TRUE))
   new_frames(
     values,
     raster_layout,
     channels = if (all(nzchar(channels))) channels,
-    grid = list(
-      x = terra::xFromCol(first, seq_len(terra::ncol(first))),
-      y = terra::yFromRow(first, seq_len(terra::nrow(first))),
-      lonlat = isTRUE(terra::is.lonlat(first, warn = FALSE))
+    units = unname(units),
+    is_named_after_file = !is_dataset && channels %in% tools::file_path_sans_ext(basename(terra::sources(x))),
+    grid = new_grid(
+      terra::xFromCol(first, seq_len(terra::ncol(first))),
+      terra::yFromRow(first, seq_len(terra::nrow(first))),
+      lonlat = !is.null(crs) && isTRUE(terra::is.lonlat(first)),
+      crs = crs
     ),
     times = terra_times(first),
     restore = terra_restorer(
@@ -78,6 +83,15 @@ terra_times <- function(x) {
   if (is.null(months)) times else as.Date(ISOdate(months %/% 12, months %% 12 + 1, 1))
 }
 
+# terra has one axis besides time, which it calls depth. From version 1.8-42, writeCDF() writes it by its name.
+with_quantile_axis <- function(x, levels) {
+  if (utils::packageVersion("terra") >= "1.8.42") {
+    terra::depth(x) <- levels
+    x <- getExportedValue("terra", "depthName<-")(x, "quantile")
+  }
+  x
+}
+
 terra_restorer <- function(template, time_step, units, is_dataset) {
   force(list(template, time_step, units, is_dataset))
   function(values, times, levels, channels) {
@@ -98,6 +112,9 @@ terra_restorer <- function(template, time_step, units, is_dataset) {
           times,
           sizes[[4]]
         )
+      }
+      if (length(levels) > 1) {
+        part <- with_quantile_axis(part, rep(levels, each = sizes[[3]]))
       }
       if (!is.null(channels)) {
         terra::varnames(part) <- channels[[channel]]
@@ -134,8 +151,33 @@ stars_roles <- function(x, arg, call) {
   stats::setNames(c(grid, rest[order(!is_time)])[1:4], raster_layout)
 }
 
+# A proxy holds no values, and reading them may lose the dates that it has.
+load_stars <- function(x, arg, call) {
+  promised <- stars::st_dimensions(x)
+  loaded <- stars::st_as_stars(x)
+  dimensions <- stars::st_dimensions(loaded)
+  for (name in intersect(names(promised), names(dimensions))) {
+    was_dated <- is_dated(stars::st_get_dimension_values(promised, name))
+    if (was_dated && dim(promised)[[name]] == dim(dimensions)[[name]]) {
+      attr(loaded, "dimensions")[[name]] <- promised[[name]]
+    }
+  }
+  for (part in loaded) {
+    if (!identical(as.double(dim(part)), as.double(dim(dimensions)))) {
+      abort_input(
+        c(
+          "The dimensions of {.arg {arg}} say {shape_text(dim(dimensions))}, but its array is {shape_text(dim(part))}.",
+          i = "Read the file in another way, such as with {.fn stars::read_ncdf} or {.fn terra::rast}."
+        ),
+        call = call
+      )
+    }
+  }
+  loaded
+}
+
 read_stars <- function(x, arg, call) {
-  x <- stars::st_as_stars(x) # a proxy holds no values
+  x <- load_stars(x, arg, call)
   roles <- stars_roles(x, arg, call)
   along <- function(role, ...) {
     if (!is.na(roles[[role]])) stars::st_get_dimension_values(x, roles[[role]], ...)
@@ -150,11 +192,19 @@ read_stars <- function(x, arg, call) {
 
   centres <- lapply(c(x = "width", y = "height"), function(role) along(role, center = TRUE))
   rows <- seq_len(sizes[[2]])
-  if (is.matrix(centres$y)) {
+  is_rotated <- any(attr(stars::st_dimensions(x), "raster")$affine != 0)
+  is_curvilinear <- is.matrix(centres$y)
+  if (is_curvilinear) {
     # A curvilinear grid is known by its first row and column.
     centres <- list(x = centres$x[, 1], y = centres$y[1, ])
   }
   centres <- lapply(centres, as.double)
+  if (!identical(unname(lengths(centres)), as.integer(sizes[1:2])) || anyNA(unlist(centres))) {
+    abort_input(
+      "The coordinates of {.arg {arg}} must match its {sizes[[1]]} x {sizes[[2]]} cells, but do not.",
+      call = call
+    )
+  }
   if (centres$y[[1]] < centres$y[[sizes[[2]]]]) {
     rows <- rev(rows)
     values <- values[, rows, , , drop = FALSE]
@@ -165,7 +215,15 @@ read_stars <- function(x, arg, call) {
     values,
     raster_layout,
     channels = if (dim(values)[[4]] == length(x)) names(x) else as.character(along("channel")),
-    grid = list(x = centres$x, y = centres$y[rows], lonlat = isTRUE(sf::st_is_longlat(x))),
+    units = rep_len(vapply(x, function(part) array_units(part) %||% "", "", USE.NAMES = FALSE), dim(values)[[4]]),
+    is_named_after_file = grepl("[.][[:alnum:]]{2,5}$", names(x)[[1]]),
+    grid = new_grid(
+      centres$x,
+      centres$y[rows],
+      lonlat = isTRUE(sf::st_is_longlat(x)),
+      crs = plain_crs(sf::st_crs(x)$proj4string),
+      rectilinear = !is_curvilinear && !is_rotated
+    ),
     times = if (is_dated(times)) {
       times
     } else if (has_times) {

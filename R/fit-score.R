@@ -20,9 +20,10 @@
 #' @param fit A fit from [convlstm_fit()].
 #' @param x,y Data as [convlstm_fit()] takes them, targets included. A series also
 #'   has the frames before the held-out period.
-#' @param from The first held-out frame, as a number or as a raster's time, or the
-#'   first held-out sample. `NULL` means the frame after those that the fit was
-#'   trained on, or all samples.
+#' @param from The first held-out frame, as its number or as a raster's time or year, or the
+#'   first held-out sample. A number counts frames unless there are fewer. `NULL` means the
+#'   frame after the fit's data, or the start of its validation part if `x` goes no further.
+#'   For samples it means all.
 #' @param horizon The number of leads. `NULL` means the fit's.
 #' @param thresholds Values at which to score the event "at least this much".
 #' @param season The period of the baselines' cycle. By default, the fit's.
@@ -33,7 +34,7 @@
 #'   all cells counted alike, and are those of the median for a fit with quantiles.
 #'   Such a fit also has `coverage`, the share of values from its lowest quantile to
 #'   its highest, as `predict()` gives them. Each threshold adds a column like `csi_5`, the critical success
-#'   index: hits over hits, misses and false alarms.
+#'   index: hits over hits, misses and false alarms. `count` is the number of values that were scored.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
 #' wave <- outer(1:60, outer(1:6, 1:8, "+"), function(time, place) sin((place - time) / 2))
@@ -69,7 +70,7 @@ convlstm_score <- function(
     abort_input("{.arg x} must be the frames to score on, but is missing.")
   }
   x <- read_frames(x, layout, has_window = FALSE, fit$data)
-  check_frames_suit(fit, x)
+  admit_frames(fit, x)
   y <- if (!is.null(y)) read_targets(y, x)
   check_targets_suit(fit, y %||% x, !is.null(y))
   start <- locate_series(fit, x, start)
@@ -97,7 +98,9 @@ check_targets_suit <- function(fit, targets, has_y, call = caller_env()) {
       call = call
     )
   }
-  check_channel_order(targets$channels, fit$data$y_channels, "y", call)
+  if (has_y) {
+    admit_variables(targets, fit$data$y_variables, "y", call)
+  }
 }
 
 # The sums that scores are made of, (method, lead, channel, statistic). `case$forecast` is as
@@ -130,7 +133,7 @@ sum_errors <- function(fit, case, thresholds) {
 
 new_scores <- function(fit, sums, thresholds) {
   sums <- aperm(sums, c(2, 1, 3, 4))
-  channels <- fit$data$y_channels %||% seq_len(fit_outputs(fit))
+  channels <- fit$data$y_variables$names %||% seq_len(fit_outputs(fit))
   scores <- expand.grid(
     lead = seq_len(nrow(sums)),
     method = colnames(sums),
@@ -149,8 +152,10 @@ new_scores <- function(fit, sums, thresholds) {
   }
   band <- diff(range(fit_levels(fit)))
   if (band > 0) {
-    scores$coverage <- replace(ratio("inside", "count"), scores$method != "convlstm", NA)
+    has_no_band <- scores$method != "convlstm" | scores$lead > fit$model$horizon
+    scores$coverage <- replace(ratio("inside", "count"), has_no_band, NA)
   }
+  scores$count <- c(take_along(sums, 4, "count"))
   structure(scores, band = if (band > 0) band, class = c("convlstm_score", "data.frame"))
 }
 
@@ -158,7 +163,7 @@ new_scores <- function(fit, sums, thresholds) {
 #' @param which The scores to draw. By default, all.
 #' @export
 plot.convlstm_score <- function(x, y, ..., which = NULL) {
-  available <- setdiff(names(x), c("method", "lead", "channel"))
+  available <- setdiff(names(x), c("method", "lead", "channel", "count"))
   if (!all(c("method", "lead") %in% names(x)) || nrow(x) == 0 || length(available) == 0) {
     abort_input("{.arg x} must have rows, the columns {.field method} and {.field lead}, and a score.")
   }

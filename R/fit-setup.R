@@ -23,7 +23,7 @@ read_task <- function(
   x <- read_frames(x, layout, !is.null(window), resume$data, call)
   y <- if (!is.null(y)) read_targets(y, x, call)
   span <- training_span(x, y, window, horizon, call)
-  task <- list(
+  list(
     x = x,
     y = y,
     span = span,
@@ -32,11 +32,6 @@ read_task <- function(
     weights = read_loss_weights(weights, x, y %||% x, call),
     guessed = guessed
   )
-  warn_of_fill_values(x$view, "x")
-  if (!is.null(y)) {
-    warn_of_fill_values(y$view, "y")
-  }
-  task
 }
 
 task_outputs <- function(task) {
@@ -70,6 +65,10 @@ check_outputs <- function(outputs, task, call) {
 
 # list(fit, samples, task) for a new fit. `new_stack_of(inputs, outputs, call)` makes its architecture.
 start_fit <- function(task, options, start, static, new_stack_of, forget_bias, call = caller_env()) {
+  admit_variables(task$x, NULL, "x", call)
+  if (!is.null(task$y)) {
+    admit_variables(task$y, NULL, "y", call)
+  }
   model <- task_model(task, options, call)
   task$start <- if (is.null(start)) 1 else as.double(check_start(start, options$season, call))
   trained_frames <- length(task$rows$train) + task$span$window + task$span$horizon - 1
@@ -85,7 +84,7 @@ start_fit <- function(task, options, start, static, new_stack_of, forget_bias, c
       call
     ),
     static = read_static(static, task$x, call),
-    future = describe_future(task$future, task$span, task$rows$train),
+    future = describe_future(task$future, task$span, task$rows$train, call),
     stretch = no_stretch(model, task_outputs(task))
   )
   views <- training_views(data, task)
@@ -122,21 +121,29 @@ start_fit <- function(task, options, start, static, new_stack_of, forget_bias, c
 
 # The same for a fit that goes on.
 resume_fit <- function(fit, task, start, call = caller_env()) {
-  check_frames_suit(fit, task$x, call)
+  admit_frames(fit, task$x, call)
+  if (is_calibrated(fit)) {
+    fit$data$calibrated_epoch <- fit$data$calibrated_epoch %||% fit$kept_epoch
+  }
   check_outputs(fit_outputs(fit), task, call)
-  check_channel_order(task$y$channels, fit$data$y_channels, "y", call)
+  if (!is.null(task$y)) {
+    admit_variables(task$y, fit$data$y_variables, "y", call)
+  }
   task$future <- match_future(task$future, fit$data$future, call)
   task$start <- locate_series(fit, task$x, start, call)
   views <- training_views(fit$data, task)
   targets <- measure_all_targets(views$y, task$rows, call)
   fit$data <- set_fields(fit$data, !!!describe_task(task, targets, fit$data))
+  if (!is.null(fit$data$origin) && is.na(task$start)) {
+    task$start <- fit$data$origin$start
+  }
 
   # A channel that was constant may not be so in these data.
   scaling <- fit$data$y_scaling
-  woken <- scaling$scale == 0 & (targets$least != scaling$centre | targets$greatest != scaling$centre)
-  if (any(woken)) {
+  has_varied <- scaling$scale == 0 & (targets$least != scaling$centre | targets$greatest != scaling$centre)
+  if (any(has_varied)) {
     measured <- if (fit$model$residual) fit$data$x_scaling else measure_scaling(views$y, task$rows$train)
-    fit$data$y_scaling <- Map(function(old, new) ifelse(woken, new, old), scaling, measured)
+    fit$data$y_scaling <- Map(function(old, new) ifelse(has_varied, new, old), scaling, measured)
   }
   check_reachable(c(min(targets$least), max(targets$greatest)), scaling, has_head(fit), fit$loss, call)
   finish_setup(fit, views, task, call)

@@ -1,17 +1,18 @@
 # The epochs of a fit. An engine finds gradients and takes Adam's steps. All else happens here, for every
 # engine: shuffling, batches, schedules, progress, and the decision to stop.
 
-train_fit <- function(setup, settings, engine, call = caller_env()) {
+# `finish(fit)` does what remains once all has gone well.
+train_fit <- function(setup, settings, engine, finish, call = caller_env()) {
   run <- run_training(setup$fit, setup$samples, setup$task$rows, settings, engine, call)
-  fit <- run$fit
-  # The picture is not worth the fit.
-  fit$example <- tryCatch(
-    example_forecast(fit, setup$samples, setup$task, engine, call),
-    error = function(error) NULL,
-    interrupt = function(condition) NULL
-  )
-  report_stop(fit, run)
-  fit
+  keeping_fit(run, call, {
+    if (is.null(run$error)) {
+      run$fit$example <- example_forecast(run$fit, setup$samples, setup$task, engine, call)
+    }
+    signal_stop(run, "Training", call)
+    run$fit <- finish(run$fit)
+    warn_if_useless(run$fit)
+  })
+  run$fit
 }
 
 # Returns the run, with the trained `fit`, the epochs `done`, and the `error` if one ended it.
@@ -157,53 +158,6 @@ record_epoch <- function(run, losses, memory, keep_best) {
   run$history[[length(run$history) + 1]] <- c(epoch = epoch, losses)
   run$memory[[length(run$memory) + 1]] <- memory
   run$done <- epoch
-}
-
-kept_text <- function(fit) {
-  if (fit$kept_epoch == 0) "the initial weights" else paste("the weights of epoch", fit$kept_epoch)
-}
-
-# A shorter fit may simply not have begun to learn.
-epochs_to_judge <- 20
-
-report_stop <- function(fit, run) {
-  # A warning that became an error would take the fit with it.
-  withr::local_options(warn = min(getOption("warn"), 1))
-  switch(
-    fit$stopped,
-    interrupted = cli::cli_inform(
-      "Interrupted after {run$done} epoch{?s}. The fit has {kept_text(fit)}.",
-      class = "torchmem_interrupted"
-    ),
-    diverged = cli::cli_warn(
-      c(
-        "The loss stopped being finite in epoch {run$done + 1}. The fit has {kept_text(fit)}.",
-        i = "Try a lower {.arg learning_rate}, {.arg clip}, or {.code scale = TRUE}."
-      ),
-      class = "torchmem_warning_diverged",
-      fit = fit
-    ),
-    memory = ,
-    failed = cli::cli_warn(
-      c(
-        "An error ended the fit after {run$done} epoch{?s}. It has {kept_text(fit)}.",
-        i = "Pass it as {.arg resume} to go on."
-      ),
-      class = "torchmem_warning_stopped",
-      parent = run$error,
-      fit = fit
-    ),
-    if (run$done >= epochs_to_judge && !is.null(constant_verdict(fit))) {
-      cli::cli_warn(
-        c(
-          "{constant_verdict(fit)}",
-          i = "Try another {.arg loss} or {.arg learning_rate}, or more {.arg epochs}."
-        ),
-        class = "torchmem_warning_useless",
-        fit = fit
-      )
-    }
-  )
 }
 
 # One sample's truth and forecast at the first lead, (height, width), for plot(): the last held-out

@@ -17,7 +17,8 @@ find_fill_value <- function(frames, extremes) {
   }
   for (value in unique(c(range(values), extremes))) {
     distance <- remoteness(value, values[values != value])
-    if (distance <= 0.5) {
+    # Class labels are neighbouring whole numbers, and may well hold their cells.
+    if (distance <= 0.5 || (any(abs(values - value) == 1) && all(values %% 1 == 0))) {
       next
     }
     # Real data reach far out now and then, and may be mostly zero. A mask holds its cells throughout.
@@ -30,7 +31,8 @@ find_fill_value <- function(frames, extremes) {
   NULL
 }
 
-# It looks at frames from all over the array, a bounded number of them, and at its extremes.
+# It looks at frames from all over the array, a bounded number of them, and at its extremes. Returns whether
+# it has warned.
 warn_of_fill_values <- function(view, arg) {
   sizes <- view$sizes
   if (is_uniform(view)) {
@@ -58,6 +60,7 @@ warn_of_fill_values <- function(view, arg) {
       class = "torchmem_warning_fill_value"
     )
   }
+  length(found) > 0
 }
 
 warn_of_saturation <- function(largest) {

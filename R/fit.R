@@ -31,6 +31,11 @@
 #' `NA` in forecasts. `NA` inputs count as zero, or as the mean after scaling. A
 #' value that seems to stand for `NA`, such as -9999, gets a warning.
 #'
+#' The fit remembers its variables' names, units and ranges, and its grid, CRS and time step. Data that
+#' come later, to [predict()][predict.convlstm_fit()], [convlstm_score()] or `resume`, are refused
+#' where they say that they differ. Values far outside the range get a warning, and so does another
+#' name for a raster's only variable.
+#'
 #' @section Several leads:
 #' With a `horizon` above 1, the loss covers all leads. The network reads the
 #' window and then takes one step for each lead, with its own last forecast as the
@@ -51,20 +56,20 @@
 #'
 #' * If `validation` is at least `calibration`, the fit's own errors on that part
 #'   serve, and there is no second fit.
-#' * A resumed fit is calibrated afresh on its `validation` part, which should be
-#'   data that it never trained on. Without one it keeps its factors, with a message.
-#' * With fewer than 10 samples to hold out, too few left to train on, or after an
-#'   interrupt, the bands are not calibrated, and a message says so.
-#' * Leads beyond `horizon` take the factors of the last, and may be too narrow.
+#' * A resumed fit is calibrated afresh on those samples of its `validation` part that it
+#'   never trained on. Without enough of them it keeps its factors, with a message.
+#' * With fewer than 10 samples to hold out, or too few left to train on, the bands are
+#'   not calibrated, and a message says so.
+#' * There are no bands for leads beyond `horizon`.
 #'
 #' The coverage holds on average over the cells, in periods like the held-out one.
 #' Check it with [convlstm_score()].
 #'
 #' @section Stopping:
-#' Whatever ends a fit, the epochs already done are returned: with a message after
-#' an interrupt (Ctrl-C), and with a warning after an error or when the loss stops
-#' being finite. That warning has the fit as `$fit`, in case you catch it. When
-#' memory runs out, the fit first tries fewer samples at a time.
+#' An error, or a loss that stops being finite, ends the call with an error, and an interrupt
+#' (Ctrl-C) stops whatever called it too. The epochs already done are never lost:
+#' [convlstm_last_fit()] returns them, and the error, of class `torchmem_error_stopped`, has
+#' them as `$fit`. When memory runs out, the fit first tries fewer samples at a time.
 #'
 #' A fit that forecasts no better than a constant says so when it is printed, and
 #' warns if it has had 20 epochs.
@@ -73,7 +78,8 @@
 #' @param hidden_dims The hidden channels of each layer. Without a `head` the last
 #'   must be the target's number of channels. `NULL` means 64, and then that
 #'   last layer if it is needed.
-#' @param epochs The number of passes over the data.
+#' @param epochs The number of passes over the data. `NULL` means 100. With `resume` and fewer
+#'   samples than the fit was trained on, it means as many times fewer.
 #' @param batch_size The number of samples for each update.
 #' @param layout The names of the dimensions of `x`: `"time"`; `"height"`, `"y"` or
 #'   `"lat"`; `"width"`, `"x"` or `"lon"`; and optionally `"sample"` and `"channel"`.
@@ -116,7 +122,8 @@
 #' @param learning_rate Adam's step size.
 #' @param schedule `"constant"`, or `"cosine"` to lower the learning rate to zero
 #'   over this call's `epochs`.
-#' @param teacher_epochs See Several leads. Resumed epochs count towards them.
+#' @param teacher_epochs See Several leads. Resumed epochs count towards them. `NULL` means
+#'   half of `epochs`, and at most 10.
 #' @param clip The largest norm of all gradients together, or `NULL`.
 #' @param validation The share of samples, from the end, to hold out. They share no
 #'   target with the training samples.
@@ -159,7 +166,7 @@ convlstm_fit <- function(
   y = NULL,
   hidden_dims = NULL,
   kernel_sizes = 3,
-  epochs = 100,
+  epochs = NULL,
   batch_size = 100,
   ...,
   layout = NULL,
@@ -179,7 +186,7 @@ convlstm_fit <- function(
   loss = c("mse", "mae", "cross_entropy"),
   learning_rate = 0.001,
   schedule = c("constant", "cosine"),
-  teacher_epochs = min(epochs %/% 2, 10),
+  teacher_epochs = NULL,
   clip = NULL,
   validation = 0,
   patience = NULL,
@@ -243,8 +250,16 @@ convlstm_fit <- function(
     abort_input("{.arg calibration} is for bands, so it needs {.arg quantiles} besides the median.")
   }
   engine <- local_engine(device, threads)
-  fit <- train_fit(setup, settings, engine)
-  calibrate_bands(fit, setup, set_up, settings, engine)
+  if (is.null(epochs)) {
+    settings$epochs <- default_epochs(resume, length(task$rows$train))
+  }
+  settings$teacher_epochs <- settings$teacher_epochs %||% min(settings$epochs %/% 2, 10)
+  train_fit(setup, settings, engine, function(fit) calibrate_bands(fit, setup, set_up, settings, engine, call))
+}
+
+# Many epochs on a few new samples would undo what the fit has learned from all the others.
+default_epochs <- function(resume, samples) {
+  max(round(100 * min(samples / max(resume$data$trained$samples, 1), 1)), 1)
 }
 
 most_leads <- 100000
@@ -262,11 +277,11 @@ fit_settings <- function(
 ) {
   is_positive <- function(x) x > 0 && is.finite(x)
   settings <- list(
-    epochs = check_count(epochs, call = call),
+    epochs = if (!is.null(epochs)) check_count(epochs, call = call),
     batch_size = check_count(batch_size, call = call),
     learning_rate = check_number(learning_rate, is_positive, "a positive number", call = call),
     schedule = check_choice(schedule, c("constant", "cosine"), call = call),
-    teacher_epochs = check_count(teacher_epochs, min = 0, call = call),
+    teacher_epochs = if (!is.null(teacher_epochs)) check_count(teacher_epochs, min = 0, call = call),
     clip = if (is.null(clip)) {
       0
     } else {

@@ -6,6 +6,27 @@ array_shape <- function(values) {
   dim(values) %||% length(values)
 }
 
+# Refuses settings that would make the Keras model another one than nn_convlstm().
+check_keras_settings <- function(keys, activation, recurrent_activation, go_backwards, call = caller_env()) {
+  if (is.null(recurrent_activation) && any(endsWith(keys %||% "", ":0"))) {
+    abort_input(
+      c(
+        "These weights are from Keras 2, whose default gate is {.val hard_sigmoid}. That is another model.",
+        i = 'If the layers were made with {.code recurrent_activation = "sigmoid"}, say so here too.'
+      ),
+      call = call
+    )
+  }
+  check_choice(activation, "tanh", call = call)
+  check_choice(recurrent_activation %||% "sigmoid", "sigmoid", "recurrent_activation", call)
+  if (check_flag(go_backwards, call = call)) {
+    abort_input(
+      c("{.arg go_backwards} cannot be carried over.", i = "Import without it, and flip the input's time."),
+      call = call
+    )
+  }
+}
+
 keras_layers <- function(arrays, call) {
   keys <- sub(":0$", "", rlang::names2(arrays), useBytes = TRUE)
   is_named <- any(endsWith(keys, "recurrent_kernel")) && !anyDuplicated(keys)

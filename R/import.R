@@ -6,7 +6,7 @@
 #'
 #' * **Keras** `ConvLSTM2D`, with `padding = "same"`, unit strides, and the
 #'   activations `tanh` and `sigmoid`. Keras 2 defaults to `hard_sigmoid`, which is
-#'   a different model. Give each layer's `kernel`, `recurrent_kernel` and
+#'   a different model, so its weights need `recurrent_activation`. Give each layer's `kernel`, `recurrent_kernel` and
 #'   optional `bias`, in the order of `model.get_weights()`, or under names that
 #'   end in those words. Named layers are stacked in the natural order of their
 #'   names (`conv_lstm2d`, `conv_lstm2d_1`, ...). Entries of other layers, such as
@@ -21,7 +21,11 @@
 #' `safetensors.numpy.save_file({w.path: w.numpy() for w in model.weights}, path)`.
 #'
 #' @param weights A list of arrays or tensors, or the path of a safetensors file.
-#' @param from `"keras"` or `"ndrplz"`.
+#' @param from `"keras"` or `"ndrplz"`. `NULL` means `"ndrplz"` if the names have `cell_list`
+#'   in them, and else `"keras"`.
+#' @param activation,recurrent_activation,go_backwards The Keras layers' own settings, which their
+#'   weights do not show. Only `"tanh"`, `"sigmoid"` and `FALSE` can be carried over. For weights
+#'   with the names of Keras 2, which end in `:0`, `recurrent_activation` must be given.
 #' @param ... Options for [nn_convlstm()] that weights do not show, such as
 #'   `memory` and `outputs`.
 #' @returns An `nn_convlstm` module.
@@ -31,9 +35,19 @@
 #' draw <- function(...) array(rnorm(prod(...), sd = 0.1), c(...))
 #' model <- convlstm_import(list(draw(3, 3, 2, 16), draw(3, 3, 4, 16), draw(16)), from = "keras")
 #' model(torch::torch_rand(1, 5, 2, 8, 8))[[1]][[1]]$shape
-convlstm_import <- function(weights, from = c("keras", "ndrplz"), ...) {
-  from <- check_choice(from, c("keras", "ndrplz"))
+convlstm_import <- function(
+  weights,
+  from = NULL,
+  ...,
+  activation = "tanh",
+  recurrent_activation = NULL,
+  go_backwards = FALSE
+) {
+  weights <- read_weights(weights, rlang::current_env())
+  is_ndrplz <- any(grepl("cell_list.", rlang::names2(weights), fixed = TRUE, useBytes = TRUE))
+  from <- check_choice(from %||% if (is_ndrplz) "ndrplz" else "keras", c("keras", "ndrplz"), "from")
   check_import_options(list(...), from)
+  check_keras_settings(names(weights), activation, recurrent_activation, go_backwards)
   layers <- imported_layers(weights, from)
   need_torch("`convlstm_import()`")
   shapes <- lapply(layers, function(layer) dim(layer$weight))
@@ -76,7 +90,9 @@ check_import_options <- function(options, from, call = caller_env()) {
 
 # list(weight, bias) for each layer, as arrays in this package's layout.
 imported_layers <- function(weights, from, call = caller_env()) {
-  arrays <- read_weights(weights, call)
+  labels <- ifelse(rlang::names2(weights) == "", seq_along(weights), rlang::names2(weights))
+  is_used <- from == "keras" | grepl("cell_list.", labels, fixed = TRUE, useBytes = TRUE)
+  arrays <- Map(function(values, label) weight_array(values, label, call), weights[is_used], labels[is_used])
   layers <- if (from == "keras") keras_layers(arrays, call) else ndrplz_layers(arrays, call)
   if (length(layers) == 0) {
     abort_input("{.arg weights} must hold a ConvLSTM layer from {from}, but none was found.", call = call)
@@ -97,8 +113,7 @@ read_weights <- function(weights, call) {
       call = call
     )
   }
-  labels <- ifelse(rlang::names2(weights) == "", seq_along(weights), rlang::names2(weights))
-  Map(function(values, label) weight_array(values, label, call), weights, labels)
+  weights
 }
 
 largest_float32 <- (2 - 2^-23) * 2^127
@@ -140,7 +155,7 @@ check_imported_layer <- function(layers, i, call) {
 ndrplz_layers <- function(arrays, call) {
   keys <- sub("^.*cell_list[.]", "cell_list.", rlang::names2(arrays), useBytes = TRUE)
   own <- keys[grepl("^cell_list[.][0-9]+[.]conv[.]weight$", keys, useBytes = TRUE)]
-  expected <- paste0("cell_list.", seq_along(own) - 1, ".conv.weight", recycle0 = TRUE)
+  expected <- paste0("cell_list.", seq_along(own) - 1L, ".conv.weight", recycle0 = TRUE)
   if (!setequal(own, expected)) {
     abort_input("{.arg weights} must hold one ConvLSTM, with layers numbered from 0, not {own}.", call = call)
   }

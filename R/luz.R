@@ -31,7 +31,10 @@ luz_callback_memory <- function(limit = NULL, device = NULL, spill = NULL, log =
       self$spill <- spill
       self$log <- log
     },
-    on_fit_begin = function() manage_luz_call(self, reset = NULL),
+    on_fit_begin = function() {
+      manage_luz_call(self, reset = NULL)
+      self$earlier <- close_earlier_epochs(self$device)
+    },
     on_valid_begin = function() manage_luz_call(self, reset = FALSE),
     on_predict_begin = function() manage_luz_call(self, reset = FALSE),
     on_train_batch_end = function() mem_step(),
@@ -59,13 +62,19 @@ manage_luz_call <- function(callback, reset) {
   withr::defer(callback$active <- FALSE, envir = frame)
 }
 
+# How many epochs the running log has from before this fit. Steps that are in none get one.
+close_earlier_epochs <- function(device) {
+  closed <- the$log$marks[[device]][["steps"]] %||% 0
+  if (native_stats(device)[["steps"]] > closed) mem_epoch() else the$log$epoch
+}
+
 log_luz_reports <- function(callback) {
   context <- luz_context(callback)
   for (by in c("epoch", "step")) {
     context$log(
       "torchmem",
       by,
-      list(mem_report(by = by, device = callback$device)),
+      list(session_report(by, find_device(callback$device), callback$earlier)),
       index = 1,
       append = FALSE
     )

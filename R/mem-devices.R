@@ -28,7 +28,7 @@ torch_function <- function(name) {
 
 cuda_devices <- function() {
   if (the$build$has_torch && torch::cuda_is_available()) {
-    paste0("cuda:", seq_len(torch::cuda_device_count()) - 1)
+    paste0("cuda:", seq_len(torch::cuda_device_count()) - 1L)
   }
 }
 

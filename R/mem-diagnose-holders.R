@@ -5,7 +5,7 @@ most_suspects <- 3
 # What a loop has gathered is in at least so many pieces, or has a graph of so many steps.
 fewest_pieces <- 5
 
-# list(evidence, holders) for a leak or a growing process, whose loop has just run in this session.
+# list(evidence, holders, is_optimizer) for a leak or a growing process, whose loop has just run in this session.
 blame_holders <- function(run, cause, caller) {
   can_look <- the$build$has_torch && (the$build$cpu_allocator || the$build$lantern)
   if (!can_look || is.null(run$settled) || !cause %in% c("leak", "resident")) {
@@ -31,7 +31,11 @@ blame_holders <- function(run, cause, caller) {
       },
       unseen_text(if (length(suspects) > 0) rows[suspects, ] else rows, about)
     ),
-    holders = rows$name[suspects]
+    holders = rows$name[suspects],
+    # Not one that holds the graphs of past steps, which is a leak like any other.
+    is_optimizer = cause == "leak" &&
+      length(suspects) > 0 &&
+      all(rows$is_optimizer[suspects], rows$steps[suspects] %in% 0:1 | is.na(rows$steps[suspects]))
   )
 }
 

@@ -2,7 +2,7 @@
 #'
 #' Reads a report, names the cause, and gives the evidence and the line to change.
 #' Call it straight after the loop, or after catching its error. To tell garbage
-#' from live tensors it runs one full collection, if the report is of the running
+#' from live tensors it collects in full, until that frees nothing more, if the report is of the running
 #' log and no step has ended since. Only then does it also look for the variables
 #' that hold a leak, as [mem_holders()] does.
 #'
@@ -58,19 +58,14 @@ diagnose_report <- function(report, settled, caller = NULL) {
       find_cut(ending) %||%
       verdict("unknown", "The report has no steps or epochs.", advice = marking_advice)
   } else {
-    find_leak(run) %||%
-      find_garbage(run) %||%
-      find_failure(run) %||%
-      find_last_spike(run) %||%
-      find_shortage(ending) %||%
-      find_spike(run) %||%
-      find_full(run) %||%
-      find_resident(run) %||%
-      find_unexplained(run) %||%
-      find_cut(ending) %||%
-      find_healthy(run)
+    find_cause(run, ending)
   }
   blamed <- if (!is.null(caller)) blame_holders(run, found$cause, caller)
+  if (isTRUE(blamed$is_optimizer)) {
+    # An optimizer's state is bounded, however long it takes to fill.
+    run$climb$is_history <- TRUE
+    found <- find_cause(run, ending)
+  }
   found$holders <- blamed$holders
   found$evidence <- c(
     found$evidence,
@@ -85,6 +80,20 @@ diagnose_report <- function(report, settled, caller = NULL) {
       too_large = isTRUE(run$failure$refused > run$capacity)
     )
   rlang::exec(new_finding, !!!found, class = "torchmem_diagnosis")
+}
+
+find_cause <- function(run, ending) {
+  find_leak(run) %||%
+    find_garbage(run) %||%
+    find_failure(run) %||%
+    find_last_spike(run) %||%
+    find_shortage(ending) %||%
+    find_spike(run) %||%
+    find_full(run) %||%
+    find_resident(run) %||%
+    find_unexplained(run) %||%
+    find_cut(ending) %||%
+    find_healthy(run)
 }
 
 verdict <- function(cause, evidence, ...) {
@@ -133,6 +142,7 @@ read_run <- function(report, settled) {
     about = about,
     trace = trace,
     unit = attr(trace, "unit"),
+    peak = max(with_epoch_peaks(trace, report)$peak),
     steps = trace[trace$refused == 0, ],
     failure = if (any(trace$refused > 0)) trace[max(which(trace$refused > 0)), ],
     capacity = if (is.finite(limit)) limit else about$capacity,
@@ -199,7 +209,7 @@ find_garbage <- function(run) {
     "garbage",
     c(
       with_sizes("Up to %s was still allocated when a step ended, of which only %s was live.", most, live),
-      with_sizes("The peak was %s, and mem_manage() was not on.", max(run$trace$peak, most))
+      with_sizes("The peak was %s, and mem_manage() was not on.", max(run$peak, most))
     )
   )
 }
@@ -350,7 +360,7 @@ find_healthy <- function(run) {
     c(
       sprintf(
         "The peak was %s in %.0f %s%s.",
-        format_bytes(max(run$trace$peak)),
+        format_bytes(run$peak),
         count,
         run$unit,
         if (count == 1) "" else "s"
@@ -358,7 +368,11 @@ find_healthy <- function(run) {
       if (!is.null(run$climb)) {
         paste0(
           grew_text(live_words(run), run$climb),
-          ", and then stayed level. An optimizer's history does that, but so do outputs that are stored for a while."
+          if (run$climb$has_ended) {
+            ", and then stayed level. An optimizer's history does that, but so do outputs that are stored for a while."
+          } else {
+            ", as an optimizer's history filled."
+          }
         )
       } else if (nrow(run$timeline) < fewest_growth_rows) {
         "There is no pile of garbage, but the log is too short to show a leak."

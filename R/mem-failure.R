@@ -84,6 +84,8 @@ failure_evidence <- function(failure, cause) {
       with_sizes("%s was still free, so the device itself was not full.", failure$free)
     } else if (failure$says %in% "workspace") {
       "cuDNN most often says this when it has no room for a workspace, but may also refuse the shapes."
+    } else if (failure$says %in% "killed") {
+      "A shell says this of a process that got SIGKILL, most often from the kernel when memory ran out."
     } else {
       "The message does not say how full the device was."
     }

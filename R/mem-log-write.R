@@ -93,7 +93,7 @@ open_log_file <- function(path, device) {
   }
   columns <- written_columns()
   heading <- c(
-    log_row(log_signature, log_version),
+    log_row(log_signature, log_key(log_version)),
     unlist(Map(log_row, "columns", names(columns), columns)),
     log_row("run", device, log_text(Sys.info()[["nodename"]]), Sys.getpid())
   )

@@ -177,7 +177,11 @@ manager_restorer <- function() {
       native_set_limit(device, min(limits[device], Inf, na.rm = TRUE))
     }
     if (!identical(spill, the$spill)) {
-      set_spilling(spill)
+      # This runs as the caller returns, and an error would lose its value.
+      tryCatch(set_spilling(spill), torchmem_error_input = function(error) {
+        set_spilling(FALSE)
+        cli::cli_warn("Spilling is now off.", parent = error, class = "torchmem_warning_spill")
+      })
     }
   }
 }

@@ -59,19 +59,22 @@ message_kinds <- local({
   kind <- function(opening, platform, says = NA) data.frame(opening, platform, says)
   in_order <- function(...) paste(..., sep = ".{0,24}?")
   rbind(
-    kind("cudaoutofmemory|cuda(runtime)?error(\\([0-9]+\\))?:outofmemory", "cuda"),
+    kind("cudaoutofmemory|cuda(runtime|driver)?error(\\([0-9]+\\))?:outofmemory", "cuda"),
     kind("wouldexceedallowedmemory|cudaerrormemoryallocation", "cuda"),
+    # On a partitioned card, LibTorch fails while it gathers the figures for its own message.
+    kind("nvml_success==rinternalassertfailed.{0,200}?cudacachingallocator", "cuda"),
     kind("cu(blas|dnn|fft)_(status_)?alloc_failed", "cuda"),
     kind("unabletofindavalidcudnnalgorithm|(find|get)wasunabletofindanengine", "cuda", "workspace"),
     kind("hipoutofmemory|hiperror:outofmemory|hiperroroutofmemory", "rocm"),
     kind("mpsbackendoutofmemory", "mps"),
     kind("invalidbuffersize:[0-9]", "mps", "oversized_request"),
     kind("torchmem:cpuoutofmemory|defaultcpuallocator:(cantallocate|notenough)memory", "cpu"),
-    kind("std::bad_alloc|std::bad_array_new_length", "cpu"),
+    kind("std::bad_alloc|std::bad_array_new_length|unabletommap.{0,300}?\\(12\\)", "cpu"),
     kind("oom[-_]killevent|oomkilled|exceededjobmemorylimit|cgroupoutofmemory", "job", "limit"),
     kind("outofmemory:kill(ed)?process", "cpu"),
+    kind("line[0-9]+:[0-9]+killed|zsh:killed", "cpu", "killed"),
     kind("vectormemory(limitof|exhausted)", "r", "limit"),
-    kind("cannotallocatememoryblockofsize|consmemoryexhausted", "r"),
+    kind("cannotallocatememoryblockofsize|(?<!vector)memoryexhausted|(ca|rea)lloccouldnot(re-)?allocatememory", "r"),
     kind(in_order(r_allocate, r_vector, r_size), "r"),
     kind(in_order(r_allocate, r_size, r_vector), "r"),
     kind(in_order(r_vector, r_size, r_allocate), "r"),
@@ -119,7 +122,8 @@ read_sizes <- function(text, kind) {
 
 # The fullest message in `text` as a failure (see new_failure()), or NULL if there is none.
 read_message <- function(text) {
-  text <- squash_text(text)
+  # A shell says no more than this, on a line of its own.
+  text <- squash_text(gsub("(?m)^\\s*Killed(: 9)?\\s*$", "zsh: killed", text, perl = TRUE, useBytes = TRUE))
   starts <- lapply(message_kinds$opening, function(opening) {
     setdiff(gregexpr(opening, text, perl = TRUE)[[1]], -1)
   })

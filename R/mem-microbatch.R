@@ -9,6 +9,11 @@
 #' piece has succeeded: after an error they are untouched. That takes memory for
 #' up to two more copies of the gradients.
 #'
+#' A mean over something else than samples, such as cross-entropy with `ignore_index` or class weights,
+#' or a masked mean, needs its `denominator`. Without one, a batch that is split is checked:
+#' `loss_fn` runs three more times on a few samples, in evaluation mode, and it is an error if their
+#' gradient is not the mean of their halves'. A loss that draws random numbers even then is not checked.
+#'
 #' Batch norm takes its statistics from each piece, and dropout draws other masks,
 #' so with them the result differs from the whole batch's. A piece that runs out of
 #' memory leaves no trace in the random streams, or in the buffers of `modules`. All
@@ -24,6 +29,8 @@
 #' @param modules The module that `loss_fn` runs, or a list of them. `NULL` means
 #'   those that `loss_fn` or `parameters` refers to by name. If that misses the owner
 #'   of a parameter, a retry gives a warning.
+#' @param denominator A function of a piece, which returns what `loss_fn` divides its sum by, such as
+#'   `function(piece) (piece$y != pad)$sum()`. `NULL` means the number of samples.
 #' @returns The whole batch's loss as a number, invisibly. Its attribute `size` is
 #'   the size that fitted: pass that to later calls, and they need not fail first.
 #' @export
@@ -32,7 +39,15 @@
 #' batch <- list(x = torch::torch_randn(64, 10), y = torch::torch_randn(64, 1))
 #' loss_fn <- function(piece) torch::nnf_mse_loss(model(piece$x), piece$y)
 #' print(mem_microbatch(batch, loss_fn, model$parameters, size = 16))
-mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1, modules = NULL) {
+mem_microbatch <- function(
+  batch,
+  loss_fn,
+  parameters,
+  size = NULL,
+  dim = 1,
+  modules = NULL,
+  denominator = NULL
+) {
   need_torch("`mem_microbatch()`")
   call <- rlang::current_env()
   check_function(loss_fn)
@@ -52,6 +67,11 @@ mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1, mod
   samples <- batch_size(parts$tensors, dim)
   size <- first_size <- min(if (is.null(size)) samples else check_count(size), samples)
 
+  weigh <- function(piece, count) if (is.null(denominator)) count else denominator_of(piece, denominator, call)
+  total <- weigh(batch, samples)
+  if (total == 0) {
+    abort_input("{.arg denominator} must be above 0 for the whole batch.")
+  }
   finish_step <- local_one_step()
   sums <- vector("list", length(parameters))
   done <- loss <- 0
@@ -62,8 +82,13 @@ mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1, mod
       parts$tensors,
       dim
     ))
+    share <- weigh(piece, count) / total
+    if (share == 0) {
+      done <- done + count # its own mean would be 0 / 0
+      next
+    }
     saved <- save_side_effects(instances)
-    result <- try_piece(piece, loss_fn, parameters, count / samples, call)
+    result <- try_piece(piece, loss_fn, parameters, share, call)
     if (inherits(result, "error")) {
       undo_side_effects(saved)
       if (is.null(modules) && size == first_size) {
@@ -76,6 +101,11 @@ mem_microbatch <- function(batch, loss_fn, parameters, size = NULL, dim = 1, mod
     loss <- loss + result$loss
     done <- done + count
     result <- NULL
+  }
+  if (is.null(denominator) && size < samples && owns_all(saved$slots, parameters)) {
+    # The last parameter that has a gradient is likely to be near the loss, and so cheap to reach.
+    watched <- max(which(!vapply(sums, is.null, TRUE)), 1)
+    check_mean_over_samples(parts, dim, size, loss_fn, parameters, watched, instances, call)
   }
   suspendInterrupts(commit_gradients(parameters, sums))
   finish_step()
@@ -101,10 +131,21 @@ check_modules <- function(modules, call = caller_env()) {
   lapply(if (is.list(modules)) modules else list(modules), check_module, arg = "modules", call = call)
 }
 
-warn_of_unseen_modules <- function(parameters, slots) {
+denominator_of <- function(piece, denominator, call) {
+  value <- check_function(denominator, call = call)(piece)
+  value <- if (is_tensor(value) && value$numel() == 1) c(tensor_values(value)) else value
+  check_number(value, function(x) is.finite(x) && x >= 0, "a number of 0 or more", "denominator(piece)", call)
+}
+
+# Whether the modules with these slots have all of `parameters` that belong to a module.
+owns_all <- function(slots, parameters) {
   seen <- vapply(split_tensors(lapply(slots, `[[`, "parameters"))$tensors, rlang::obj_address, "")
   owned <- Filter(function(parameter) inherits(parameter, "nn_parameter"), parameters)
-  if (!all(vapply(owned, rlang::obj_address, "") %in% seen)) {
+  all(vapply(owned, rlang::obj_address, "") %in% seen)
+}
+
+warn_of_unseen_modules <- function(parameters, slots) {
+  if (!owns_all(slots, parameters)) {
     cli::cli_warn(
       c(
         "A piece ran out of memory, and batch norm may have counted it: the model was not found.",

@@ -77,6 +77,7 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
   if (nrow(trace) == 0) {
     abort_input("The report has no steps or epochs to plot.")
   }
+  trace <- with_epoch_peaks(trace, x)
   if (nrow(trace) == 1) {
     trace <- structure(trace[c(1, 1), ], unit = attr(trace, "unit"))
     trace$step <- trace$step + c(-0.5, 0.5)

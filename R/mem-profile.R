@@ -118,6 +118,17 @@ module_weights <- function(modules, model) {
   list(all = sizes[, 1], trainable = sizes[, 2])
 }
 
+# The modules whose calls count towards one row. A list or a dict is never called itself, so it stands for those
+# of its children that have no row.
+callees_of <- function(path, modules, entry = modules[[path]]) {
+  if (!inherits(entry$module, c("nn_module_list", "nn_module_dict"))) {
+    return(list(entry))
+  }
+  children <- list_modules(entry$module, 1, paste0(path, "."))
+  unlisted <- setdiff(names(children), names(modules))
+  unlist(lapply(unlisted, function(child) callees_of(child, modules, children[[child]])), recursive = FALSE)
+}
+
 # R torch has no module hooks, so each parent is given stand-ins for its children for a while.
 measure_modules <- function(modules, objective, batch, device) {
   books <- rlang::env(
@@ -138,19 +149,24 @@ measure_modules <- function(modules, objective, batch, device) {
     books$owner <- next_owner
     owner
   }
+  callees <- lapply(seq_along(modules), function(i) {
+    lapply(callees_of(names(modules)[[i]], modules), function(entry) c(entry, list(row = i)))
+  })
+  callees <- unlist(callees, recursive = FALSE)
   withr::defer(
-    for (entry in modules) {
+    for (entry in callees) {
       entry$parent$register_module(entry$name, entry$module)
     }
   )
-  for (i in seq_along(modules)) {
-    modules[[i]]$parent$register_module(modules[[i]]$name, stand_in(modules[[i]]$module, i, hand_over))
+  for (entry in callees) {
+    entry$parent$register_module(entry$name, stand_in(entry$module, entry$row, hand_over))
   }
   live <- measure_live(objective, batch, device)
   c(live, left = books$left, dropped = books$garbage)
 }
 
 stand_in <- function(module, index, hand_over) {
+  force(module)
   force(index)
   wrapper <- function(...) {
     list(...) # the arguments are the caller's work

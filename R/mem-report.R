@@ -50,7 +50,15 @@ mem_report <- function(x = NULL, by = c("epoch", "step"), ..., device = NULL, re
   if (!is.null(x)) {
     return(fit_report(x, by))
   }
-  device <- find_device(device)
+  report <- session_report(by, find_device(device))
+  if (reset) {
+    reset_log()
+  }
+  report
+}
+
+# That of the running log. Its first `skipped` epochs and their steps are left out, and the rest count from one.
+session_report <- function(by, device, skipped = 0) {
   closed <- Filter(
     function(epoch) !is.null(epoch$rows[[device$name]]),
     mget(log_key(seq_len(the$log$epoch)), the$log$epochs, ifnotfound = list(NULL))
@@ -66,6 +74,15 @@ mem_report <- function(x = NULL, by = c("epoch", "step"), ..., device = NULL, re
     findInterval(steps$step, cumsum(epochs$steps), left.open = TRUE) + 1,
     the$log$tags
   )
+  if (skipped > 0) {
+    is_kept <- epochs$epoch > skipped
+    is_later <- steps$step > sum(epochs$steps[!is_kept])
+    steps <- structure(steps[is_later, ], tags = attr(steps, "tags")[is_later, , drop = FALSE])
+    steps[c("step", "epoch")] <- list(steps$step - sum(epochs$steps[!is_kept]), steps$epoch - sum(!is_kept))
+    epochs <- `row.names<-`(epochs[is_kept, ], NULL)
+    epochs$epoch <- epochs$epoch - skipped
+    managed <- managed[is_kept]
+  }
   stats <- device_stats(device)
   about <- list(
     device = device$name,
@@ -79,9 +96,6 @@ mem_report <- function(x = NULL, by = c("epoch", "step"), ..., device = NULL, re
     capacity = as.double(stats$reserved + stats$free),
     total = as.double(stats$total)
   )
-  if (reset) {
-    reset_log()
-  }
   new_report(if (by == "epoch") epochs else public_steps(steps), by, about)
 }
 

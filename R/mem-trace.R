@@ -7,6 +7,20 @@ memory_trace <- function(report, unfinished = FALSE) {
   if (NROW(steps) > 0) steps else epoch_trace(report)
 }
 
+# What runs after an epoch's last step, as validation does, may be in no step. Here it counts towards that one.
+with_epoch_peaks <- function(trace, report) {
+  epochs <- epoch_trace(report)
+  if (attr(trace, "unit") == "step" && nrow(epochs) > 0) {
+    last <- findInterval(epochs$last_step %||% cumsum(epochs$steps), trace$step)
+    for (i in which(last > 0)) {
+      if (epochs$peak[[i]] > max(trace$peak[min(c(0, last)[[i]] + 1, last[[i]]):last[[i]]])) {
+        trace$peak[[last[[i]]]] <- epochs$peak[[i]]
+      }
+    }
+  }
+  trace
+}
+
 # The step in which a log file breaks off has no final figures, and is left out unless `unfinished`.
 step_trace <- function(report, unfinished = FALSE) {
   about <- attr(report, "about")

@@ -1,9 +1,10 @@
 # A checkpoint where torchmem has no autograd engine: one node, whose backward runs the module again
 # from R. nn-checkpoint-replay.R has that second run.
 
-checkpoint_by_node <- function(.self, ...) {
-  run <- first_run(.self, list(...))
-  if (is.null(run)) .self$.bare_forward(...) else attach_replay(run)
+# `as_usual` is the bare module's call, which is evaluated only if there can be no checkpoint.
+checkpoint_by_node <- function(module, arguments, as_usual) {
+  run <- first_run(module, arguments)
+  if (is.null(run)) as_usual else attach_replay(run)
 }
 
 # Runs the module on detached tensors, so that it builds no graph. Returns what attach_replay()
@@ -32,7 +33,11 @@ first_run <- function(module, arguments) {
   is_changed <- tensor_versions(c(inputs$tensors, saved$buffers)) != versions
   changed <- which(is_changed[replay$inputs])
 
-  obstacle <- checkpoint_obstacle(outputs, inputs$tensors[changed])
+  replay$changed <- changed
+  replay$buffers <- buffers_for_replay(saved, is_changed[length(inputs$tensors) + seq_along(saved$buffers)])
+  replay$wanted <- need_gradients(replace(sources, changed, backups[changed]))
+  obstacle <- checkpoint_obstacle(outputs, inputs$tensors[changed]) %||%
+    stored_gradient(replay, replace(sources, changed, backups[changed]), saved$slots)
   if (!is.null(obstacle)) {
     undo_side_effects(saved)
     overwrite(inputs$tensors[changed], backups[changed])
@@ -44,8 +49,6 @@ first_run <- function(module, arguments) {
     }
     return(NULL)
   }
-  replay$changed <- changed
-  replay$buffers <- buffers_for_replay(saved, is_changed[length(inputs$tensors) + seq_along(saved$buffers)])
   sources[changed] <- backups[changed]
   list(replay = replay, sources = sources, outputs = outputs, changed = inputs$tensors[changed])
 }
@@ -68,10 +71,21 @@ checkpoint_obstacle <- function(outputs, changed) {
   }
 }
 
+# An obstacle if the first run has put a tensor in a field, and a run with gradients shows that to have one.
+stored_gradient <- function(replay, sources, before) {
+  field_tensors <- function(slots) split_tensors(lapply(slots, `[[`, "fields"))$tensors
+  addresses <- function(tensors) vapply(tensors, rlang::obj_address, "")
+  now <- function() field_tensors(lapply(replay$instances, module_slots))
+  has_history <- function(...) any(vapply(now(), function(tensor) !tensor$is_leaf, TRUE))
+  has_stored <- !all(addresses(now()) %in% addresses(field_tensors(before)))
+  if (has_stored && with_replay(replay, sources, FALSE, has_history)) {
+    "stores a tensor with a gradient in a field"
+  }
+}
+
 # Gives the outputs, and the inputs that were changed, an autograd node whose backward is the replay.
 attach_replay <- function(run) {
   replay <- run$replay
-  replay$wanted <- need_gradients(run$sources)
   results <- c(run$outputs$tensors, detached(run$changed))
   replay$tracked <- vapply(results, function(result) result$is_floating_point() || result$is_complex(), TRUE)
   if (!all(replay$wanted[replay$changed])) {

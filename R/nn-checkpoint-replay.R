@@ -69,8 +69,11 @@ run_bare <- function(replay, inputs) {
     )
   }
   # Through a name, as R would keep the tensors of a constructed call in any traceback.
-  call <- function(...) replay$instances[[1]]$.bare_forward(...)
-  split_tensors(do.call(call, replay$arguments(inputs), quote = TRUE))
+  call <- function(...) bare_forward(replay$instances[[1]], ...)
+  arguments <- lapply(replay$arguments(inputs), function(value) {
+    if (rlang::is_missing(value)) rlang::missing_arg() else enquote(value)
+  })
+  split_tensors(do.call(call, arguments))
 }
 
 # The first run. Gradients stay on, so that an output shows if it depends on some other tensor that

@@ -26,9 +26,9 @@
 #' R, in the state of the first run. Gradients flow from the returned tensors, which
 #' may be in nested lists, to the arguments and the module's own parameters. A
 #' module that takes a tensor with a gradient from anywhere else, or that returns an
-#' R6 object such as a packed sequence, runs without a checkpoint, with a warning. A
-#' tensor that it stores in a field carries no gradient, so return an auxiliary
-#' loss. A parameter that it does not use gets a gradient of zero.
+#' R6 object such as a packed sequence, runs without a checkpoint, with a warning. So does
+#' one that stores a tensor with a gradient in a field, such as an auxiliary loss.
+#' A parameter that it does not use gets a gradient of zero.
 #'
 #' @param module An `nn_module`.
 #' @returns An `nn_module` of the same class.
@@ -41,8 +41,15 @@
 nn_checkpoint <- function(module) {
   need_torch("`nn_checkpoint()`")
   check_module(module)
+  if (inherits(module, "script_module")) {
+    abort_input(c(
+      "{.arg module} must not be a traced module itself.",
+      i = "Wrap it first, as in {.code nn_checkpoint(nn_sequential(module))}."
+    ))
+  }
   instance <- module_instance(module$clone())
   if (is.null(instance$.bare_forward)) {
+    instance$.closure_scopes <- closure_scopes(module_instance(module))
     # As methods of the instance, both follow it through clones and saves. The names are permanent.
     instance$.bare_forward <- instance$forward
     replace_forward(instance, function(...) {
@@ -65,18 +72,36 @@ allocated_bytes <- function(devices) {
 # A collection takes milliseconds, which less garbage than this does not repay.
 least_block_garbage <- 2^22
 
+# The values of the arguments, among which a missing one stays missing.
+arguments_of <- function(...) {
+  frame <- rlang::current_env()
+  values <- lapply(seq_len(...length()), function(i) {
+    name <- as.name(paste0("..", i))
+    if (eval(call("missing", name), frame)) rlang::missing_arg() else eval(name, frame)
+  })
+  stats::setNames(values, ...names())
+}
+
+# Runs the module as it was before nn_checkpoint(). Its closures then see this copy as `self`.
+bare_forward <- function(.self, ...) {
+  for (scope in .subset2(.self, ".closure_scopes")) {
+    rlang::local_bindings(self = .self, .env = scope)
+  }
+  .self$.bare_forward(...)
+}
+
 checkpoint_forward <- function(.self, ...) {
-  list(...) # the arguments are the caller's work
+  arguments <- arguments_of(...) # they are the caller's work
   if (is_tracing() || !is_grad_enabled()) {
-    return(.self$.bare_forward(...))
+    return(bare_forward(.self, ...))
   }
   if (the$build$cpu_allocator) {
     devices <- known_devices()
     before <- allocated_bytes(devices)
-    result <- on_tape(.self$.bare_forward(...))
+    result <- on_tape(bare_forward(.self, ...))
     collects <- is_worth_collecting(devices, before)
   } else {
-    result <- checkpoint_by_node(.self, ...)
+    result <- checkpoint_by_node(.self, arguments, bare_forward(.self, ...))
     collects <- TRUE
   }
   if (collects) {

@@ -41,6 +41,21 @@ replace_forward <- function(instance, method) {
   invisible(instance)
 }
 
+# The environments in which the closures that `initialize()` left in a module, or in its children, find it as `self`.
+# Cloning gives a module's methods the new `self`, and not those closures.
+closure_scopes <- function(instance) {
+  scopes_of <- function(x) {
+    if (is.list(x) && !is.object(x)) {
+      return(unlist(lapply(x, scopes_of), use.names = FALSE))
+    }
+    if (rlang::is_closure(x) && !is_module(x) && !identical(environment(x), instance$.__enclos_env__)) {
+      scope <- Find(function(env) rlang::env_has(env, "self"), c(environment(x), rlang::env_parents(environment(x))))
+      if (!is.null(scope) && identical(module_instance(scope$self), instance)) list(scope)
+    }
+  }
+  unique(scopes_of(lapply(module_instances(list(instance)), own_fields)))
+}
+
 # A function that passes for `module`, with all of its fields, but runs `wrapper` when it is called.
 disguise_as_module <- function(wrapper, module) {
   attributes(wrapper) <- attributes(module)[c("class", "module")]
@@ -173,10 +188,13 @@ module_slots <- function(instance) {
   )
 }
 
-plain_fields <- function(instance) {
+own_fields <- function(instance) {
   names <- setdiff(ls(instance, all.names = TRUE, sorted = FALSE), c(".__enclos_env__", ".classes"))
-  fields <- mget(names[!rlang::env_binding_are_active(instance, names)], instance)
-  fields[!vapply(fields, is.function, TRUE)]
+  mget(names[!rlang::env_binding_are_active(instance, names)], instance)
+}
+
+plain_fields <- function(instance) {
+  Filter(Negate(is.function), own_fields(instance))
 }
 
 # Sets those of the slots that `slots` has.

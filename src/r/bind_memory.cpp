@@ -108,7 +108,7 @@ void native_host_collected(bool by_user) {
 
 // [[Rcpp::export(rng = false)]]
 void native_collect(bool full) {
-  guarded([&] { manager().collect(full ? Collection::kFull : Collection::kMinor); });
+  guarded([&] { return full ? manager().collect_all() : manager().collect(Collection::kMinor); });
 }
 
 // [[Rcpp::export(rng = false)]]

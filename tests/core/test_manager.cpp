@@ -21,13 +21,14 @@ struct Host : Pool {
                        promoted += std::exchange(live, 0);
                        young = 0;
                        if (kind != Collection::kMinor) old = 0;
+                       if (kind == Collection::kFull) chain -= std::min(chain, kLink);
                      },
                      {}});
     manager.set_managing(true);
     manager.set_budget(0);  // these steps take no time
   }
 
-  Bytes held() const { return weights + live + promoted + young + old; }
+  Bytes held() const { return weights + live + promoted + young + old + chain; }
   Usage usage() override { return {held(), held()}; }
   Capacity capacity() override { return {total - held(), total}; }
   Bytes take_peak() override { return std::max(std::exchange(peak, held()), held()); }
@@ -57,6 +58,9 @@ struct Host : Pool {
 
   Bytes total = 65536 * kMiB;
   Bytes weights = 0, live = 0, promoted = 0, young = 0, old = 0, peak = 0, highest = 0;
+  // Garbage of which each full collection frees one link.
+  static constexpr Bytes kLink = 20 * kMiB;
+  Bytes chain = 0;
   bool fails = false;
   std::string collections;  // m for minor, M for middle, F for full
   Manager manager;
@@ -217,4 +221,29 @@ TEST_CASE("full collections keep to a time budget unless survivors are many") {
   CHECK_FALSE(policy.wants_full(100 * kMiB, 101));
   policy.end_step(100 * kMiB, 100 * kMiB, false, 101);
   CHECK(policy.wants_full(100 * kMiB, 101));
+}
+
+TEST_CASE("a request is refused only after a collection has freed nothing") {
+  Host host;
+  host.chain = 6 * Host::kLink;
+  int attempt = 0;
+  while (host.manager.relieve(host, kMiB, attempt, Caller::kOther)) ++attempt;
+  CHECK(host.chain == 0);
+  CHECK(host.collections == "mFFFFFFF");
+}
+
+TEST_CASE("a step's end is called exact only when no chain of garbage is left") {
+  Host host;
+  for (int step = 0; step < 12; ++step) {
+    host.request(host.chain, 100);
+    host.backward();
+    host.manager.close_finished_step();
+  }
+  int exact = 0;
+  for (const StepRecord& step : host.manager.steps(host)) {
+    if (!step.exact) continue;
+    ++exact;
+    CHECK(step.left == 0);
+  }
+  CHECK(exact > 0);
 }

@@ -63,3 +63,10 @@ rich_fit <- function(data = rich_data(), ..., epochs = 2) {
     ...
   )
 }
+
+# The fit that an interrupt of `code` leaves, once that interrupt has reached the caller.
+interrupted_fit <- function(code, pattern) {
+  testthat::expect_message(outcome <- tryCatch(code, interrupt = function(condition) "stopped"), pattern)
+  testthat::expect_identical(outcome, "stopped")
+  convlstm_last_fit()
+}

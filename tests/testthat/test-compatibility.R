@@ -34,7 +34,7 @@ test_that("saved modules and a saved state dict compute what they did", {
 
 test_that("a fit of format 1 is upgraded with all that it held", {
   fit <- check_fit(saved$fit)
-  expect_equal(fit$format_version, 2)
+  expect_equal(fit$format_version, 3)
   kept <- setdiff(names(saved$fit), c("format_version", "data"))
   expect_identical(unclass(fit)[kept], unclass(saved$fit)[kept])
   expect_identical(fit$data[names(saved$fit$data)], saved$fit$data)
@@ -62,6 +62,22 @@ test_that("a fit of format 2, and its state dict, forecast what they did", {
     second$forecast,
     tolerance = 1e-6
   )
+})
+
+test_that("a fit of format 2 is upgraded with all that it held, and one of format 3 is as it was", {
+  old <- readRDS(test_path("fixtures", "fit-2.rds"))$fit
+  fit <- check_fit(old)
+  kept <- setdiff(names(old), c("format_version", "data"))
+  expect_identical(unclass(fit)[kept], unclass(old)[kept])
+  kept <- setdiff(names(old$data), c("x_channels", "y_channels", "future"))
+  expect_identical(fit$data[kept], old$data[kept])
+  expect_equal(fit$data$y_variables$names, c("heat", "salt"))
+  expect_identical(fit$data$future[[2]][1:3], old$data$future[[2]][1:3])
+
+  third <- readRDS(test_path("fixtures", "fit-3.rds"))
+  expect_identical(check_fit(third$fit), third$fit)
+  skip_without_fits()
+  expect_equal(predict(third$fit, third$x, future = third$future), third$forecast, tolerance = 1e-6)
 })
 
 test_that("a log file of version 1 opens whole, and is diagnosed", {

@@ -30,7 +30,8 @@ test_that("a toolchain that cannot work is named in one line", {
   skip_on_os("windows")
   # R's own compiler, but for the commands and sources that have `word` in them.
   obstacle_refusing <- function(word, platform) {
-    script <- withr::local_tempfile(lines = sprintf('echo "$@" | cat - probe.cpp | grep -q -e %s || exec "$@"; exit 1', word))
+    refusal <- sprintf('echo "$@" | cat - probe.cpp | grep -q -e %s || exec "$@"; exit 1', word)
+    script <- withr::local_tempfile(lines = refusal)
     makevars <- withr::local_tempfile(lines = paste("CXX17 := sh", script, "$(CXX17)"))
     withr::with_envvar(c(R_MAKEVARS_USER = makevars), tools$toolchain_obstacle(platform))
   }

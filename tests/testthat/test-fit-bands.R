@@ -52,9 +52,11 @@ test_that("calibrated bands cover new data, never cross, and leave the median al
   expect_identical(predict(fit, x, quantiles = 0.5), predict(learned, x, quantiles = 0.5))
 
   fit$data$stretch[, -3, ] <- c(0, 40, 0.01, 3)
-  gaps <- apply(predict(fit, x, horizon = 5), 1:4, diff)
-  expect_gte(min(gaps), 0)
-  expect_equal(gaps[, 5, , , ], gaps[, 3, , , ], tolerance = 1e-5)
+  expect_gte(min(apply(predict(fit, x), 1:4, diff)), 0)
+
+  expect_message(further <- predict(fit, x, horizon = 5), "NA after lead 3", class = "torchmem_message_bands")
+  expect_equal(apply(is.na(further), c(1, 5), mean), outer(1:5 > 3, 1:5 != 3, "*"), ignore_attr = TRUE)
+  expect_no_message(predict(fit, x, horizon = 5, quantiles = 0.5))
 })
 
 test_that("the second fit learns nothing from the samples that calibrate it", {
@@ -144,9 +146,9 @@ test_that("an interrupt or an error in the second fit does not lose the first", 
     }
     train(run, rows, settings)
   })
-  expect_message(interrupted <- walk_fit(), "not calibrated")
+  interrupted <- interrupted_fit(walk_fit(), "Interrupted")
   trouble <- function() stop("the disk is full")
-  expect_warning(failed <- walk_fit(), "the disk is full", class = "torchmem_warning_bands")
+  failed <- expect_error(walk_fit(), "the disk is full", class = "torchmem_error_stopped")$fit
   expect_identical(predict(interrupted, walks()), predict(learned, walks()))
   expect_identical(predict(failed, walks()), predict(learned, walks()))
 })
@@ -174,7 +176,7 @@ test_that("a module has the fit's bands, beyond its horizon too, and its state d
   module <- as_nn_module(walk_fit(x, calibration = 0))
   module$load_state_dict(as_nn_module(fit)$state_dict())
   last <- torch::torch_tensor(x[90, , , , drop = FALSE])$unsqueeze(1)
-  expected <- predict(fit, x, horizon = 4)
+  expected <- suppressMessages(predict(fit, x, horizon = 4))
   expect_equal(c(tensor_values(module(last, horizon = 4))), c(expected), tolerance = 1e-5)
-  expect_equal(predict(as_convlstm_fit(module), x, horizon = 4), expected, tolerance = 1e-5)
+  expect_equal(suppressMessages(predict(as_convlstm_fit(module), x, horizon = 4)), expected, tolerance = 1e-5)
 })

@@ -32,7 +32,7 @@ test_that("the damage that crashed R, or changed the loss, is named", {
 
 test_that("a field of the wrong kind is always refused", {
   local_quick_errors()
-  for (name in c("saved-1.rds", "fit-2.rds")) {
+  for (name in c("saved-1.rds", "fit-2.rds", "fit-3.rds")) {
     fit <- readRDS(test_path("fixtures", name))$fit
     accepted <- Filter(x = field_paths(unclass(fit)), function(path) {
       !all(vapply(list(sum, list(list("?")), NA_complex_), FUN.VALUE = TRUE, function(value) {

@@ -19,7 +19,7 @@ test_that("an array's own names say what its dimensions are, in a fit and in a f
   expect_input_error(predict(fit, array(series, c(x = 8, y = 8, z = 8))), "named \\(x, y, z\\)")
   expect_warning(run(by_dim, layout = c("time", "y", "x")), class = "torchmem_warning_layout")
   expect_input_error(run(labelled, labelled[8:1, , ]), "along its width, but in another order")
-  expect_input_error(predict(run(labelled), labelled[8:1, , ]), "fit's data along its width")
+  expect_input_error(predict(run(labelled), labelled[8:1, , ]), "the fit along its width")
 })
 
 test_that("channels in another order are refused", {

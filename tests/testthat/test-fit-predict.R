@@ -138,7 +138,7 @@ test_that("quantiles never cross, have the pinball loss, and find the spread of 
   expect_input_error(predict(still, noise, quantiles = 0.4), "among those")
 
   still$weights$head.weight <- 1000 * still$weights$head.weight
-  expect_true(all(apply(predict(still, noise, horizon = 2), 1:3, diff) >= 0))
+  expect_true(all(apply(predict(still, noise), 1:3, diff) >= 0))
 
   skip_without_native()
   fit <- suppressWarnings(tiny_fit(

@@ -12,7 +12,7 @@ test_that("scores are those of predict() and of the baselines, on the same frame
     future = data$index[1:11]
   )
   scores <- convlstm_score(fit, series, future = data$index[1:16], thresholds = 280.5)
-  expect_named(scores, c("method", "lead", "rmse", "mae", "csi_280.5", "coverage"))
+  expect_named(scores, c("method", "lead", "rmse", "mae", "csi_280.5", "coverage", "count"))
   expect_equal(
     scores$method,
     rep(c("convlstm", "persistence", "damped persistence", "climatology"), each = 2)

@@ -34,15 +34,15 @@ test_that("a saved fit resumes as if it had never stopped", {
 test_that("a loss that turns NaN stops with the last good weights", {
   skip_without_fits()
   good <- tiny_fit(wave(), window = 3, head = TRUE)
-  expect_warning(
-    fit <- convlstm_fit(wave(), resume = good, learning_rate = 1e37, batch_size = 1, progress = FALSE),
+  error <- expect_error(
+    convlstm_fit(wave(), resume = good, learning_rate = 1e37, batch_size = 1, progress = FALSE),
     "epoch 3",
-    class = "torchmem_warning_diverged"
+    class = "torchmem_error_diverged"
   )
-  expect_identical(fit$weights, good$weights)
+  expect_identical(error$fit$weights, good$weights)
 })
 
-test_that("an interrupt keeps the epochs already done", {
+test_that("an interrupt stops the caller too, and keeps the epochs already done", {
   skip_without_fits()
   record <- record_epoch
   local_mocked_bindings(record_epoch = function(run, ...) {
@@ -50,7 +50,7 @@ test_that("an interrupt keeps the epochs already done", {
     if (run$done == 3) rlang::interrupt()
   })
   run <- function(epochs) withr::with_seed(1, tiny_fit(wave(), window = 3, epochs = epochs))
-  expect_message(fit <- run(1000), "Interrupted after 3 epochs")
+  fit <- interrupted_fit(run(1000), "Interrupted after 3 epochs")
   local_mocked_bindings(record_epoch = record)
   expect_identical(fit$weights, run(3)$weights)
 })
@@ -82,7 +82,7 @@ test_that("resuming with patience never gives up the weights that it started fro
   expect_equal(nrow(fit$history), 17)
 })
 
-test_that("any error keeps the epochs already done, even when warnings are errors", {
+test_that("any error is an error, and keeps the epochs already done", {
   skip_without_fits()
   run <- function(epochs) withr::with_seed(1, tiny_fit(wave(), window = 3, epochs = epochs))
   three <- run(3)
@@ -96,17 +96,13 @@ test_that("any error keeps the epochs already done, even when warnings are error
   out_of_memory <- "DefaultCPUAllocator: can't allocate memory: you tried to allocate 4000 bytes."
   for (case in list(c("failed", "reached elapsed time limit"), c("memory", out_of_memory))) {
     local_mocked_bindings(train_epoch = failing(case[[2]], 3))
-    warning <- expect_warning(fit <- run(10), "after 3 epochs", class = "torchmem_warning_stopped")
+    error <- expect_error(run(10), "after 3 epochs", class = "torchmem_error_stopped")
+    expect_equal(inherits(error, "torchmem_error_memory"), case[[1]] == "memory")
+    fit <- convlstm_last_fit()
     expect_identical(fit[c("weights", "optimizer", "history")], three[c("weights", "optimizer", "history")])
     expect_equal(check_fit(fit)$stopped, case[[1]])
-    expect_identical(warning$fit, fit)
+    expect_identical(error$fit, fit)
   }
-  withr::local_options(warn = 2)
-  level <- withRestarts(
-    withCallingHandlers(run(10), warning = function(warning) invokeRestart("seen", getOption("warn"))),
-    seen = identity
-  )
-  expect_equal(level, 1)
 
   local_mocked_bindings(train_epoch = failing("at once", 0))
   expect_error(run(10), "at once")
@@ -115,7 +111,7 @@ test_that("any error keeps the epochs already done, even when warnings are error
 test_that("a failure after the last epoch loses only the picture", {
   skip_without_fits()
   local_mocked_bindings(example_forecast = function(...) stop("no room"))
-  fit <- tiny_fit(wave(), window = 3)
+  fit <- expect_error(tiny_fit(wave(), window = 3), "no room", class = "torchmem_error_stopped")$fit
   expect_equal(fit$stopped, "completed")
   expect_input_error(plot(fit), "before it made its example")
 })
@@ -157,4 +153,22 @@ test_that("the cosine schedule halves the second of two steps", {
   }
   first <- bias(epochs = 1)
   expect_equal(bias(schedule = "cosine") - first, (bias() - first) / 2, tolerance = 1e-2)
+})
+
+test_that("a batch job whose fit runs out of time exits with an error", {
+  skip_without_fits()
+  script <- withr::local_tempfile(lines = c(
+    "fit <- torchmem::convlstm_fit(torchmem::moving_beams(2), hidden_dims = 1, epochs = 1, progress = FALSE)",
+    "setTimeLimit(elapsed = 2)",
+    "torchmem::convlstm_fit(torchmem::moving_beams(2), resume = fit, epochs = 1e9, progress = FALSE)"
+  ))
+  expect_gt(callr::rscript(script, show = FALSE, fail_on_status = FALSE, timeout = 120)$status, 0)
+})
+
+test_that("an update on few samples takes as many times fewer epochs, unless it is told", {
+  skip_without_fits()
+  fit <- tiny_fit(wave(53), window = 3)
+  epochs_on <- function(steps, ...) nrow(convlstm_fit(wave(steps), resume = fit, progress = FALSE, ...)$history) - 2
+  expect_equal(c(epochs_on(4), epochs_on(8), epochs_on(4, epochs = 7)), c(2, 10, 7))
+  expect_equal(c(default_epochs(fit, 50), default_epochs(fit, 500), default_epochs(NULL, 1)), c(100, 100, 100))
 })

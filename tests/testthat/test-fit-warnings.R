@@ -1,6 +1,6 @@
 fill_warning <- function(x) {
   layout <- c("time", if (length(dim(x)) == 4) "channel", "height", "width")
-  tryCatch(warn_of_fill_values(new_view(x, layout), "x"), torchmem_warning_fill_value = conditionMessage)
+  rlang::catch_cnd(warn_of_fill_values(new_view(x, layout), "x"), "torchmem_warning_fill_value")$message
 }
 
 test_that("a value that stands for missing data is named", {

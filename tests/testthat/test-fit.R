@@ -138,7 +138,7 @@ test_that("bad data is refused, and an ambiguous shape is never guessed", {
   fit <- tiny_fit(series, window = 3)
   expect_input_error(predict(fit, series[1:2, , ]), "window of 3 steps, not 2")
   expect_input_error(predict(fit, series, horizon = 0), "`horizon`")
-  expect_input_error(predict(replace(fit, "format_version", 3L), series), "format version from 1 to 2, not 3")
+  expect_input_error(predict(replace(fit, "format_version", 4L), series), "format version from 1 to 3, not 4")
   fit$weights[[1]] <- 1
   expect_input_error(predict(fit, series), "damaged")
 })

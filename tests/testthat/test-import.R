@@ -82,3 +82,21 @@ test_that("what cannot be carried over is named", {
   cell <- list(cell_list.0.conv.weight = array(0, c(4, 2, 3, 3)), cell_list.0.norm.weight = 1)
   expect_input_error(convlstm_import(cell, "ndrplz"), "not cell_list.0.norm.weight")
 })
+
+test_that("what Keras's weights do not show is asked for, and refused where it is another model", {
+  old <- list(array(0.1, c(3, 3, 1, 4)), array(0.1, c(3, 3, 1, 4)))
+  names(old) <- paste0("conv_lstm2d/", c("kernel:0", "recurrent_kernel:0"))
+  expect_input_error(convlstm_import(old), "Keras 2")
+  expect_input_error(convlstm_import(old, recurrent_activation = "hard_sigmoid"), 'must be "sigmoid"')
+  expect_input_error(convlstm_import(unname(old), activation = "relu"), 'must be "tanh"')
+  expect_input_error(convlstm_import(unname(old), go_backwards = TRUE), "flip the input's time")
+  skip_without_torch()
+  expect_s3_class(convlstm_import(old, recurrent_activation = "sigmoid"), "nn_convlstm")
+})
+
+test_that("ndrplz's keys are recognised, and the entries outside its cells may hold anything", {
+  weights <- list(mask = c(-Inf, NaN), net.cell_list.0.conv.weight = array(0.1, c(4, 2, 3, 3)))
+  expect_equal(imported_layers(weights, "ndrplz"), list(list(weight = weights[[2]])))
+  skip_without_torch()
+  expect_equal(tensor_values(convlstm_import(weights)$parameters[[1]]), weights[[2]], tolerance = 1e-6)
+})

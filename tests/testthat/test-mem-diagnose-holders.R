@@ -60,3 +60,23 @@ test_that("a list in an environment is named, with whatever else holds it", {
   )
   expect_contains(train()$evidence, said)
 })
+
+test_that("the history of L-BFGS is no leak, even while it fills", {
+  skip_unless_full()
+  torch::torch_manual_seed(1)
+  model <- torch::nn_sequential(torch::nn_linear(64, 4096), torch::nn_tanh(), torch::nn_linear(4096, 1))
+  x <- torch::torch_randn(256, 64)
+  y <- torch::torch_randn(256, 1)
+  optimizer <- torch::optim_lbfgs(model$parameters, history_size = 40, tolerance_change = 0, tolerance_grad = 0)
+  local_mem_manage(device = "cpu", reset = TRUE)
+  optimizer$step(function() {
+    optimizer$zero_grad()
+    loss <- torch::nnf_mse_loss(model(x), y)
+    loss$backward()
+    loss
+  })
+  found <- mem_diagnose(mem_report(device = "cpu"))
+  expect_equal(found$holders, "optimizer")
+  expect_equal(found$cause, "healthy")
+  expect_match(found$evidence, "history", all = FALSE)
+})

@@ -217,3 +217,21 @@ test_that("trials stop short of a size that does not fit", {
   }
   expect_equal(vapply(c(3, 20, 1000), grown, 0), c(2, 16, 50))
 })
+
+test_that("a list of modules has the activations of its children in a profile", {
+  skip_unless_full()
+  model <- torch::nn_module(
+    initialize = function() {
+      self$blocks <- torch::nn_module_list(lapply(1:3, function(i) {
+        torch::nn_sequential(torch::nn_linear(64, 64), torch::nn_tanh())
+      }))
+    },
+    forward = function(x) Reduce(function(x, i) self$blocks[[i]](x), 1:3, x)
+  )()
+  in_blocks <- function(depth) {
+    rows <- mem_profile(model, torch::torch_randn(4096, 64), depth = depth)
+    sum(as.double(rows$activations[startsWith(rows$module, "blocks")]))
+  }
+  expect_equal(in_blocks(1), in_blocks(2), tolerance = 0.01)
+  expect_gte(in_blocks(1), 2 * mib)
+})

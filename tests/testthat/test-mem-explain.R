@@ -137,3 +137,20 @@ test_that("anything else is refused", {
   expect_input_error(mem_explain(strrep("x", 2^21)), "at most 1.00 MiB")
   expect_equal(mem_explain(strrep("CUDA out of memory. ", 50000))$cause, "unknown")
 })
+
+test_that("the terse ways to run out of memory are read", {
+  messages <- c(
+    cuda = "RuntimeError: CUDA driver error: out of memory",
+    cuda = 'NVML_SUCCESS == r INTERNAL ASSERT FAILED at "../c10/cuda/CUDACachingAllocator.cpp":995, please report',
+    cpu = "Error: memory exhausted (limit reached?)",
+    cpu = "Error: 'R_Calloc' could not allocate memory (1000000 of 8 bytes)",
+    cpu = "Error: 'Realloc' could not re-allocate memory (80000 bytes)",
+    cpu = "unable to mmap 4096 bytes from file </torch_1_2>: Cannot allocate memory (12)",
+    cpu = "Epoch 3\nKilled\n$ ",
+    cpu = "job.sh: line 4: 2211 Killed                  Rscript train.R"
+  )
+  expect_equal(vapply(messages, function(text) mem_explain(text)$device, "", USE.NAMES = FALSE), names(messages))
+  for (text in c("Killed the job by hand", "unable to mmap 4096 bytes from file <a>: Permission denied (13)")) {
+    expect_error(mem_explain(text), class = "torchmem_error_not_oom")
+  }
+})

@@ -196,3 +196,22 @@ test_that("luz gets the manager and the report, and an error ends managing", {
   fitted$records$torchmem <- NULL
   expect_input_error(mem_report(fitted), "luz_callback_memory")
 })
+
+test_that("a dropped chain of autograd functions is neither in the way, nor called a leak", {
+  skip_unless_full()
+  double <- torch::autograd_function(
+    function(ctx, x) x * 2,
+    function(ctx, gradient) list(x = gradient * 2)
+  )
+  weight <- torch::torch_ones(mib, requires_grad = TRUE)
+  chain <- function() Reduce(function(x, link) double(x), 1:5, weight * 1)$sum()
+  local_mem_manage(live_bytes() + 40 * mib, "cpu", reset = TRUE)
+  chain()
+  expect_equal(new_mib(38)$numel(), 38 * mib / 4)
+
+  local_mem_manage(Inf, "cpu", reset = TRUE)
+  for (step in 1:12) {
+    chain()$backward()
+  }
+  expect_equal(mem_diagnose(mem_report(device = "cpu"))$cause, "healthy")
+})

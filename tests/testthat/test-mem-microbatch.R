@@ -83,3 +83,34 @@ test_that("a retry warns if the model cannot be found, unless it is given", {
   expect_warning(mem_microbatch(x, loss_fn, parameters), class = "torchmem_warning_buffers")
   expect_input_error(mem_microbatch(x, loss_fn, parameters, modules = 1), "`modules`")
 })
+
+test_that("a mean over tokens is refused without its denominator, and gives the batch's gradient with it", {
+  skip_without_torch()
+  torch::torch_manual_seed(1)
+  y <- torch::torch_randint(1, 4, c(8, 6), dtype = torch::torch_long())
+  y[1:4, 2:6] <- 1L
+  y[1:2, ] <- 1L
+  batch <- list(x = torch::torch_randn(8, 6, 4), y = y)
+  loss_with <- function(...) {
+    function(piece) torch::nnf_cross_entropy(model(piece$x)$transpose(2, 3), piece$y, ...)
+  }
+  class_weights <- torch::torch_tensor(c(0.05, 1, 3))
+  # R torch counts `ignore_index` from zero.
+  cases <- list(
+    list(loss = loss_with(ignore_index = 0), by = function(piece) (piece$y != 1L)$sum()),
+    list(loss = loss_with(weight = class_weights), by = function(piece) class_weights[piece$y$flatten()]$sum())
+  )
+  for (case in cases) {
+    model <- torch::nn_sequential(torch::nn_dropout(0), torch::nn_linear(4, 3))
+    for (size in c(1, 4)) {
+      expect_input_error(mem_microbatch(batch, case$loss, model$parameters, size), "denominator")
+    }
+    expect_false(is_defined(model$parameters[[1]]$grad))
+    expect_true(model$training && all(need_gradients(model$parameters)))
+    loss <- mem_microbatch(batch, case$loss, model$parameters, 2, denominator = case$by)
+    expect_equal(c(loss), case$loss(batch)$item(), tolerance = 1e-5)
+    whole <- torch::autograd_grad(case$loss(batch), unname(model$parameters))
+    expect_close(lapply(model$parameters, function(parameter) parameter$grad), whole)
+  }
+  expect_input_error(mem_microbatch(batch, loss_with(reduction = "sum"), model$parameters, 4), "not a mean")
+})

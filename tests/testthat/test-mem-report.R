@@ -91,3 +91,39 @@ test_that("what was spilled is printed only if there was any, and a tag may take
   with_mem_manage(mem_step(spilled = "milk"))
   expect_equal(mem_report(by = "step")$spilled, "milk")
 })
+
+test_that("a luz fit's report has its own epochs, and one peak with its validation in it", {
+  skip_unless_full()
+  skip_if_not_installed("luz")
+  fit_on <- function(rows, epochs) {
+    setup <- luz::setup(torch::nn_linear, loss = torch::nnf_mse_loss, optimizer = torch::optim_adam)
+    as_loader <- function(rows) {
+      batch <- list(torch::torch_ones(rows, 64), torch::torch_ones(rows, 64))
+      batches <- torch::dataset(
+        initialize = function() NULL,
+        .getbatch = function(i) batch,
+        .length = function() 1,
+        parent_env = environment()
+      )
+      torch::dataloader(batches())
+    }
+    luz::fit(
+      luz::set_hparams(setup, in_features = 64, out_features = 64),
+      as_loader(8),
+      valid_data = as_loader(rows),
+      epochs = epochs,
+      callbacks = list(luz_callback_memory(device = "cpu")),
+      accelerator = luz::accelerator(cpu = TRUE),
+      verbose = FALSE
+    )
+  }
+  local_mem_manage(device = "cpu", reset = TRUE)
+  fit_on(8, 3)
+  fitted <- fit_on(2^15, 1)
+  report <- mem_report(fitted)
+  expect_equal(c(report[c("epoch", "steps")]), list(epoch = 1, steps = 1))
+  expect_equal(mem_report(fitted, "step")$step, 1)
+  expect_equal(nrow(mem_report(device = "cpu")), 4)
+  expect_equal(max(with_epoch_peaks(memory_trace(report), report)$peak), as.double(report$peak))
+  expect_match(mem_diagnose(report)$evidence, paste("peak was", format(report$peak)), fixed = TRUE, all = FALSE)
+})

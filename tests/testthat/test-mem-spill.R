@@ -139,3 +139,14 @@ test_that("a bad `spill` is refused, and changes nothing", {
   }
   expect_false(mem_stats("cpu")$managed)
 })
+
+test_that("a scope keeps its value if the outer spill folder has vanished meanwhile", {
+  skip_without_native()
+  folder <- withr::local_tempdir()
+  suppressWarnings(local_mem_manage(device = "cpu", spill = folder), classes = "torchmem_warning_spill")
+  expect_warning(
+    value <- with_mem_manage(unlink(folder, recursive = TRUE) + 7, device = "cpu", spill = FALSE),
+    "Spilling is now off"
+  )
+  expect_equal(value, 7)
+})

@@ -188,24 +188,70 @@ test_that("second derivatives, anomaly mode and a trace are the bare module's", 
   )
 })
 
-test_that("what a replay from R would get wrong runs without a checkpoint, with a warning", {
-  skip_without_torch()
-  # A tape has no such limits.
-  expect_warning <- if (the$build$cpu_allocator) {
-    function(code, ...) expect_no_warning(code)
-  } else {
-    expect_warning
-  }
+# Holds modules that a replay from R would get wrong against the bare ones.
+# `call_checkpoint(code, reason)` evaluates each call.
+for_unreplayable_modules <- function(call_checkpoint) {
   outside <- torch::torch_randn(6, requires_grad = TRUE)
   x <- torch::torch_randn(8, 6)
-  bare <- linear_with(function(x) self$linear(x) * outside, parent_env = environment())
-  leaves <- c(bare$parameters, outside)
-  expect_warning(output <- nn_checkpoint(bare)(x), "neither", class = "torchmem_warning_checkpoint")
-  expect_close(with_gradients(output, leaves), with_gradients(bare(x), leaves), 1e-6)
+  forwards <- list(
+    neither = function(x) self$linear(x) * outside,
+    hide = function(x) rlang::env(value = self$linear(x)),
+    field = function(x) {
+      self$penalty <- self$linear(x)$square()$mean()
+      x * self$linear$bias
+    }
+  )
+  for (reason in names(forwards)) {
+    bare <- linear_with(forwards[[reason]], parent_env = environment())
+    model <- nn_checkpoint(bare)
+    leaves <- c(bare$parameters, if (reason == "neither") outside)
+    results <- function(model, output) list(if (is.environment(output)) output$value else output, model$penalty)
+    actual <- results(model, call_checkpoint(model(x), reason))
+    expect_close(with_gradients(actual, leaves), with_gradients(results(bare, bare(x)), leaves), 1e-6)
+  }
+}
 
-  boxed <- linear_with(function(x) rlang::env(value = self$linear(x)))
-  expect_warning(output <- nn_checkpoint(boxed)(x), class = "torchmem_warning_checkpoint")
-  expect_true(output$value$requires_grad)
+test_that("a tape takes outside tensors, objects and fields with gradients as they come", {
+  skip_unless_full()
+  for_unreplayable_modules(function(code, reason) expect_no_warning(code))
+})
+
+test_that("what a replay from R would get wrong runs without a checkpoint, with a warning", {
+  skip_without_torch()
+  skip_unless_portable()
+  for_unreplayable_modules(function(code, reason) {
+    expect_warning(output <- code, reason, class = "torchmem_warning_checkpoint")
+    output
+  })
+})
+
+test_that("closures from initialize() follow the checkpoint's mode and fields", {
+  skip_without_torch()
+  bare <- torch::nn_module(
+    initialize = function() {
+      self$linear <- torch::nn_linear(6, 6)
+      self$gain <- 1
+      self$steps <- list(function(x) torch::nnf_dropout(self$linear(x), training = self$training) * self$gain)
+    },
+    forward = function(x) self$steps[[1]](x)
+  )()
+  model <- nn_checkpoint(bare)
+  model$eval()
+  model$gain <- 3
+  x <- torch::torch_randn(8, 6)
+  expected <- with_gradients(bare$linear(x) * 3, bare$parameters)
+  expect_close(with_gradients(model(x), bare$parameters), expected, 1e-6)
+  expect_close(torch::with_no_grad(model(x)), expected[[1]], 1e-6)
+  expect_true(bare$training && (bare(x) == 0)$any()$item())
+})
+
+test_that("a missing argument stays missing, and a traced module is refused", {
+  skip_without_torch()
+  masked <- linear_with(function(x, mask) if (missing(mask)) self$linear(x) else self$linear(x) * mask)
+  pass_on <- function(model, x, mask) model(x, mask)
+  expect_as_bare(masked, function(model, x) pass_on(model, x))
+  expect_as_bare(masked, function(model, x) pass_on(model, x, x))
+  expect_input_error(nn_checkpoint(torch::jit_trace(torch::nn_linear(2, 2), torch::torch_ones(2))), "traced")
 })
 
 test_that("a date-time among the arguments is passed on whole", {

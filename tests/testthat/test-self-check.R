@@ -5,7 +5,13 @@ test_that("the self-check passes here, and leaves no trace", {
   seed <- .Random.seed
   checked <- torchmem_check()
   expect_equal(checked$detail[checked$result == "FAILED"], character())
-  expect_equal(checked$result[[1]], if (the$build$has_torch) "ok" else "skipped")
+  must_run <- switch(
+    the$build$kind,
+    full = checked$check,
+    standalone = "convlstm_fit()",
+    portable = if (the$build$has_torch) setdiff(checked$check, c("limit", "nn_checkpoint()")) else character()
+  )
+  expect_equal(setdiff(must_run, checked$check[checked$result == "ok"]), character(), ignore_attr = TRUE)
   expect_output(print(checked), "Build .*Checks on c")
   expect_identical(.Random.seed, seed)
   expect_equal(nrow(mem_report(by = "step")), 0)

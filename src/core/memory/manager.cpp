@@ -140,7 +140,7 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
     }
   }
   if (overdue) {
-    collect_in_stages();
+    collect_in_stages(false);
   } else if (paced) {
     run_collection(*paced, caller, true);
   }
@@ -168,8 +168,7 @@ void Manager::note_recovery() {
 
 bool Manager::run_collection(Collection kind, Caller caller, bool for_growth) {
   return collector_.run(caller, [&](const Collect& host_collect) {
-    std::vector<Bytes> before;
-    for (Pool* pool : pools()) before.push_back(pool->usage().allocated);
+    const std::vector<Bytes> before = levels();
     const double started = steady_seconds();
     host_collect(kind);
     for (Pool* pool : pools()) pool->collected();
@@ -189,8 +188,37 @@ bool Manager::run_collection(Collection kind, Caller caller, bool for_growth) {
   });
 }
 
-// A quick collection, and a full one if too much survives. Returns whether the full one ran.
-bool Manager::collect_in_stages() {
+std::vector<Bytes> Manager::levels() {
+  std::vector<Bytes> allocated;
+  for (Pool* pool : pools()) allocated.push_back(pool->usage().allocated);
+  return allocated;
+}
+
+bool Manager::has_freed_since(const std::vector<Bytes>& before) {
+  // The size of a process moves by this much for other reasons.
+  constexpr Bytes kSamplingNoise = kMiB;
+  const std::vector<Pool*> all = pools();
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    const Bytes freed = before[i] - all[i]->usage().allocated;
+    if (freed > (all[i]->traits.exact ? 0 : kSamplingNoise)) return true;
+  }
+  return false;
+}
+
+bool Manager::collect_all(Caller caller) {
+  constexpr double kMostSeconds = 10;
+  const double deadline = steady_seconds() + kMostSeconds;
+  while (steady_seconds() < deadline) {
+    const std::vector<Bytes> before = levels();
+    if (!collect(Collection::kFull, caller)) return false;
+    if (!has_freed_since(before)) return true;
+  }
+  return false;
+}
+
+// A quick collection, and a full one if too much survives. Returns whether all that is left is
+// known to be live.
+bool Manager::collect_in_stages(bool at_step_end) {
   Collection first = Collection::kMinor;
   {
     const Lock lock(mutex_);
@@ -198,13 +226,21 @@ bool Manager::collect_in_stages() {
   }
   if (!run_collection(first, Caller::kOther, true)) return false;
   bool full = false;
+  std::vector<Bytes> known_live;
   {
     const Lock lock(mutex_);
     for (Device& each : devices_) {
       full = full || each.policy.wants_full(each.pool.usage().allocated, steady_seconds());
+      known_live.push_back(each.policy.known_live());
     }
   }
-  return full && run_collection(Collection::kFull, Caller::kOther, true);
+  const std::vector<Bytes> before = levels();
+  if (!full || !run_collection(Collection::kFull, Caller::kOther, true)) return false;
+  if (!at_step_end || !has_freed_since(before)) return true;
+  // More than before would pass for a leak, so that is made sure of.
+  const std::vector<Bytes> left = levels();
+  return std::equal(known_live.begin(), known_live.end(), left.begin(), std::greater_equal<>()) ||
+         collect_all();
 }
 
 void Manager::release_idle() {
@@ -239,7 +275,7 @@ void Manager::close(Boundary boundary) {
       wanted = each.policy.end_step(allocated, peak, end.extends, steady_seconds()) || wanted;
     }
   }
-  end.exact = wanted && managing_ && collect_in_stages();
+  end.exact = wanted && managing_ && collect_in_stages(true);
 
   const Lock lock(mutex_);
   for (Device& each : devices_) each.policy.start_step(each.pool.usage().allocated);

@@ -70,6 +70,10 @@ class Manager {
   bool collect(Collection kind, Caller caller = Caller::kOther) {
     return run_collection(kind, caller, false);
   }
+  // Collects in full until that frees nothing more. A dropped graph of the host's own autograd
+  // functions gives up only one of them to each collection. False if it cannot collect, or has
+  // given up for lack of time.
+  bool collect_all(Caller caller = Caller::kOther);
 
   // Between these, all backward passes make one step. If it is `completed`, it has recovered from
   // whatever was refused.
@@ -152,7 +156,10 @@ class Manager {
   StepEnd open_step() const;
   void close(Boundary boundary);
   bool run_collection(Collection kind, Caller caller, bool for_growth);
-  bool collect_in_stages();
+  bool collect_in_stages(bool at_step_end);
+  // What each pool has allocated, and whether any has less now.
+  std::vector<Bytes> levels();
+  bool has_freed_since(const std::vector<Bytes>& before);
   void release_idle();
 
   // In relief.cpp, with relieve().

@@ -64,6 +64,8 @@ class Policy {
   void collected(Collection kind, Bytes before, Bytes after, double started, double finished,
                  bool for_growth = false);
 
+  // What the last full collection left, or less if memory has fallen since.
+  Bytes known_live() const { return levels_.after_full; }
   Bytes growth_since_collection(Bytes allocated) const { return allocated - levels_.after_any; }
 
   // Starts the next step from here.

@@ -7,7 +7,7 @@
 namespace torchmem::memory {
 namespace {
 
-// The second full collection frees what the first one's finalizers let go of. The middle one is
+// The last turn goes on until it frees nothing, as finalizers let go of more. The middle one is
 // only for a loop that spills, which would otherwise pay for full ones in every step.
 constexpr std::array kRelief{Collection::kMinor, Collection::kFull, Collection::kFull};
 constexpr std::array kReliefAhead{Collection::kMinor, Collection::kMiddle, Collection::kFull,
@@ -22,11 +22,16 @@ bool Manager::relieve(Pool& pool, Bytes size, int attempt, Caller caller) {
   if (is_ahead && attempt == 0) spilling.refused(pool.usage().allocated + size);
   lock.unlock();
   const auto turn = static_cast<std::size_t>(attempt);
-  const bool has_tried_all = turn >= (is_ahead ? kReliefAhead.size() : kRelief.size());
+  const std::size_t turns = is_ahead ? kReliefAhead.size() : kRelief.size();
+  const bool has_tried_all = turn >= turns;
+  const auto take_turn = [&] {
+    if (turn + 1 < turns) return collect(is_ahead ? kReliefAhead[turn] : kRelief[turn], caller);
+    collect_all(caller);
+    return true;
+  };
   // Unmanaged, R torch collects for itself on the main thread, and we stand in for it on the
   // others.
-  if (!has_tried_all && (managing_ || !on_main_thread()) &&
-      collect(is_ahead ? kReliefAhead[turn] : kRelief[turn], caller)) {
+  if (!has_tried_all && (managing_ || !on_main_thread()) && take_turn()) {
     if (is_ahead) spill_for_refused(pool, size);
     return true;
   }
@@ -39,10 +44,10 @@ bool Manager::relieve(Pool& pool, Bytes size, int attempt, Caller caller) {
 }
 
 void Manager::relieve_system(Pool& pool, Bytes size, Caller caller) {
+  const auto is_short = [&] { return pool.usage().allocated + size > room_in(pool); };
   collect(Collection::kFull, caller);
-  if (spiller_ != nullptr && pool.usage().allocated + size > room_in(pool)) {
-    spill_for_refused(pool, size);
-  }
+  if (is_short()) collect_all(caller);
+  if (spiller_ != nullptr && is_short()) spill_for_refused(pool, size);
   pool.release();
 }
 
