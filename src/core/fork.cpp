@@ -10,8 +10,9 @@
 namespace torchmem {
 namespace {
 
-// The kernel's flag PF_FORKNOEXEC, in the seventh field after the program's name.
+// Linux's flag PF_FORKNOEXEC, in the seventh field after the program's name.
 bool has_forked_without_exec() {
+#ifdef __linux__
   constexpr unsigned kForkNoExec = 0x40;
   std::string line;
   std::getline(std::ifstream("/proc/self/stat"), line);
@@ -20,6 +21,9 @@ bool has_forked_without_exec() {
   for (int i = 0; i < 6; ++i) fields >> skipped;
   unsigned flags = 0;
   return fields >> flags && (flags & kForkNoExec) != 0;
+#else
+  return false;
+#endif
 }
 
 const auto kLoadedIn = getpid();

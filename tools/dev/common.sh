@@ -197,7 +197,7 @@ build_cpp() {
 run_ctest() {
   local report=$build/logs/ctest-$1.xml status=0 total failed
   say "Running the C++ tests in .build/$1"
-  rm -f "$report"
+  : >"$report"
   # Idle OpenMP teams would spin on the cores of the tests beside them.
   OMP_WAIT_POLICY=passive ctest --test-dir "$build/$1" --label-regex "^($2)$" --parallel "$jobs" --progress \
     --no-tests=error --output-on-failure --output-junit "$report" "${@:3}" || status=$?
