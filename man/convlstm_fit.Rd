@@ -9,7 +9,7 @@ convlstm_fit(
   y = NULL,
   hidden_dims = NULL,
   kernel_sizes = 3,
-  epochs = 100,
+  epochs = NULL,
   batch_size = 100,
   ...,
   layout = NULL,
@@ -30,7 +30,7 @@ convlstm_fit(
   loss = c("mse", "mae", "cross_entropy"),
   learning_rate = 0.001,
   schedule = c("constant", "cosine"),
-  teacher_epochs = min(epochs\%/\%2, 10),
+  teacher_epochs = NULL,
   clip = NULL,
   validation = 0,
   patience = NULL,
@@ -56,7 +56,8 @@ last layer if it is needed.}
 \item{kernel_sizes}{The size of the kernel, for each layer. An element of a
 list may have a size for each axis: \code{list(c(2, 3))}.}
 
-\item{epochs}{The number of passes over the data.}
+\item{epochs}{The number of passes over the data. \code{NULL} means 100. With \code{resume} and fewer
+samples than the fit was trained on, it means as many times fewer.}
 
 \item{batch_size}{The number of samples for each update.}
 
@@ -120,7 +121,8 @@ whose forecasts are then probabilities.}
 \item{schedule}{\code{"constant"}, or \code{"cosine"} to lower the learning rate to zero
 over this call's \code{epochs}.}
 
-\item{teacher_epochs}{See Several leads. Resumed epochs count towards them.}
+\item{teacher_epochs}{See Several leads. Resumed epochs count towards them. \code{NULL} means
+half of \code{epochs}, and at most 10.}
 
 \item{clip}{The largest norm of all gradients together, or \code{NULL}.}
 
@@ -156,7 +158,9 @@ limit of \code{\link[=mem_manage]{mem_manage()}}. Without gradients nothing is k
 
 \item{device}{\code{"cpu"}, or another device such as \code{"cuda"}.}
 
-\item{threads}{The number of CPU threads, or \code{NULL} for torch's.}
+\item{threads}{The number of CPU threads, or \code{NULL} for torch's. In a forked
+worker, \code{NULL} means one. There, and on macOS, it applies to the ConvLSTM's
+own kernels, and LibTorch's other operations keep their number.}
 
 \item{progress}{Whether to show a progress bar.}
 }
@@ -201,6 +205,11 @@ or dimensions that have such names. Forecasts come back in the same order.
 \code{NA} targets are left out of the loss, and cells that never have a target are
 \code{NA} in forecasts. \code{NA} inputs count as zero, or as the mean after scaling. A
 value that seems to stand for \code{NA}, such as -9999, gets a warning.
+
+The fit remembers its variables' names, units and ranges, and its grid, CRS and time step. Data that
+come later, to \link[=predict.convlstm_fit]{predict()}, \code{\link[=convlstm_score]{convlstm_score()}} or \code{resume}, are refused
+where they say that they differ. Values far outside the range get a warning, and so does another
+name for a raster's only variable.
 }
 
 \section{Several leads}{
@@ -226,11 +235,11 @@ median stays as it is. The default adds about two thirds to the training time.
 \itemize{
 \item If \code{validation} is at least \code{calibration}, the fit's own errors on that part
 serve, and there is no second fit.
-\item A resumed fit is calibrated afresh on its \code{validation} part, which should be
-data that it never trained on. Without one it keeps its factors, with a message.
-\item With fewer than 10 samples to hold out, too few left to train on, or after an
-interrupt, the bands are not calibrated, and a message says so.
-\item Leads beyond \code{horizon} take the factors of the last, and may be too narrow.
+\item A resumed fit is calibrated afresh on those samples of its \code{validation} part that it
+never trained on. Without enough of them it keeps its factors, with a message.
+\item With fewer than 10 samples to hold out, or too few left to train on, the bands are
+not calibrated, and a message says so.
+\item There are no bands for leads beyond \code{horizon}.
 }
 
 The coverage holds on average over the cells, in periods like the held-out one.
@@ -239,10 +248,10 @@ Check it with \code{\link[=convlstm_score]{convlstm_score()}}.
 
 \section{Stopping}{
 
-Whatever ends a fit, the epochs already done are returned: with a message after
-an interrupt (Ctrl-C), and with a warning after an error or when the loss stops
-being finite. That warning has the fit as \verb{$fit}, in case you catch it. When
-memory runs out, the fit first tries fewer samples at a time.
+An error, or a loss that stops being finite, ends the call with an error, and an interrupt
+(Ctrl-C) stops whatever called it too. The epochs already done are never lost:
+\code{\link[=convlstm_last_fit]{convlstm_last_fit()}} returns them, and the error, of class \code{torchmem_error_stopped}, has
+them as \verb{$fit}. When memory runs out, the fit first tries fewer samples at a time.
 
 A fit that forecasts no better than a constant says so when it is printed, and
 warns if it has had 20 epochs.

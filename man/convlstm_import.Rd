@@ -4,15 +4,27 @@
 \alias{convlstm_import}
 \title{Import ConvLSTM weights from Keras or PyTorch}
 \usage{
-convlstm_import(weights, from = c("keras", "ndrplz"), ...)
+convlstm_import(
+  weights,
+  from = NULL,
+  ...,
+  activation = "tanh",
+  recurrent_activation = NULL,
+  go_backwards = FALSE
+)
 }
 \arguments{
 \item{weights}{A list of arrays or tensors, or the path of a safetensors file.}
 
-\item{from}{\code{"keras"} or \code{"ndrplz"}.}
+\item{from}{\code{"keras"} or \code{"ndrplz"}. \code{NULL} means \code{"ndrplz"} if the names have \code{cell_list}
+in them, and else \code{"keras"}.}
 
 \item{...}{Options for \code{\link[=nn_convlstm]{nn_convlstm()}} that weights do not show, such as
 \code{memory} and \code{outputs}.}
+
+\item{activation, recurrent_activation, go_backwards}{The Keras layers' own settings, which their
+weights do not show. Only \code{"tanh"}, \code{"sigmoid"} and \code{FALSE} can be carried over. For weights
+with the names of Keras 2, which end in \verb{:0}, \code{recurrent_activation} must be given.}
 }
 \value{
 An \code{nn_convlstm} module.
@@ -26,7 +38,7 @@ before the grid here, so Keras's channels-last input needs
 \itemize{
 \item \strong{Keras} \code{ConvLSTM2D}, with \code{padding = "same"}, unit strides, and the
 activations \code{tanh} and \code{sigmoid}. Keras 2 defaults to \code{hard_sigmoid}, which is
-a different model. Give each layer's \code{kernel}, \code{recurrent_kernel} and
+a different model, so its weights need \code{recurrent_activation}. Give each layer's \code{kernel}, \code{recurrent_kernel} and
 optional \code{bias}, in the order of \code{model.get_weights()}, or under names that
 end in those words. Named layers are stacked in the natural order of their
 names (\code{conv_lstm2d}, \code{conv_lstm2d_1}, ...). Entries of other layers, such as

@@ -29,9 +29,10 @@ convlstm_score(
 \item{x, y}{Data as \code{\link[=convlstm_fit]{convlstm_fit()}} takes them, targets included. A series also
 has the frames before the held-out period.}
 
-\item{from}{The first held-out frame, as a number or as a raster's time, or the
-first held-out sample. \code{NULL} means the frame after those that the fit was
-trained on, or all samples.}
+\item{from}{The first held-out frame, as its number or as a raster's time or year, or the
+first held-out sample. A number counts frames unless there are fewer. \code{NULL} means the
+frame after the fit's data, or the start of its validation part if \code{x} goes no further.
+For samples it means all.}
 
 \item{horizon}{The number of leads. \code{NULL} means the fit's.}
 
@@ -52,7 +53,9 @@ any, and else the fit's.}
 
 \item{device}{\code{"cpu"}, or another device such as \code{"cuda"}.}
 
-\item{threads}{The number of CPU threads, or \code{NULL} for torch's.}
+\item{threads}{The number of CPU threads, or \code{NULL} for torch's. In a forked
+worker, \code{NULL} means one. There, and on macOS, it applies to the ConvLSTM's
+own kernels, and LibTorch's other operations keep their number.}
 
 \item{which}{The scores to draw. By default, all.}
 }
@@ -62,7 +65,7 @@ A data frame with a row for each \code{method} and \code{lead}, and for each
 all cells counted alike, and are those of the median for a fit with quantiles.
 Such a fit also has \code{coverage}, the share of values from its lowest quantile to
 its highest, as \code{predict()} gives them. Each threshold adds a column like \code{csi_5}, the critical success
-index: hits over hits, misses and false alarms.
+index: hits over hits, misses and false alarms. \code{count} is the number of values that were scored.
 }
 \description{
 Forecasts each frame of a held-out period at each lead, from the frames that

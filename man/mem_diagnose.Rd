@@ -18,7 +18,7 @@ the leak has stopped, and the names of its \verb{$holders}. For a spike it has
 \description{
 Reads a report, names the cause, and gives the evidence and the line to change.
 Call it straight after the loop, or after catching its error. To tell garbage
-from live tensors it runs one full collection, if the report is of the running
+from live tensors it collects in full, until that frees nothing more, if the report is of the running
 log and no step has ended since. Only then does it also look for the variables
 that hold a leak, as \code{\link[=mem_holders]{mem_holders()}} does.
 }

@@ -10,7 +10,8 @@ mem_microbatch(
   parameters,
   size = NULL,
   dim = 1,
-  modules = NULL
+  modules = NULL,
+  denominator = NULL
 )
 }
 \arguments{
@@ -29,6 +30,9 @@ over its samples, as a tensor of one element.}
 \item{modules}{The module that \code{loss_fn} runs, or a list of them. \code{NULL} means
 those that \code{loss_fn} or \code{parameters} refers to by name. If that misses the owner
 of a parameter, a retry gives a warning.}
+
+\item{denominator}{A function of a piece, which returns what \code{loss_fn} divides its sum by, such as
+\code{function(piece) (piece$y != pad)$sum()}. \code{NULL} means the number of samples.}
 }
 \value{
 The whole batch's loss as a number, invisibly. Its attribute \code{size} is
@@ -44,6 +48,11 @@ again at half the size. Other errors pass through.
 The gradients are added to those that \code{parameters} already have, once every
 piece has succeeded: after an error they are untouched. That takes memory for
 up to two more copies of the gradients.
+
+A mean over something else than samples, such as cross-entropy with \code{ignore_index} or class weights,
+or a masked mean, needs its \code{denominator}. Without one, a batch that is split is checked:
+\code{loss_fn} runs three more times on a few samples, in evaluation mode, and it is an error if their
+gradient is not the mean of their halves'. A loss that draws random numbers even then is not checked.
 
 Batch norm takes its statistics from each piece, and dropout draws other masks,
 so with them the result differs from the whole batch's. A piece that runs out of

@@ -41,9 +41,9 @@ There it works on the CPU alone, and is slower: it calls the module again from
 R, in the state of the first run. Gradients flow from the returned tensors, which
 may be in nested lists, to the arguments and the module's own parameters. A
 module that takes a tensor with a gradient from anywhere else, or that returns an
-R6 object such as a packed sequence, runs without a checkpoint, with a warning. A
-tensor that it stores in a field carries no gradient, so return an auxiliary
-loss. A parameter that it does not use gets a gradient of zero.
+R6 object such as a packed sequence, runs without a checkpoint, with a warning. So does
+one that stores a tensor with a gradient in a field, such as an auxiliary loss.
+A parameter that it does not use gets a gradient of zero.
 }
 
 \examples{

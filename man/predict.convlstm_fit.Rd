@@ -9,6 +9,7 @@
   x,
   horizon = NULL,
   ...,
+  newdata,
   future = NULL,
   start = NULL,
   quantiles = NULL,
@@ -21,13 +22,17 @@
 \item{object}{A fit from \code{\link[=convlstm_fit]{convlstm_fit()}}.}
 
 \item{x}{Input frames only: samples, or a series or raster, of which the last
-\code{window} frames are used. Its grid may differ from the training data's, unless
-the fit has a season, static fields or cells that were always missing.}
+\code{window} frames are used. It must hold the variables that the fit was trained on,
+in the same units, CRS and resolution, as far as both say what those are. Its grid may have
+another size and place, unless the fit has a season, static fields or cells that were
+always missing. A sample whose window is all \code{NA} gets a forecast of \code{NA}.}
 
 \item{horizon}{The number of frames to forecast, at most 100,000. \code{NULL} means
 the fit's.}
 
 \item{...}{Must be empty.}
+
+\item{newdata}{Another name for \code{x}.}
 
 \item{future}{The inputs known ahead that the fit was trained with, at the times
 of \code{x} and then of the forecasts.}
@@ -36,14 +41,17 @@ of \code{x} and then of the forecasts.}
 where 1 is the first step of a cycle. It is needed only when \code{x} has no times
 and does not begin like the training series, which began at 1 by default.}
 
-\item{quantiles}{Which of the fit's quantiles to return. \code{NULL} means all.}
+\item{quantiles}{Which of the fit's quantiles to return. \code{NULL} means all. Beyond
+the fit's own \code{horizon} nothing says how wide the bands are, so all but the median are \code{NA} there.}
 
 \item{layout}{The names of the dimensions of \code{x}. By default its own, if it has
 any, and else the fit's.}
 
 \item{device}{\code{"cpu"}, or another device such as \code{"cuda"}.}
 
-\item{threads}{The number of CPU threads, or \code{NULL} for torch's.}
+\item{threads}{The number of CPU threads, or \code{NULL} for torch's. In a forked
+worker, \code{NULL} means one. There, and on macOS, it applies to the ConvLSTM's
+own kernels, and LibTorch's other operations keep their number.}
 }
 \value{
 An object like \code{x}, with \code{horizon} time steps: an array in its layout,

@@ -19,8 +19,8 @@ Input that is not finite, or beyond 32 in magnitude, never takes Winograd's,
 where one large value would spoil its neighbours.
 In the portable build, \code{"aten"} means plain torch operations.
 \item \code{torchmem.cuda}: with \code{"auto"}, the first use of each shape of layer on a GPU
-compiles torchmem's fused kernels and tries them against cuDNN. They are kept
-if they agree and are faster. Timings vary, so pin the choice for runs that
+compiles torchmem's fused kernels and tries them. They are kept if they agree
+with the CPU's and are faster than cuDNN. Timings vary, so pin the choice for runs that
 must repeat bit for bit: \code{"cudnn"} never uses them, and \code{"fused"} uses them
 wherever they apply, and makes their failure an error. The default is the
 environment variable \code{TORCHMEM_CUDA_PATH}, or else \code{"auto"}.
@@ -34,7 +34,8 @@ environment variable \code{TORCHMEM_CUDA_PATH}, or else \code{"auto"}.
 
 Every error has the class \code{torchmem_error}, and one of
 \code{torchmem_error_input}, \code{torchmem_error_memory}, \code{torchmem_error_build}
-(this build cannot do it) or \code{torchmem_error_torch}.
+(this build cannot do it) or \code{torchmem_error_torch}. One that ends a fit
+after some epochs is a \code{torchmem_error_stopped}: see \code{\link[=convlstm_last_fit]{convlstm_last_fit()}}.
 }
 
 \author{

@@ -8,8 +8,7 @@ ensure_torchmem
 # shellcheck disable=SC2046
 expect clang-format "$build/lint/bin/clang-format" --dry-run --Werror $(own_files '*.cpp' '*.h')
 # shellcheck disable=SC2046
-expect lintr Rscript -e 'lints <- lapply(commandArgs(TRUE), lintr::lint); invisible(lapply(Filter(length, lints), print)); quit(status = any(lengths(lints) > 0))' \
-  $(own_files '*.R' 'vignettes/source/*')
+expect lintr Rscript tools/dev/lint.R "$jobs" $(own_files '*.R' 'vignettes/source/*')
 
 tidy() {
   local gcc=$build/main toolkit=$build/cuda/targets/x86_64-linux/include pattern='^src/libtorch/.*/cuda/'
