@@ -74,7 +74,7 @@ can_make_environments() {
 
 # Makes .build/NAME from environments/NAME.yml, unless a finished one has the same recipe.
 ensure_environment() {
-  local prefix=$build/$1 recipe=tools/dev/environments/$1.yml
+  local prefix=$build/$1 recipe=$root/tools/dev/environments/$1.yml
   cmp -s "$recipe" "$prefix/recipe.yml" && return
   can_make_environments || fail "the $1 tools come from conda-forge: that needs micromamba, mamba or conda, on x86-64 Linux"
   say "Making the private environment $prefix"
@@ -174,12 +174,12 @@ copy_sources() {
     (cd "$root" && git ls-files -z --cached --others --exclude-standard | tar -c --null -T -) | tar -x -C "$1"
 }
 
-# Builds the source package in the current folder.
+# build_tarball [OPTIONS...]: builds the source package in the current folder.
 build_tarball() {
   say "Building the source package"
   rm -rf "$build/package"
   copy_sources "$build/package"
-  logged tarball R CMD build "$build/package"
+  logged tarball R CMD build "$@" "$build/package"
 }
 
 # build_cpp FOLDER TARGETS [CMAKE OPTIONS...]

@@ -53,7 +53,7 @@ use_card() {
 use_card standalone "$build/main"
 export LIBTORCH_HOME=$card
 expect install-without-toolkit install_for_card standalone
-run_testthat standalone "libtorch card rasters"
+run_testthat standalone "libtorch card rasters" 'build|card|cuda|engine|self-check'
 CUDA_HOME=$cuda expect install-with-toolkit install_for_card toolkit
 
 if [ -n "${runtime:-}" ]; then

@@ -11,7 +11,7 @@ libtorch=$build/libtorch-zip
   use_private_tools
   export MAKEFLAGS=-j$jobs
   ensure_torch
-  cd "$scratch" && build_tarball
+  cd "$scratch" && build_tarball --no-build-vignettes
   lay_out_zip "$libtorch" "$build/main"
   ensure_environment newest
 )

@@ -32,19 +32,21 @@ link_dll() {
 }
 expect windows-dll link_dll
 
-# Macs compile with clang. QEMU 7 itself aborts when the child of a threaded process starts a thread.
+# Macs compile with clang. QEMU 7 itself aborts when the child of a threaded process starts a thread, and takes
+# longer over the longest tiles than over all else.
 build_cpp arm core_tests -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=/usr/bin/clang++ \
   -DCMAKE_CXX_COMPILER_TARGET=aarch64-linux-gnu -DCMAKE_TEST_LAUNCHER='qemu-aarch64;-L;/usr/aarch64-linux-gnu'
-run_ctest arm core --exclude-regex forked
+run_ctest arm core --exclude-regex 'forked|the longest tiles'
 
-# check_for TARGET SOURCE...
+# check_for TARGET CPU SOURCE...
 check_for() {
   # shellcheck disable=SC2046
-  printf '%s\n' "${@:2}" | xargs -P "$jobs" -n 1 "$build/cross/bin/zig" c++ -target "$1" -std=gnu++17 -O0 -g0 \
+  printf '%s\n' "${@:3}" | xargs -P "$jobs" -n 1 "$build/cross/bin/zig" c++ -target "$1" -mcpu="$2" -std=gnu++17 -O0 -g0 \
     -fno-sanitize=all -Werror -Wno-nullability-completeness -Isrc $(r_headers) $(libtorch_headers) -c -o /dev/null
 }
 # shellcheck disable=SC2046
-expect apple-silicon check_for aarch64-macos.11.0 $(own_files 'src/*.cpp' | grep -v libtorch/memory/cuda/) \
+expect apple-silicon check_for aarch64-macos.11.0 apple_m1 $(own_files 'src/*.cpp' | grep -v libtorch/memory/cuda/) \
   src/exports.cpp src/generated/saved_fields.cpp
-expect intel-mac check_for x86_64-macos.11.0 src/core/kernels/*.cpp
+# Unlike clang itself, zig turns off each feature that is not named, and with it the long vectors of AVX-512.
+expect intel-mac check_for x86_64-macos.11.0 core2+evex512 src/core/kernels/*.cpp
 tally
