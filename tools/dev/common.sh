@@ -113,7 +113,9 @@ use_private_tools() {
 use_r() {
   export MAKEFLAGS=-j$jobs
   if r_has_torch; then
-    export R_LIBS=$build/library${R_LIBS:+:$R_LIBS}
+    # Apart from the private R's, which the C++ checks fill beside it.
+    mkdir -p "$build/own-library"
+    export R_LIBS=$build/own-library${R_LIBS:+:$R_LIBS}
   elif can_make_environments; then
     use_private_tools
   else
@@ -141,20 +143,21 @@ ensure_torch_headers() {
 }
 
 ensure_torch() {
-  # The standalone build needs torch's headers and never runs its code, so it goes unoptimised.
-  r_has_torch || R_MAKEVARS_USER=$root/tools/dev/unoptimised.mk ensure_packages torch
+  # Only the private R lacks it. The standalone build needs torch's headers and never runs its code, so it goes unoptimised.
+  R_MAKEVARS_USER=$root/tools/dev/unoptimised.mk ensure_packages torch
   ensure_packages Rcpp cli rlang withr
 }
 
 ensure_torchmem() {
-  local stamp=$build/library/torchmem/DESCRIPTION
+  local library=${R_LIBS%%:*}
+  local stamp=$library/torchmem/DESCRIPTION
   ensure_torch
   if [ -f "$stamp" ] && [ -z "$(find DESCRIPTION NAMESPACE R inst man src tools/configure -type f -newer "$stamp" | head -n 1)" ]; then
     return
   fi
   say "Building torchmem"
-  rm -rf "$build/library/00LOCK-torchmem"
-  logged torchmem R CMD INSTALL --library="$build/library" .
+  rm -rf "$library/00LOCK-torchmem"
+  logged torchmem R CMD INSTALL --library="$library" .
   grep '^torchmem:' "$build/logs/torchmem.log"
 }
 

@@ -8,7 +8,7 @@ own_environment=$(export -p)
 
 use_private_tools
 export MAKEFLAGS=-j$jobs
-R_MAKEVARS_USER=$root/tools/dev/unoptimised.mk ensure_packages torch
+ensure_torch
 ensure_cuda
 
 build_cpp cpp "card_tests compile_kernels torchmem_cuda_check torchmem_cuda_bench" -DLIBTORCH_HOME="$LIBTORCH_HOME" \

@@ -53,9 +53,9 @@ with_header() {
 }
 
 use_only /usr/bin system testthat
-export R_MAKEVARS_USER=$root/tools/dev/ccache.mk
+export R_MAKEVARS_USER=$root/tools/dev/optimised-core.mk
 expect system-without-runtime installs 'portable build, because torch::install_torch'
-run_testthat system-portable ""
+run_testthat system-portable "" 'build|configure|mem-(manage|stats)|self-check'
 
 export LIBTORCH_HOME=$libtorch
 expect system-with-libtorch installs 'standalone build'

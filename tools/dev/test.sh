@@ -4,7 +4,7 @@ use_r
 ensure_torchmem
 ensure_packages testthat callr jsonlite
 if r_has_torch; then
-  if grep -q '^Kind: full' "$build/library/torchmem/build.dcf"; then run_testthat full "runtime libtorch"; fi
+  if grep -q '^Kind: full' "$build/own-library/torchmem/build.dcf"; then run_testthat full "runtime libtorch"; fi
   TORCHMEM_BUILD=portable run_testthat portable runtime
 else
   run_testthat standalone "libtorch rasters"
