@@ -37,4 +37,6 @@ for (epoch in seq_len(epochs)) {
 
 print(torchmem_sitrep()$cuda_layers, right = FALSE)
 report <- print(mem_report())
-stopifnot(max(report$peak) < 1.05 * max(report$peak[1:3]), epochs < 100 || loss$item() < 0.002)
+# A managed loop lets up to 32 MiB of garbage stand, which only a small model notices.
+early <- as.double(max(report$peak[1:3]))
+stopifnot(as.double(max(report$peak)) - early < max(0.05 * early, 32 * 2^20), epochs < 100 || loss$item() < 0.002)
