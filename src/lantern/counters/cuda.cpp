@@ -36,7 +36,8 @@ class CountedCard final : public memory::SampledPool {
   // Lantern does not say how large a card is.
   memory::Capacity capacity() override { return {}; }
   void release() override {
-    if (const memory::Usage now = read(); now.reserved > now.allocated + now.split) empty_cache();
+    const memory::Usage now = read();
+    if (now.split != memory::kUnknown && now.reserved > now.allocated + now.split) empty_cache();
   }
   // Has the next reading taken, whatever it costs.
   void wake() {
