@@ -46,10 +46,11 @@ growth_timeline <- function(report) {
 }
 
 # R torch's backward passes take turns on a few threads, and an allocator may keep a heap for each. So the
-# size of a healthy process climbs until each thread has had a turn.
+# size of a healthy process climbs until each thread has had a turn. Those steps get the level of their last.
 after_warm_up <- function(rows) {
-  is_early <- rows$unit == "step" & rows$time <= torch_workers
-  rows[!is_early | seq_along(is_early) == length(is_early), ]
+  early <- which(rows$unit == "step" & rows$time <= torch_workers)
+  rows$allocated[early] <- rows$kept[early] <- rows$kept[utils::tail(early, 1)]
+  rows
 }
 
 # The climb that `rows` prove, or NULL. `settled` is from settled_bytes(), and `least` is the growth

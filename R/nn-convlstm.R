@@ -121,6 +121,8 @@ nn_convlstm <- function(
   self$dropout <- check_share(dropout, call = call)
 
   new_cells <- function() {
+    # R torch names the cells by printing their numbers, and those names are in the state dict.
+    withr::local_options(scipen = 0)
     torch::nn_module_list(Map(
       function(inputs, hidden, kernel, dilation) {
         nn_convlstm_cell(

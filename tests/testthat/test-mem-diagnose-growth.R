@@ -8,4 +8,5 @@ test_that("a process that grows while each of R torch's threads has its first tu
   expect_null(climb(300 + 60 * pmin(1:30, 6)))
   expect_null(climb(c(300, 360)))
   expect_equal(climb(300 + 20 * 1:30)$rate, 20 * mib)
+  expect_equal(climb(300 + 12 * 1:12)$rate, 12 * mib)
 })
