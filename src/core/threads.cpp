@@ -161,7 +161,7 @@ class Pool {
     if (helper == static_cast<int>(mailboxes_.size())) {
       Mailbox* added = mailboxes_.emplace_back(std::make_unique<Mailbox>(helper + 1)).get();
       try {
-        std::thread([added] { added->serve(); }).detach();
+        helpers_.emplace_back([added] { added->serve(); });
       } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
         // The system has no thread to spare, so the caller will take these shares back.
       }
@@ -172,6 +172,8 @@ class Pool {
   const decltype(getpid()) process_ = getpid();
   std::atomic<bool> busy_{false};
   std::vector<std::unique_ptr<Mailbox>> mailboxes_;
+  // Not detached: on MinGW's win32 threads, a detached thread's id is given to another.
+  std::vector<std::thread> helpers_;
 };
 
 std::atomic<int> own_thread_count{0};
