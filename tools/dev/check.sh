@@ -11,9 +11,10 @@ cd "$scratch"
 build_tarball
 tarball=$(ls "$scratch"/torchmem_*.tar.gz)
 
+# test.sh and install.sh run the tests.
 check_is_clean() {
   _R_CHECK_CRAN_INCOMING_REMOTE_=false _R_CHECK_FORCE_SUGGESTS_=false _R_CHECK_SYSTEM_CLOCK_=false \
-    R CMD check --as-cran --no-manual "$tarball" &&
+    R CMD check --as-cran --no-manual --no-tests "$tarball" &&
     ! grep -E '^Status:.*(ERROR|WARNING)|R code for possible problems.*NOTE' torchmem.Rcheck/00check.log
 }
 expect r-cmd-check check_is_clean
