@@ -92,7 +92,7 @@ double Trial::difference(const std::shared_ptr<const Program>& program) {
 }
 
 // The kernels round h, dz and their results to the type, and with TF32 the first two to ten bits.
-// These are about three times the largest errors that this gives. A wrong tap or halo gives more.
+// These tolerances leave room for that. A wrong tap or halo gives a larger error in every type.
 double Trial::tolerance(const Card& card) const {
   if (request_.type == Type::kBFloat16) return 2e-2;
   const bool has_ten_bits =
