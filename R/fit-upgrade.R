@@ -1,4 +1,4 @@
-# Brings a stored fit of an older format up to date. docs/forecasting.md lists the formats.
+# Brings a stored fit of an older format up to date. docs/internals/forecasting.md lists the formats.
 
 # A saved module holds `data` of any format. Formats 1 and 2 knew no units, ranges or CRS, and did not tell
 # training targets from validation ones.

@@ -1,4 +1,4 @@
-# Finds live memory that climbs. docs/diagnosis.md explains the method.
+# Finds live memory that climbs. docs/internals/diagnosis.md explains the method.
 #
 # What is allocated only bounds what is live from above. So growth is proved by a level that a full
 # collection left, over an earlier one of any kind.

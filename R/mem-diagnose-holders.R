@@ -1,5 +1,5 @@
 # Names the variables behind a diagnosis. The largest is often the data or the model, so a suspect
-# has to match the growth. docs/diagnosis.md gives the rules.
+# has to match the growth. docs/internals/diagnosis.md gives the rules.
 
 most_suspects <- 3
 # What a loop has gathered is in at least so many pieces, or has a graph of so many steps.

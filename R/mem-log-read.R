@@ -1,4 +1,4 @@
-# Reads a log file, whole or cut anywhere, into a report. docs/diagnosis.md gives the format.
+# Reads a log file, whole or cut anywhere, into a report. ?torchmem_log gives the format.
 
 # Far more than a log of many devices reaches.
 largest_log <- 2^26

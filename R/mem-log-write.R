@@ -1,5 +1,5 @@
 # R's side of the log file: which path may be taken, and the rows about epochs and tags. The native
-# journal writes the rest. docs/diagnosis.md gives the format.
+# journal writes the rest. ?torchmem_log gives the format.
 
 log_signature <- "torchmem-log"
 log_version <- 1

@@ -1,5 +1,5 @@
 # Real training loops with a known cause, for judging mem_diagnose(). A seed decides everything about
-# a loop. tools/dev/judge-diagnosis.R runs many of them, and docs/diagnosis.md describes them.
+# a loop. tools/dev/judge-diagnosis.R runs many of them, and docs/internals/diagnosis.md lists them.
 
 draw_one <- function(choices) choices[[sample.int(length(choices), 1)]]
 

@@ -1,4 +1,4 @@
-# Everything about CUDA that can be checked without a GPU. docs/cuda.md says what that leaves out.
+# Everything about CUDA that can be checked without a GPU. docs/internals/cuda.md has its limits.
 . "$(dirname "$0")/common.sh"
 . tools/dev/card.sh
 

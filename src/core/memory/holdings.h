@@ -1,5 +1,5 @@
 // Works out how much memory each of the host's objects holds, through its tensors and through the
-// autograd graphs behind those. docs/diagnosis.md gives the rules.
+// autograd graphs behind those. docs/internals/diagnosis.md gives the rules.
 #pragma once
 
 #include <vector>

@@ -1,4 +1,4 @@
-// Copies the step log to a file as it goes, for when the process is killed. docs/diagnosis.md gives
+// Copies the step log to a file as it goes, for when the process is killed. ?torchmem_log gives
 // the format. It does no locking, and a failure of the file never reaches its caller.
 #pragma once
 

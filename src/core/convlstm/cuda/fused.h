@@ -1,4 +1,4 @@
-// The backend on torchmem's own GPU kernels. docs/kernels.md describes them.
+// The backend on torchmem's own GPU kernels. docs/internals/kernels.md describes them.
 #pragma once
 
 #include "core/convlstm/backend.h"
