@@ -27,6 +27,20 @@ check_keras_settings <- function(keys, activation, recurrent_activation, go_back
   }
 }
 
+# Keras 2 and Keras 3 have different default gates, and only the weights' names tell which made them.
+check_keras_version_known <- function(keys, recurrent_activation, call = caller_env()) {
+  if (is.null(recurrent_activation) && !any(endsWith(keys, "recurrent_kernel"))) {
+    abort_input(
+      c(
+        "Weights without Keras's names need {.arg recurrent_activation}, as they do not show which gate they had.",
+        i = 'The default of Keras 3 is {.code recurrent_activation = "sigmoid"}.',
+        i = "That of Keras 2 is {.val hard_sigmoid}, which is another model and cannot be carried over."
+      ),
+      call = call
+    )
+  }
+}
+
 keras_layers <- function(arrays, call) {
   keys <- sub(":0$", "", rlang::names2(arrays), useBytes = TRUE)
   is_named <- any(endsWith(keys, "recurrent_kernel")) && !anyDuplicated(keys)

@@ -24,8 +24,8 @@
 #' @param from `"keras"` or `"ndrplz"`. `NULL` means `"ndrplz"` if the names have `cell_list`
 #'   in them, and else `"keras"`.
 #' @param activation,recurrent_activation,go_backwards The Keras layers' own settings, which their
-#'   weights do not show. Only `"tanh"`, `"sigmoid"` and `FALSE` can be carried over. For weights
-#'   with the names of Keras 2, which end in `:0`, `recurrent_activation` must be given.
+#'   weights do not show. Only `"tanh"`, `"sigmoid"` and `FALSE` can be carried over.
+#'   `recurrent_activation` must be given unless the weights have the names of Keras 3. Those of Keras 2 end in `:0`.
 #' @param ... Options for [nn_convlstm()] that weights do not show, such as
 #'   `memory` and `outputs`.
 #' @returns An `nn_convlstm` module.
@@ -33,7 +33,8 @@
 #' @examplesIf torchmem_sitrep()$torch
 #' # One Keras layer with 2 input channels, 4 filters and a 3 x 3 kernel.
 #' draw <- function(...) array(rnorm(prod(...), sd = 0.1), c(...))
-#' model <- convlstm_import(list(draw(3, 3, 2, 16), draw(3, 3, 4, 16), draw(16)), from = "keras")
+#' weights <- list(draw(3, 3, 2, 16), draw(3, 3, 4, 16), draw(16))
+#' model <- convlstm_import(weights, from = "keras", recurrent_activation = "sigmoid")
 #' model(torch::torch_rand(1, 5, 2, 8, 8))[[1]][[1]]$shape
 convlstm_import <- function(
   weights,
@@ -49,6 +50,9 @@ convlstm_import <- function(
   check_import_options(list(...), from)
   check_keras_settings(names(weights), activation, recurrent_activation, go_backwards)
   layers <- imported_layers(weights, from)
+  if (from == "keras") {
+    check_keras_version_known(rlang::names2(weights), recurrent_activation)
+  }
   need_torch("`convlstm_import()`")
   shapes <- lapply(layers, function(layer) dim(layer$weight))
   hidden <- vapply(shapes, function(shape) shape[[1]] / 4, 0)

@@ -23,8 +23,8 @@ in them, and else \code{"keras"}.}
 \code{memory} and \code{outputs}.}
 
 \item{activation, recurrent_activation, go_backwards}{The Keras layers' own settings, which their
-weights do not show. Only \code{"tanh"}, \code{"sigmoid"} and \code{FALSE} can be carried over. For weights
-with the names of Keras 2, which end in \verb{:0}, \code{recurrent_activation} must be given.}
+weights do not show. Only \code{"tanh"}, \code{"sigmoid"} and \code{FALSE} can be carried over.
+\code{recurrent_activation} must be given unless the weights have the names of Keras 3. Those of Keras 2 end in \verb{:0}.}
 }
 \value{
 An \code{nn_convlstm} module.
@@ -57,7 +57,8 @@ is an error. Convert a \code{.keras} or \code{.weights.h5} file in Python, with
 \dontshow{if (torchmem_sitrep()$torch) withAutoprint(\{ # examplesIf}
 # One Keras layer with 2 input channels, 4 filters and a 3 x 3 kernel.
 draw <- function(...) array(rnorm(prod(...), sd = 0.1), c(...))
-model <- convlstm_import(list(draw(3, 3, 2, 16), draw(3, 3, 4, 16), draw(16)), from = "keras")
+weights <- list(draw(3, 3, 2, 16), draw(3, 3, 4, 16), draw(16))
+model <- convlstm_import(weights, from = "keras", recurrent_activation = "sigmoid")
 model(torch::torch_rand(1, 5, 2, 8, 8))[[1]][[1]]$shape
 \dontshow{\}) # examplesIf}
 }

@@ -24,7 +24,8 @@ test_that("Keras weights give Keras's output as a module, from arrays or safeten
   skip_without_torch()
   keras <- read_keras()
   for (weights in list(keras$weights, test_path("fixtures", "keras.safetensors"))) {
-    h <- convlstm_import(weights, "keras")(torch::torch_tensor(keras$x))[[2]][[2]][[1]]
+    model <- convlstm_import(weights, "keras", recurrent_activation = "sigmoid")
+    h <- model(torch::torch_tensor(keras$x))[[2]][[2]][[1]]
     expect_equal(tensor_values(h), keras$h, tolerance = 1e-5)
   }
 })
@@ -87,11 +88,13 @@ test_that("what Keras's weights do not show is asked for, and refused where it i
   old <- list(array(0.1, c(3, 3, 1, 4)), array(0.1, c(3, 3, 1, 4)))
   names(old) <- paste0("conv_lstm2d/", c("kernel:0", "recurrent_kernel:0"))
   expect_input_error(convlstm_import(old), "Keras 2")
+  expect_input_error(convlstm_import(unname(old)), "do not show which gate")
   expect_input_error(convlstm_import(old, recurrent_activation = "hard_sigmoid"), 'must be "sigmoid"')
   expect_input_error(convlstm_import(unname(old), activation = "relu"), 'must be "tanh"')
   expect_input_error(convlstm_import(unname(old), go_backwards = TRUE), "flip the input's time")
   skip_without_torch()
   expect_s3_class(convlstm_import(old, recurrent_activation = "sigmoid"), "nn_convlstm")
+  expect_s3_class(convlstm_import(test_path("fixtures", "keras.safetensors")), "nn_convlstm")
 })
 
 test_that("ndrplz's keys are recognised, and the entries outside its cells may hold anything", {
