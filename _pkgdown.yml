@@ -2,6 +2,17 @@ destination: .build/site
 template:
   bootstrap: 5
 
+articles:
+  - title: Start
+    navbar: ~
+    contents: [installing, gpu]
+  - title: Memory
+    navbar: Memory
+    contents: [memory, diagnosis, out-of-memory]
+  - title: ConvLSTM and forecasting
+    navbar: ConvLSTM and forecasting
+    contents: [torchmem, convlstm, own-data, forecasting, radar]
+
 reference:
   - title: ConvLSTM modules
     contents: [nn_convlstm, nn_convlstm_cell, convlstm_import]
@@ -10,6 +21,6 @@ reference:
   - title: Keep memory flat
     contents: [mem_manage, luz_callback_memory, nn_checkpoint, mem_microbatch]
   - title: Measure and explain it
-    contents: [mem_stats, mem_epoch, mem_report, mem_diagnose, mem_holders, mem_explain, mem_estimate, mem_profile, torchmem_bytes]
+    contents: [mem_stats, mem_epoch, mem_report, mem_diagnose, mem_holders, mem_explain, mem_estimate, mem_profile, torchmem_bytes, torchmem_log]
   - title: Installation
     contents: [torchmem_sitrep, torchmem_check]

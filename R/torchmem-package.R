@@ -1,3 +1,11 @@
+#' @section Where to start:
+#' * Set-up: `vignette("installing")` and `vignette("gpu")`.
+#' * Memory: `vignette("memory")`, `vignette("diagnosis")` and `vignette("out-of-memory")`.
+#' * The ConvLSTM module: `vignette("torchmem")` and `vignette("convlstm")`.
+#' * Forecasting: `vignette("own-data")`, `vignette("forecasting")` and `vignette("radar")`.
+#'
+#' Add `package = "torchmem"` if another package has a vignette of the same name.
+#'
 #' @section Options:
 #' * `torchmem.convolution`: `"auto"` picks the fastest algorithm for each
 #'   layer on the CPU, unless it is float64. `"direct"` rules out Winograd's, whose rounding
@@ -7,11 +15,11 @@
 #'   where one large value would spoil its neighbours.
 #'   In the portable build, `"aten"` means plain torch operations.
 #' * `torchmem.cuda`: with `"auto"`, the first use of each shape of layer on a GPU
-#'   compiles torchmem's fused kernels and tries them. They are kept if they agree
-#'   with the CPU's and are faster than cuDNN. Timings vary, so pin the choice for runs that
-#'   must repeat bit for bit: `"cudnn"` never uses them, and `"fused"` uses them
-#'   wherever they apply, and makes their failure an error. The default is the
-#'   environment variable `TORCHMEM_CUDA_PATH`, or else `"auto"`.
+#'   compiles torchmem's own kernels and tries them. They are kept if they agree
+#'   with the CPU's and are faster than cuDNN. `"cudnn"` never uses them. `"fused"` uses them
+#'   wherever they apply, and makes their failure an error; only it is meant to repeat bit for bit.
+#'   The default is the environment variable `TORCHMEM_CUDA_PATH`, or else `"auto"`.
+#'   See `vignette("gpu")`.
 #' * `torchmem.collection_budget` and `torchmem.spill_cap`: see [mem_manage()].
 #' * `torchmem.isa`: `"auto"`, or one of the instruction sets that
 #'   [torchmem_sitrep()] lists.

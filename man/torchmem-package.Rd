@@ -8,6 +8,18 @@
 \description{
 A fast convolutional long short-term memory network with a small memory footprint, as a 'torch' module and as a forecaster of arrays and rasters, with several leads, quantiles and hindcast scores. Also tools that keep any 'torch' training loop in flat memory, although R's garbage collector cannot see the size of tensors, and that predict and explain out-of-memory errors.
 }
+\section{Where to start}{
+
+\itemize{
+\item Set-up: \code{vignette("installing")} and \code{vignette("gpu")}.
+\item Memory: \code{vignette("memory")}, \code{vignette("diagnosis")} and \code{vignette("out-of-memory")}.
+\item The ConvLSTM module: \code{vignette("torchmem")} and \code{vignette("convlstm")}.
+\item Forecasting: \code{vignette("own-data")}, \code{vignette("forecasting")} and \code{vignette("radar")}.
+}
+
+Add \code{package = "torchmem"} if another package has a vignette of the same name.
+}
+
 \section{Options}{
 
 \itemize{
@@ -19,11 +31,11 @@ Input that is not finite, or beyond 32 in magnitude, never takes Winograd's,
 where one large value would spoil its neighbours.
 In the portable build, \code{"aten"} means plain torch operations.
 \item \code{torchmem.cuda}: with \code{"auto"}, the first use of each shape of layer on a GPU
-compiles torchmem's fused kernels and tries them. They are kept if they agree
-with the CPU's and are faster than cuDNN. Timings vary, so pin the choice for runs that
-must repeat bit for bit: \code{"cudnn"} never uses them, and \code{"fused"} uses them
-wherever they apply, and makes their failure an error. The default is the
-environment variable \code{TORCHMEM_CUDA_PATH}, or else \code{"auto"}.
+compiles torchmem's own kernels and tries them. They are kept if they agree
+with the CPU's and are faster than cuDNN. \code{"cudnn"} never uses them. \code{"fused"} uses them
+wherever they apply, and makes their failure an error; only it is meant to repeat bit for bit.
+The default is the environment variable \code{TORCHMEM_CUDA_PATH}, or else \code{"auto"}.
+See \code{vignette("gpu")}.
 \item \code{torchmem.collection_budget} and \code{torchmem.spill_cap}: see \code{\link[=mem_manage]{mem_manage()}}.
 \item \code{torchmem.isa}: \code{"auto"}, or one of the instruction sets that
 \code{\link[=torchmem_sitrep]{torchmem_sitrep()}} lists.
