@@ -11,8 +11,8 @@
 #'   layer on the CPU, unless it is float64. `"direct"` rules out Winograd's, whose rounding
 #'   errors are larger (about 5e-6 of a result's range, against 5e-7).
 #'   `"winograd"`, `"planar"` and `"aten"` force one algorithm wherever it applies.
-#'   Input that is not finite, or beyond 32 in magnitude, never takes Winograd's,
-#'   where one large value would spoil its neighbours.
+#'   Winograd's errors grow with the input and the weights, so large ones get shorter tiles,
+#'   and very large ones, or any that are not finite, get a direct algorithm.
 #'   In the portable build, `"aten"` means plain torch operations.
 #' * `torchmem.cuda`: with `"auto"`, the first use of each shape of layer on a GPU
 #'   compiles torchmem's own kernels and tries them. They are kept if they agree

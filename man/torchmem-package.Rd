@@ -27,8 +27,8 @@ Add \code{package = "torchmem"} if another package has a vignette of the same na
 layer on the CPU, unless it is float64. \code{"direct"} rules out Winograd's, whose rounding
 errors are larger (about 5e-6 of a result's range, against 5e-7).
 \code{"winograd"}, \code{"planar"} and \code{"aten"} force one algorithm wherever it applies.
-Input that is not finite, or beyond 32 in magnitude, never takes Winograd's,
-where one large value would spoil its neighbours.
+Winograd's errors grow with the input and the weights, so large ones get shorter tiles,
+and very large ones, or any that are not finite, get a direct algorithm.
 In the portable build, \code{"aten"} means plain torch operations.
 \item \code{torchmem.cuda}: with \code{"auto"}, the first use of each shape of layer on a GPU
 compiles torchmem's own kernels and tries them. They are kept if they agree

@@ -1,6 +1,5 @@
 #include "lantern/layer.h"
 
-#include <cstring>
 #include <numeric>
 
 #include "core/convlstm/cpu/select.h"
@@ -13,7 +12,6 @@
 namespace torchmem::lantern {
 namespace {
 
-using convlstm::Convolution;
 using convlstm::LayerShape;
 using convlstm::Leading;
 using convlstm::Memory;
@@ -70,6 +68,12 @@ convlstm::cpu::Resources resources(const Inputs& inputs, const Settings& setting
   return {settings.threads, false, inputs[kX].type().value_or(Type::kFloat32)};
 }
 
+std::shared_ptr<const convlstm::Backend> cpu_backend(const Inputs& inputs,
+                                                     const Settings& settings) {
+  return convlstm::cpu::select_backend(settings.shape, settings.options,
+                                       resources(inputs, settings), settings.allowed_amplification);
+}
+
 convlstm::View kept_view(const Plan& plan, const Tensor& tape) {
   if (!tape.defined()) return {};
   const Index batch = plan.shape.batch;
@@ -97,15 +101,20 @@ Inputs conform(const Inputs& inputs) {
   return dense;
 }
 
-std::optional<Plan> plan_layer(const Inputs& inputs, const Settings& settings, bool x_is_output,
+Settings with_accuracy(Settings settings, const Inputs& inputs, bool x_is_output) {
+  if (!inputs[kX].is_cpu()) return settings;
+  const convlstm::InputViews views = views_of(inputs);
+  settings.allowed_amplification = convlstm::cpu::allowed_amplification(
+      settings.shape, settings.options, resources(inputs, settings),
+      {x_is_output ? convlstm::View{} : views.x, views.h, views.parameters.weight});
+  return settings;
+}
+
+std::optional<Plan> plan_layer(const Inputs& inputs, const Settings& settings,
                                bool needs_gradients) {
   const LayerShape& shape = settings.shape;
-  const auto backend =
-      !inputs[kX].is_cpu()
-          ? choose_card_backend(inputs, settings, needs_gradients)
-          : convlstm::cpu::select_backend(shape, settings.options, resources(inputs, settings),
-                                          x_is_output ? convlstm::View{} : inputs[kX].view(kSeries),
-                                          inputs[kH].view(kState));
+  const auto backend = inputs[kX].is_cpu() ? cpu_backend(inputs, settings)
+                                           : choose_card_backend(inputs, settings, needs_gradients);
   if (!backend) return {};
   if (!needs_gradients) return inference_plan(shape, backend);
   const Memory memory = settings.options.memory;
@@ -116,16 +125,12 @@ std::optional<Plan> plan_layer(const Inputs& inputs, const Settings& settings, b
 }
 
 Plan replan_layer(const Inputs& inputs, const Settings& planned) {
-  const auto backend = inputs[kX].is_cpu()
-                           ? convlstm::cpu::select_backend(planned.shape, planned.options,
-                                                           resources(inputs, planned))
-                           : chosen_card_backend(inputs, planned);
+  const auto backend =
+      inputs[kX].is_cpu() ? cpu_backend(inputs, planned) : chosen_card_backend(inputs, planned);
   return training_plan(planned.shape, backend, planned.options.memory, 0);
 }
 
 Settings as_planned(Settings settings, const Plan& plan) {
-  const bool planar = std::strcmp(plan.backend->name(), "planar") == 0;
-  settings.options.convolution = planar ? Convolution::kPlanar : Convolution::kWinograd;
   settings.options.memory = plan.store ? Memory::kStore : Memory::kRecompute;
   return settings;
 }

@@ -20,6 +20,7 @@ struct Settings {
   convlstm::LayerShape shape;
   convlstm::Options options;
   int threads = 1;
+  Index allowed_amplification = 0;  // on the CPU; with_accuracy() sets it
 };
 
 // That of an input of a layer which convolves in `type`.
@@ -29,10 +30,13 @@ Type type_of(Input input, Type type);
 // type or to autocast's. It is differentiable, and the functions below need it.
 Inputs conform(const Inputs& inputs);
 
-// An `x` that is another layer's output needs no search for values too large for Winograd. There
-// is no plan for a layer on a GPU that is to run on torch's own operations.
+// `settings` with the rounding that the values of `inputs` allow. An `x` that is another layer's
+// output is small, and is not read.
+Settings with_accuracy(Settings settings, const Inputs& inputs, bool x_is_output);
+
+// There is no plan for a layer on a GPU that is to run on torch's own operations.
 std::optional<convlstm::Plan> plan_layer(const Inputs& inputs, const Settings& settings,
-                                         bool x_is_output, bool needs_gradients);
+                                         bool needs_gradients);
 
 // `settings` with no choice left open, from which replan_layer() makes `plan` again.
 Settings as_planned(Settings settings, const convlstm::Plan& plan);

@@ -44,6 +44,7 @@ Tensor as_tensor(const Settings& settings, Index stamp) {
   const auto* build = &convlstm::cpu::find_kernels(settings.options.isa);
   Sizes numbers{stamp,
                 settings.threads,
+                settings.allowed_amplification,
                 static_cast<Index>(settings.options.memory),
                 static_cast<Index>(settings.options.convolution),
                 static_cast<Index>(settings.options.gpu),
@@ -72,6 +73,7 @@ std::pair<Settings, Index> as_settings(const Tensor& tensor) {
   const Index stamp = read();
   Settings settings;
   settings.threads = static_cast<int>(read());
+  settings.allowed_amplification = read();
   settings.options.memory = static_cast<convlstm::Memory>(read());
   settings.options.convolution = static_cast<convlstm::Convolution>(read());
   settings.options.gpu = static_cast<convlstm::GpuPath>(read());
@@ -171,9 +173,10 @@ bool needs_gradients(const Inputs& inputs) {
          std::any_of(inputs.begin(), inputs.end(), std::mem_fn(&Tensor::requires_grad));
 }
 
-std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& settings, Place place) {
+std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& asked, Place place) {
+  const Settings settings = with_accuracy(asked, inputs, place.x_is_output);
   const bool records = needs_gradients(inputs);
-  const auto planned = plan_layer(inputs, settings, place.x_is_output, records);
+  const auto planned = plan_layer(inputs, settings, records);
   if (!planned) return {};
   const convlstm::Plan& plan = *planned;
   const ForwardResult result = run_forward(plan, inputs);

@@ -17,7 +17,7 @@ struct Place {
 };
 
 // `inputs` have been through conform(). It gives nothing where plan_layer() has no plan.
-std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& settings, Place place);
+std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& asked, Place place);
 
 // Runs a backward pass from a scalar on the calling thread.
 void backward_here(const Tensor& loss);

@@ -98,18 +98,28 @@ TEST_CASE("a rehearsal allocates just what the real run does") {
 }
 
 TEST_CASE("a value too large for Winograd picks the planar algorithm, unless it is never read") {
-  const LayerShape shape{2, 3, 1, 8, {{5, 3}, {7, 3}}, {3, 2}};
+  const LayerShape shape{2, 3, 1, 1, {{5, 3}, {7, 3}}, {3, 2}};
   for (const auto* kernels : torchmem::kernels::supported_kernels()) {
+    const Options options = options_named("auto", "winograd", kernels->isa);
+    // x, h and the weight lie end to end.
+    constexpr Index kH = Index{6} * 35;
+    constexpr Index kWeight = kH + Index{2} * 35;
     const auto choice = [&](Index at, float value) -> std::string {
-      std::vector<float> x(2 * 3 * 35, -32);
-      x[at] = value;
-      return cpu::select_backend(shape, options_named("auto", "winograd", kernels->isa), {},
-                                 dense_view(x.data(), Type::kFloat32, 2, 3, 35))
-          ->name();
+      std::vector<float> all(kWeight + shape.weight_size(), -0.5F);
+      all[at] = value;
+      const Index allowed = cpu::allowed_amplification(
+          shape, options, {},
+          {dense_view(all.data(), Type::kFloat32, 2, 3, 35),
+           dense_view(&all[kH], Type::kFloat32, 2, 1, 35),
+           dense_view(&all[kWeight], Type::kFloat32, 1, 1, shape.weight_size())});
+      return cpu::select_backend(shape, options, {}, allowed)->name();
     };
-    for (const float value : {1e20F, -9999.0F, 33.0F, INFINITY, NAN}) {
-      for (const Index at : {0, 17, 34, 5 * 35 - 1}) CHECK(choice(at, value) == "planar");
-      CHECK(choice(5 * 35, value) == "winograd");
+    for (const float value : {1e20F, -9999.0F, 300.0F, INFINITY, NAN}) {
+      for (const Index at :
+           std::vector<Index>{0, 17, 34, kH - 36, kWeight - 1, kWeight, kWeight + 71}) {
+        CHECK(choice(at, value) == "planar");
+      }
+      CHECK(choice(kH - 35, value) == "winograd");
     }
   }
 }

@@ -35,6 +35,26 @@ double error_of(const Problem& p, const Plan& plan, const Arrays& expected) {
   return relative_error(run_core(p, plan, host), expected);
 }
 
+// Its weights are `growth` times those of a new module, and its input lies within `bound`.
+Problem scaled_problem(const LayerShape& shape, double growth, double bound) {
+  Problem p(shape, {});
+  for (double& value : p.inputs.weight) value = static_cast<float>(value * growth / 2);
+  for (double& value : p.inputs.x) value = static_cast<float>(value * bound / 2);
+  return p;
+}
+
+Index allowed_for(const Problem& p) {
+  std::vector<float> x(p.inputs.x.begin(), p.inputs.x.end());
+  std::vector<float> weight(p.inputs.weight.begin(), p.inputs.weight.end());
+  const LayerShape& s = p.shape;
+  return cpu::winograd::allowed_amplification(
+      s,
+      {dense_view(x.data(), Type::kFloat32, s.batch, s.steps, s.inputs * s.pixels()),
+       {},
+       dense_view(weight.data(), Type::kFloat32, 1, 1, s.weight_size())},
+      *supported_kernels().front(), 1);
+}
+
 }  // namespace
 
 TEST_CASE("every transform matches the reference, along either axis and on each instruction set") {
@@ -74,16 +94,39 @@ TEST_CASE("every count of hidden units in the last vector matches the reference"
 
 TEST_CASE("the longest tiles stay accurate over 100 steps, and at the largest input allowed") {
   for (const Index kernel : {3, 5, 7}) {
-    Problem lasting({1, 100, 1, 4, {{8, kernel}, {8, kernel}}}, {});
-    Problem large({1, 3, 4, 8, {{16, kernel}, {16, kernel}}}, {});
-    for (double& value : large.inputs.weight) value /= 2;  // as a new module has them
-    for (double& value : large.inputs.x) value *= 16;
+    const Problem lasting({1, 100, 1, 4, {{8, kernel}, {8, kernel}}}, {});
+    const Problem large = scaled_problem({1, 3, 4, 8, {{16, kernel}, {16, kernel}}}, 1, 29);
+    CHECK(allowed_for(large) == cpu::winograd::kMostAmplification);
     for (const Problem* p : {&lasting, &large}) {
       INFO(p->describe());
       const Arrays expected = run_reference(*p);
       for_longest_tiles(
           p->shape, [&](const Tiling& t) { CHECK(error_of(*p, plan_with(t), expected) < 1e-4); });
     }
+  }
+}
+
+TEST_CASE(
+    "larger weights or inputs get shorter tiles, which stay accurate and need no more memory") {
+  const LayerShape shape{1, 3, 4, 8, {{12, 3}, {12, 3}}};
+  const auto& kernels = *supported_kernels().front();
+  CHECK(allowed_for(scaled_problem(shape, 4, 4)) == cpu::winograd::kMostAmplification);
+  CHECK(allowed_for(scaled_problem({1, 60, 1, 8, {{4, 3}, {4, 3}}}, 5, 4)) < 6);
+  for (const auto& [growth, bound] : {std::pair(4, 32), {10, 32}, {10, 1}, {1, 255}}) {
+    const Problem p = scaled_problem(shape, growth, bound);
+    const Index allowed = allowed_for(p);
+    CAPTURE(growth, bound, allowed);
+    REQUIRE(allowed > 0);
+    CHECK(allowed < cpu::winograd::kMostAmplification);
+    const Arrays expected = run_reference(p);
+    for (const Tiling& t : cpu::winograd::sound_tilings(shape, kernels, allowed)) {
+      CHECK(error_of(p, plan_with(t), expected) < 1e-4);
+    }
+    // A dry run has no values, and counts the tiles of ordinary ones.
+    HeapHost shorter, usual;
+    run_core(p, plan_with(cpu::winograd::choose_tiling(shape, kernels, allowed)), shorter);
+    run_core(p, plan_with(cpu::winograd::choose_tiling(shape, kernels)), usual);
+    CHECK(shorter.peak <= usual.peak);
   }
 }
 

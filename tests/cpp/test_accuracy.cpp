@@ -67,7 +67,7 @@ TEST_CASE("accuracy holds over 100 steps") {
 TEST_CASE("accuracy holds with saturated gates") {
   for (const Index kernel : {3, 5, 7}) {
     Case c{2, 6, 4, {16}, {12, 12}, {kernel, kernel}};
-    c.input_scale = 7;  // the largest value is still one that Winograd takes
+    c.input_scale = 7;
     check_everywhere(c);
     c.input_scale = 1;
     c.bias_scale = 100;

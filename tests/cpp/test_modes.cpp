@@ -92,7 +92,7 @@ TEST_CASE("a view finds its tensor again, also on a device without addresses") {
 }
 
 TEST_CASE("one huge input spoils none of its neighbours") {
-  for (const double outlier : {1e20, -9999.0, 255.0, 32.0}) {
+  for (const double outlier : {1e20, -9999.0, 400.0, 100.0, 10.0}) {
     for (const Index kernel : {3, 5, 7}) {
       const Case c{2, 3, 16, {32}, {12, 12}, {kernel, kernel}};
       Problem p = make_problem(c, at::kFloat);
@@ -102,7 +102,7 @@ TEST_CASE("one huge input spoils none of its neighbours") {
       CAPTURE(outlier, kernel);
       std::vector<std::string> ran;
       CHECK(relative_error(run_core(p, &ran), run_reference(exact)) < 1e-4);
-      CHECK((ran[0] == "winograd") == (outlier == 32));
+      CHECK((ran[0] == "winograd") == (std::abs(outlier) <= 100));
     }
   }
 }
@@ -118,7 +118,7 @@ TEST_CASE("prepared weights serve a whole rollout, and change no bit") {
   const std::vector<at::Tensor> afresh = rollout();
   p.stack.prepared = std::make_shared<PreparedWeights>();
   CHECK(relative_error(rollout(), afresh) == 0);
-  // Only a weight that is never read again can be spoiled without effect.
-  p.stack.layers[0].directions[0].weight.tensor_data().fill_(NAN);
+  // Only a weight that is never transformed again can be spoiled without effect.
+  p.stack.layers[0].directions[0].weight.tensor_data().zero_();
   CHECK(relative_error(rollout(), afresh) == 0);
 }

@@ -136,6 +136,19 @@ test_that("backward uses the algorithm of its forward, whatever has been set sin
   expect_close(with_gradients(out, model$parameters), expected, 0)
 })
 
+test_that("grown weights and large inputs keep their accuracy, forward and backward", {
+  skip_without_torch()
+  withr::local_options(torchmem.convolution = "winograd")
+  model <- torch::with_torch_manual_seed(nn_convlstm(4, 8, 5), seed = 1)
+  torch::with_no_grad(model$parameters[[1]]$mul_(10))
+  x <- torch::with_torch_manual_seed(64 * torch::torch_rand(2, 3, 4, 16, 16) - 32, seed = 2)
+  found <- with_gradients(model(x), model$parameters)
+  model$to(dtype = torch::torch_float64())
+  local_quiet_plain_route()
+  exact <- with_gradients(model(x$to(dtype = torch::torch_float64())), model$parameters)
+  expect_close(found, exact, 5e-5)
+})
+
 test_that("anomaly mode passes a clean step, and catches a gradient that is not a number", {
   skip_without_torch()
   model <- nn_convlstm(1, 2, 3)

@@ -106,8 +106,8 @@ struct Transfers {
   void (*write_rows)(const Rows&);
   void (*interleave)(const Interleave&, bool add);
   void (*deinterleave)(const Interleave&);
-  // False if any magnitude is above `bound`, or NaN.
-  bool (*all_within)(const void* values, Index count, float bound);
+  // NaN if any value is.
+  float (*largest_magnitude)(const void* values, Index count);
 };
 
 // The gates of one Winograd tile, for one vector of hidden units.

@@ -34,12 +34,6 @@ inline void copy_rows(const float* from, Index from_row, float* to, Index to_row
   convert_rows<Float32, Float32>(from, from_row, to, to_row, rows, cols, add);
 }
 
-// Without their signs, floats are ordered as their bits are, with NaN last. So this difference has
-// its top bit set just in the lanes that are out of bounds.
-TORCHMEM_INLINE Bits excess(Vec values, float bound) {
-  return Bits(splat(bound)) - (Bits(values) << 1 >> 1);
-}
-
 // Each plane is a stream of its own, and too short for the processor to find in time.
 constexpr Index kPlaneLead = 4 * kCacheLine;
 
@@ -107,19 +101,21 @@ struct TransfersOf {
     }
   }
 
-  static bool all_within(const void* data, Index count, float bound) {
+  // Without their signs, floats are ordered as their bits are, with NaN last.
+  static float largest_magnitude(const void* data, Index count) {
     const auto* values = static_cast<const Element*>(data);
-    Bits found{};
+    Bits largest{};
+    const auto include = [&](Bits sizes) { largest = sizes > largest ? sizes : largest; };
     Index i = 0;
-    for (; i + kLanes <= count; i += kLanes) found |= excess(Stored::read(values + i), bound);
-    for (; i < count; ++i) found |= excess(splat(Stored::read_one(values + i)), bound);
-    std::uint32_t any = 0;
-    for (int lane = 0; lane < kLanes; ++lane) any |= found[lane];
-    return any >> 31 == 0;
+    for (; i + kLanes <= count; i += kLanes) include(magnitude(Stored::read(values + i)));
+    for (; i < count; ++i) include(magnitude(splat(Stored::read_one(values + i))));
+    int top = 0;
+    for (int lane = 1; lane < kLanes; ++lane) top = largest[lane] > largest[top] ? lane : top;
+    return Vec(largest)[top];
   }
 
   static constexpr Transfers table() {
-    return {read_rows, write_rows, interleave, deinterleave, all_within};
+    return {read_rows, write_rows, interleave, deinterleave, largest_magnitude};
   }
 };
 

@@ -7,12 +7,6 @@ namespace {
 
 using kernels::AxisTransforms;
 
-// Rounding errors multiply along the two axes. Ten points with four amplify them about as much as
-// eight with eight, and anything longer would put the accuracy of 1e-4 at risk.
-bool is_accurate(const AxisTransforms& rows, const AxisTransforms& cols) {
-  return std::max(rows.points, cols.points) <= 8 || std::min(rows.points, cols.points) <= 4;
-}
-
 // A transform suits an axis if it is the identity, or is the shortest that takes the kernel in so
 // many pieces.
 bool suits(const Cut& cut, const kernels::CpuKernels& kernels) {
@@ -41,13 +35,14 @@ bool stays_small(const Tiling& t) {
 
 }  // namespace
 
-std::vector<Tiling> sound_tilings(const LayerShape& shape, const kernels::CpuKernels& kernels) {
+std::vector<Tiling> sound_tilings(const LayerShape& shape, const kernels::CpuKernels& kernels,
+                                  Index allowed) {
   const Tiling direct(shape, kernels, kernels.axes[0], kernels.axes[0]);
   std::vector<Tiling> all;
   for (const AxisTransforms& rows : kernels.axes) {
     if (!suits({direct.rows.axis, &rows}, kernels)) continue;
     for (const AxisTransforms& cols : kernels.axes) {
-      if (is_accurate(rows, cols) && suits({direct.cols.axis, &cols}, kernels)) {
+      if (amplification(rows, cols) <= allowed && suits({direct.cols.axis, &cols}, kernels)) {
         all.emplace_back(shape, kernels, rows, cols);
       }
     }
@@ -71,8 +66,8 @@ Index cost(const Tiling& t) {
          filters * (kFilterRead + kFilterTransform / shape.steps) / shape.batch;
 }
 
-Tiling choose_tiling(const LayerShape& shape, const kernels::CpuKernels& kernels) {
-  const std::vector<Tiling> all = sound_tilings(shape, kernels);
+Tiling choose_tiling(const LayerShape& shape, const kernels::CpuKernels& kernels, Index allowed) {
+  const std::vector<Tiling> all = sound_tilings(shape, kernels, allowed);
   const Tiling* best = &all.front();
   for (const Tiling& tiling : all) {
     if (stays_small(tiling) && cost(tiling) < cost(*best)) best = &tiling;

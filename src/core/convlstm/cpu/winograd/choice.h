@@ -1,18 +1,21 @@
 // Picks the transforms for a layer.
 #pragma once
 
-#include "core/convlstm/cpu/winograd/tiling.h"
+#include "core/convlstm/cpu/winograd/accuracy.h"
 
 namespace torchmem::convlstm::cpu::winograd {
 
-// Those that are accurate enough, and worth a thought. There is always one.
-std::vector<Tiling> sound_tilings(const LayerShape& shape, const kernels::CpuKernels& kernels);
+// Those worth a thought whose amplification is at most `allowed`, which must be 1 or more. There is
+// always one.
+std::vector<Tiling> sound_tilings(const LayerShape& shape, const kernels::CpuKernels& kernels,
+                                  Index allowed = kMostAmplification);
 
 // Roughly the vector operations in one convolution of one sample, with its share of the time that
 // transforming and reading the weights takes.
 Index cost(const Tiling& tiling);
 
-// The cheapest whose weights stay small. It depends on the shape alone, and not on the threads.
-Tiling choose_tiling(const LayerShape& shape, const kernels::CpuKernels& kernels);
+// The cheapest of them whose weights stay small. It does not depend on the threads.
+Tiling choose_tiling(const LayerShape& shape, const kernels::CpuKernels& kernels,
+                     Index allowed = kMostAmplification);
 
 }  // namespace torchmem::convlstm::cpu::winograd
