@@ -25,6 +25,11 @@ move_levels <- function(levels, median, factor_of) {
   moved
 }
 
+# Which forecasts are NA, (lead, level): nothing says how wide the bands are beyond the fit's horizon.
+withheld_bands <- function(fit, horizon) {
+  outer(seq_len(horizon) > fit$model$horizon, fit_levels(fit) != 0.5, "&")
+}
+
 # Leads beyond the fit's horizon have no factors of their own, and only their medians are returned.
 stretch_leads <- function(fit, horizon) {
   pmin(seq_len(horizon), as.integer(fit$model$horizon))

@@ -64,16 +64,9 @@ read_future <- function(future, x, steps, reason, call = caller_env()) {
   Map(
     function(part, arg) {
       is_grid <- is_raster(part) || length(dim(part)) > 2
-      if (is_grid) {
-        frames <- read_in_step(part, x, steps, arg, call)
-        view <- c(frames$view, list(about = frames[names(frames) != "view"]))
-      } else {
-        view <- read_values(part, x, steps, reason, arg, call)
-        view$about <- list(channels = if (is.matrix(part) && is_series(x)) colnames(part))
-        view$about$units <- rep(array_units(part), view$sizes[["channel"]])
-      }
-      check_has_values(view, arg, call)
-      view
+      frames <- if (is_grid) read_in_step(part, x, steps, arg, call) else read_values(part, x, steps, reason, arg, call)
+      check_has_values(frames$view, arg, call)
+      c(frames$view, list(about = frames[names(frames) != "view"]))
     },
     parts,
     names(parts)
@@ -86,6 +79,7 @@ read_values <- function(values, x, steps, reason, arg, call) {
   if (!is.numeric(values) && !is.logical(values)) {
     abort_input("{.arg {arg}} must be numbers, an array or a raster, not {describe(values)}.", call = call)
   }
+  units <- array_units(values)
   values <- check_array(if (is.array(values)) values else array(values), arg, call)
   layout <- if (!is.matrix(values)) {
     "time"
@@ -94,7 +88,8 @@ read_values <- function(values, x, steps, reason, arg, call) {
   } else {
     c("sample", "time")
   }
-  view <- new_view(values, layout)
+  frames <- new_frames(values, layout, units = units)
+  view <- frames$view
   if (!"sample" %in% layout) {
     view <- repeat_view(view, x$view$sizes["sample"])
   }
@@ -109,7 +104,7 @@ read_values <- function(values, x, steps, reason, arg, call) {
       call = call
     )
   }
-  view
+  set_fields(frames, view = view)
 }
 
 future_frames <- function(view) {
@@ -125,10 +120,10 @@ describe_future <- function(future, span, rows, call) {
   if (length(future) > 0) {
     Map(
       function(view, arg) {
-        admit_variables(future_frames(view), NULL, arg, call)
+        variables <- admit_variables(future_frames(view), NULL, arg, call)
         c(
           measure_scaling(known_view(view, span), rows),
-          list(uniform = is_uniform(view), variables = describe_variables(future_frames(view)))
+          list(uniform = is_uniform(view), variables = variables)
         )
       },
       future,

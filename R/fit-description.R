@@ -1,5 +1,5 @@
 # What a fit remembers of the data that it was trained on, and the checks of all later data against that.
-# predict(), convlstm_score() and a resumed fit all come in through admit_frames() and admit_variables().
+# predict(), convlstm_score() and a resumed fit all come in through admit_frames() and admit_targets().
 
 # The channels of some frames: their names, their units ("" where unknown), and their least and greatest values.
 new_variables <- function(names = NULL, units = NULL, range = NULL) {
@@ -23,13 +23,17 @@ measure_range <- function(view) {
   fold_frames(view, samples, function(range, frames) join_ranges(range, channel_ranges(frames)))
 }
 
-# `old` is what a resumed fit knew before.
-describe_variables <- function(frames, old = NULL) {
-  units <- if (!is.null(old$units)) ifelse(nzchar(old$units), old$units, frames$units %||% "") else frames$units
-  new_variables(old$names %||% frames$channels, units, join_ranges(old$range, measure_range(frames$view)))
+# Those of `first`, and those of `second` where they are unknown.
+join_units <- function(first, second) {
+  if (is.null(first)) second else ifelse(nzchar(first), first, second %||% "")
 }
 
-# Refuses frames that are not of the kind that a fit was trained on.
+# What a fit knows of its variables once it has trained on `given` too.
+join_variables <- function(given, old) {
+  new_variables(old$names %||% given$names, join_units(old$units, given$units), join_ranges(old$range, given$range))
+}
+
+# Refuses frames that are not of the kind that a fit was trained on. Returns their variables.
 admit_frames <- function(fit, x, call = caller_env()) {
   data <- fit$data
   channels <- x$view$sizes[["channel"]]
@@ -45,18 +49,29 @@ admit_frames <- function(fit, x, call = caller_env()) {
   admit_variables(x, data$x_variables, "x", call)
 }
 
-# `expected` is NULL for a new fit.
+# The variables of `frames`, if they are those `expected`, which is NULL for a new fit.
 admit_variables <- function(frames, expected, arg, call) {
   check_names(frames, expected$names, arg, call)
   check_units(frames$units, expected$units, arg, call)
-  if (!warn_of_fill_values(frames$view, arg) && !is.null(expected$range)) {
-    warn_of_range(measure_range(frames$view), expected$range, arg)
+  for (units in frames$layer_units) {
+    if (units_differ(units, units[[1]])) {
+      abort_input("The layers of {.arg {arg}} must all be in the same units, not in {.val {units}}.", call = call)
+    }
   }
+  given <- new_variables(frames$channels, frames$units, measure_range(frames$view))
+  if (!warn_of_fill_values(frames$view, arg) && !is.null(expected$range)) {
+    warn_of_range(given$range, expected$range, arg)
+  }
+  invisible(given)
+}
+
+names_differ <- function(a, b) {
+  !is.null(a) && !is.null(b) && !identical(unname(a), unname(b))
 }
 
 check_names <- function(frames, expected, arg, call) {
   given <- frames$channels
-  if (is.null(given) || is.null(expected) || identical(unname(given), unname(expected))) {
+  if (!names_differ(given, expected)) {
     return(invisible())
   }
   if (is_shuffled(given, expected)) {
@@ -90,8 +105,12 @@ are_same_units <- function(a, b) {
   a == b || !nzchar(a) || !nzchar(b) || isTRUE(tryCatch(converts_to_itself(), error = function(error) FALSE))
 }
 
+units_differ <- function(a, b) {
+  !is.null(a) && !is.null(b) && !all(unlist(Map(are_same_units, a, b)))
+}
+
 check_units <- function(given, expected, arg, call) {
-  if (!is.null(given) && !is.null(expected) && !all(unlist(Map(are_same_units, given, expected)))) {
+  if (units_differ(given, expected)) {
     abort_input(
       c(
         "{.arg {arg}} must be in the fit's units, {.val {expected}}, not {.val {given}}.",
@@ -104,11 +123,15 @@ check_units <- function(given, expected, arg, call) {
 
 # Other units, or another variable, often come with no label to tell. Real extremes stay within a few times the
 # range that was seen, and never all lie outside it.
-warn_of_range <- function(given, expected, arg) {
+far_channels <- function(given, expected) {
   width <- expected[2, ] - expected[1, ]
   nearest <- pmax(given[1, ] - expected[2, ], expected[1, ] - given[2, ])
   farthest <- pmax(given[2, ] - expected[2, ], expected[1, ] - given[1, ])
-  far <- which(width > 0 & is.finite(given[1, ]) & (nearest > width | farthest > 5 * width))
+  which(width > 0 & is.finite(given[1, ]) & (nearest > width | farthest > 5 * width))
+}
+
+warn_of_range <- function(given, expected, arg) {
+  far <- far_channels(given, expected)
   if (length(far) > 0) {
     shown <- function(range) paste(signif(range[, far[[1]]], 3), collapse = " to ") # nolint: object_usage_linter.
     cli::cli_warn(
@@ -121,13 +144,52 @@ warn_of_range <- function(given, expected, arg) {
   }
 }
 
-# Numbers by which the target frames of some consecutive rows are known again. An empty frame has 0.
+# Whether a forecast may stand for an input frame, as far as the names, units and ranges of the two can tell.
+forecasts_its_inputs <- function(fit) {
+  x <- fit$data$x_variables
+  y <- fit$data$y_variables
+  are_far <- function() !is.null(x$range) && !is.null(y$range) && length(far_channels(y$range, x$range)) > 0
+  fit$model$residual ||
+    (fit$model$feedback && !names_differ(x$names, y$names) && !units_differ(x$units, y$units) && !are_far())
+}
+
+# Whether the targets were other variables than the inputs, or a second series.
+needs_y <- function(fit) {
+  data <- fit$data
+  !forecasts_its_inputs(fit) || (!is.null(data$window) && !identical(data$x_variables, data$y_variables))
+}
+
+# Refuses targets that are not of the kind that a fit was trained on. Returns the variables of `y`, which may be NULL.
+admit_targets <- function(fit, y, call = caller_env()) {
+  if (if (is.null(y)) needs_y(fit) else y$view$sizes[["channel"]] != fit_outputs(fit)) {
+    abort_input(
+      "The fit's targets are not the frames of {.arg x}: {.arg y} must have them, with {fit_outputs(fit)} channel{?s}.",
+      call = call
+    )
+  }
+  if (!is.null(y)) admit_variables(y, fit$data$y_variables, "y", call)
+}
+
+# The names and units of a forecast from the frames `x`.
+forecast_variables <- function(fit, x) {
+  own <- fit$data$y_variables
+  if (needs_y(fit)) own else new_variables(own$names %||% x$channels, join_units(x$units, own$units))
+}
+
+# Numbers by which the target frames of some consecutive rows are known again, (row, lead). An empty frame has 0.
 target_marks <- function(task, rows) {
   view <- target_view((task$y %||% task$x)$view, task$span, !is.null(task$y))
-  unlist(fold_frames(view, rows, result = list(), function(marks, frames) {
-    frames <- matrix(replace(frames, is.na(frames), 0), nrow(frames))
-    c(marks, list(signif(drop(frames %*% sin(seq_len(ncol(frames)))), 7)))
-  }))
+  leads <- task$span$horizon
+  marks_of <- function(frames) {
+    frames <- matrix(replace(frames, is.na(frames), 0), ncol = prod(frame_sizes(view)))
+    signif(drop(frames %*% sin(seq_len(ncol(frames)))), 7)
+  }
+  if (task$span$is_series) {
+    # Neighbouring rows share their frames.
+    marks <- fold_frames(view, rows, function(marks, frames) c(marks, marks_of(frames)))
+    return(matrix(marks[outer(seq_along(rows), seq_len(leads) - 1, "+")], ncol = leads))
+  }
+  fold_rows(list(view), rows, function(marks, values) rbind(marks, matrix(marks_of(values[[1]]), ncol = leads)))
 }
 
 # What a fit has been trained on, in all its runs: the most samples of any run, the last position in a series
@@ -146,13 +208,9 @@ describe_training <- function(task, old) {
 # Those of the consecutive `rows` that follow the last one with a target that the fit was trained on.
 untrained_rows <- function(fit, task, rows) {
   trained <- fit$data$trained
-  seen <- which(target_marks(task, rows) %in% trained$marks)
-  is_series <- task$span$is_series
-  # The marks are those of a series' frames, or else those of each sample at each lead.
-  seen <- if (is_series) seen else unlist(lapply(seq_along(rows), function(i) {
-    if (length(seen) > 0 && any(target_marks(task, rows[[i]]) %in% trained$marks)) i
-  }))
-  if (is_series && !is.na(task$start)) {
+  marks <- target_marks(task, rows)
+  seen <- row(marks)[marks %in% trained$marks]
+  if (task$span$is_series && !is.na(task$start)) {
     seen <- c(seen, which(task$start + rows + task$span$window <= max(trained$last_target, -Inf)))
   }
   rows[seq_along(rows) > max(seen, 0)]
@@ -169,7 +227,7 @@ join_never_seen <- function(never_seen, x, old) {
   if (any(never_seen)) never_seen
 }
 
-# What a fit remembers of its data, after a first run or a later one.
+# What a fit remembers of its data, after a first run or a later one. `task$variables` is from admit_variables().
 describe_task <- function(task, targets, old) {
   x <- task$x
   origin <- if (is_series(x)) describe_origin(x, task$span$window, if (is.na(task$start)) 1 else task$start)
@@ -182,7 +240,7 @@ describe_task <- function(task, targets, old) {
       origin <- set_fields(old$origin, end = max(old$origin$end, origin$end))
     }
   }
-  x_variables <- describe_variables(x, old$x_variables)
+  x_variables <- join_variables(task$variables$x, old$x_variables)
   list(
     never_seen = join_never_seen(targets$never_seen, x, old),
     steps = task$span$window,
@@ -191,7 +249,7 @@ describe_task <- function(task, targets, old) {
     sizes = x$view$sizes,
     guessed = task$guessed,
     x_variables = x_variables,
-    y_variables = if (is.null(task$y)) x_variables else describe_variables(task$y, old$y_variables),
+    y_variables = if (is.null(task$y)) x_variables else join_variables(task$variables$y, old$y_variables),
     grid = x$grid,
     labels = x$labels,
     origin = origin,

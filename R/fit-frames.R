@@ -1,12 +1,14 @@
 # Reads what users pass, arrays and rasters alike, as frames: a view of the values, and what is known
 # of their channels, grid and times.
 
-# Rasters come with more: see fit-rasters.R.
-new_frames <- function(values, layout, channels = NULL, ...) {
+# `units` is one for all channels, or one for each. Rasters come with more: see fit-rasters.R.
+new_frames <- function(values, layout, channels = NULL, units = NULL, ...) {
+  view <- new_view(values, layout)
   frames <- list(
-    view = new_view(values, layout),
+    view = view,
     layout = layout,
     channels = channels %||% if ("channel" %in% layout) dimnames(values)[[match("channel", layout)]],
+    units = if (!is.null(units)) rep_len(units, view$sizes[["channel"]]),
     ...
   )
   set_fields(frames, labels = frame_labels(frames, c("height", "width")))
@@ -39,8 +41,7 @@ read_frames <- function(x, layout, has_window, data = NULL, call = caller_env())
         call = call
       )
     }
-    frames <- new_frames(x, resolve_layout(x, layout, data$layout, has_window, call))
-    return(set_fields(frames, units = rep(units, frames$view$sizes[["channel"]])))
+    return(new_frames(x, resolve_layout(x, layout, data$layout, has_window, call), units = units))
   }
   if (!is.null(layout)) {
     abort_input("A raster says what its dimensions are, so leave out {.arg layout}.", call = call)
@@ -89,8 +90,7 @@ read_beside <- function(value, x, layouts, sizes, arg, call) {
   if (length(layout) != length(dim(value)) || !all(layout %in% c(unlist(layouts), "channel"))) {
     refuse(assumed, shape_text(dim(value)))
   }
-  frames <- new_frames(value, layout)
-  frames$units <- rep(units, frames$view$sizes[["channel"]])
+  frames <- new_frames(value, layout, units = units)
   if (any(frames$view$sizes[names(sizes)] != sizes)) {
     refuse(union(layout, names(sizes)[sizes > 1]), shape_text(dim(value)))
   }

@@ -139,7 +139,7 @@ sample_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
   count <- span$count - from + 1
   some <- function(view, run) narrow_view(view, "sample", from - 1 + run[[1]], length(run))
   truth <- target_view((y %||% x)$view, span, !is.null(y))
-  baselines <- if (fit$model$feedback) {
+  baselines <- if (forecasts_its_inputs(fit)) {
     sample_baselines(some(span_view(x$view, span, 0, span$window), seq_len(count)), horizon)
   }
 

@@ -27,9 +27,9 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
   scaled <- (x - in_season(self$x_climatology, seq_len(window)) - self$x_centre) / self$x_scale
   known <- module_known(self, fit, scaled, leads, future, positions, call)
   out <- stretch_tensor(roll_out(self, scaled, known, leads), fit, self$stretch)$permute(c(3, 1, 2, 4, 5, 6))
-  if (leads > fit$model$horizon && length(fit_levels(fit)) > 1) {
-    untrained <- outer(fit_levels(fit) != 0.5, seq_len(leads) > fit$model$horizon, "&")
-    out <- out$masked_fill(torch::torch_tensor(untrained, device = x$device)$reshape(c(-1, 1, leads, 1, 1, 1)), NaN)
+  withheld <- t(withheld_bands(fit, leads))
+  if (any(withheld)) {
+    out <- out$masked_fill(torch::torch_tensor(withheld, device = x$device)$reshape(c(-1, 1, leads, 1, 1, 1)), NaN)
   }
   out <- if (fit$loss == "cross_entropy") out$sigmoid() else out * self$y_scale + self$y_centre
   out <- (out + in_season(self$y_climatology, window + seq_len(leads)))$permute(c(2, 3, 4, 5, 6, 1))$squeeze(

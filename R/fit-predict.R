@@ -2,8 +2,8 @@
 #'
 #' Predicts the frames that follow `x`. A fit that was trained with a `horizon`
 #' above 1 carries its state from lead to lead, so each costs one step. A one-step
-#' fit slides each forecast into the input window and reads that afresh, so its
-#' targets must have been of the same kind as `x`.
+#' fit slides each forecast into the input window and reads that afresh. If its targets
+#' had other channels, names, units or ranges than its inputs, it forecasts one step only.
 #'
 #' @param object A fit from [convlstm_fit()].
 #' @param x Input frames only: samples, or a series or raster, of which the last
@@ -69,7 +69,7 @@ predict.convlstm_fit <- function(
   engine <- local_engine(device, threads)
 
   values <- forecast_span(fit, x, future, span, start, engine)
-  if (horizon > fit$model$horizon && any(levels != 0.5)) {
+  if (any(withheld_bands(fit, horizon)[, match(levels, fit_levels(fit))])) {
     cli::cli_inform(
       c(
         "The bands are NA after lead {fit$model$horizon}, the last that the fit was trained on.",
@@ -81,18 +81,19 @@ predict.convlstm_fit <- function(
   if (!identical(levels, fit_levels(fit))) {
     values <- take_along(values, 3, match(levels, fit_levels(fit)))
   }
-  restore_frames(values, x, levels, fit$data$y_variables$names %||% if (fit$model$feedback) x$channels)
+  restore_frames(values, x, levels, forecast_variables(fit, x))
 }
 
 check_horizon <- function(horizon, fit, call = caller_env()) {
   horizon <- check_count(horizon %||% fit$model$horizon, max = most_leads, arg = "horizon", call = call)
-  if (horizon > 1 && fit$model$horizon == 1 && !fit$model$feedback) {
+  if (horizon > 1 && fit$model$horizon == 1 && !forecasts_its_inputs(fit)) {
     abort_input(
       c(
         paste(
           "{.arg horizon} must be 1, not {horizon}: a forecast of {fit_outputs(fit)} channel{?s}",
           "cannot be fed back as input of {fit_inputs(fit)}."
         ),
+        x = if (fit$model$feedback) "The fit's targets had other names, units or values than its inputs.",
         i = "Train with {.arg horizon} to look further ahead."
       ),
       call = call
@@ -148,7 +149,7 @@ forecast_samples <- function(fit, samples, horizon, first, engine, call) {
     values[rep(data$never_seen, each = each)] <- NA
   }
   values[is_blind(samples$x), , , , , ] <- NA
-  values[, seq_len(horizon) > fit$model$horizon, -median_level(fit), , , ] <- NA
+  values[rep(withheld_bands(fit, horizon), each = sizes[[1]])] <- NA
   values
 }
 

@@ -1,6 +1,6 @@
 # terra's and stars' rasters, in and out. Their frames have a function `restore(values, times, levels,
-# channels)`, which makes a raster of the same kind from (width, height, time, level, channel). They also have a
-# `grid`, and perhaps `times` and `units`.
+# variables)`, which makes a raster of the same kind from (width, height, time, level, channel). They also have a
+# `grid`, and perhaps `times` and `units`. terra's have `layer_units`, all that are found in each channel's layers.
 
 is_raster <- function(x) {
   inherits(x, c("SpatRaster", "SpatRasterDataset", "stars"))
@@ -48,13 +48,17 @@ read_terra <- function(x, arg, call) {
   values <- as.double(unlist(lapply(parts, terra::values, mat = FALSE)))
   dim(values) <- c(terra::ncol(first), terra::nrow(first), terra::nlyr(first), length(parts))
   channels <- if (is_dataset) names(x) else terra::varnames(x)[[1]]
-  units <- stats::setNames(vapply(parts, function(part) terra::units(part)[[1]], ""), channels)
+  layer_units <- lapply(parts, function(part) {
+    units <- setdiff(terra::units(part), "")
+    if (length(units) > 0) units else ""
+  })
   crs <- plain_crs(terra::crs(first, proj = TRUE))
   new_frames(
     values,
     raster_layout,
     channels = if (all(nzchar(channels))) channels,
-    units = unname(units),
+    units = vapply(layer_units, `[[`, "", 1),
+    layer_units = layer_units,
     is_named_after_file = !is_dataset && channels %in% tools::file_path_sans_ext(basename(terra::sources(x))),
     grid = new_grid(
       terra::xFromCol(first, seq_len(terra::ncol(first))),
@@ -63,12 +67,7 @@ read_terra <- function(x, arg, call) {
       crs = crs
     ),
     times = terra_times(first),
-    restore = terra_restorer(
-      terra::rast(first, nlyrs = 1),
-      terra::timeInfo(first)$step[[1]],
-      units,
-      is_dataset
-    )
+    restore = terra_restorer(terra::rast(first, nlyrs = 1), terra::timeInfo(first)$step[[1]], is_dataset)
   )
 }
 
@@ -92,9 +91,10 @@ with_quantile_axis <- function(x, levels) {
   x
 }
 
-terra_restorer <- function(template, time_step, units, is_dataset) {
-  force(list(template, time_step, units, is_dataset))
-  function(values, times, levels, channels) {
+terra_restorer <- function(template, time_step, is_dataset) {
+  force(list(template, time_step, is_dataset))
+  function(values, times, levels, variables) {
+    channels <- variables$names
     sizes <- dim(values)
     labels <- if (is_dated(times)) format(times) else paste0("lead_", seq_len(sizes[[3]]))
     if (length(levels) > 1) {
@@ -116,12 +116,8 @@ terra_restorer <- function(template, time_step, units, is_dataset) {
       if (length(levels) > 1) {
         part <- with_quantile_axis(part, rep(levels, each = sizes[[3]]))
       }
-      if (!is.null(channels)) {
-        terra::varnames(part) <- channels[[channel]]
-      }
-      if (length(units) == sizes[[5]] && (is.null(channels) || identical(channels, names(units)))) {
-        terra::units(part) <- units[[channel]]
-      }
+      terra::varnames(part) <- channels[[channel]] %||% ""
+      terra::units(part) <- variables$units[[channel]] %||% ""
       part
     })
     if (length(parts) == 1 && !is_dataset) parts[[1]] else terra::sds(stats::setNames(parts, channels))
@@ -215,7 +211,7 @@ read_stars <- function(x, arg, call) {
     values,
     raster_layout,
     channels = if (dim(values)[[4]] == length(x)) names(x) else as.character(along("channel")),
-    units = rep_len(vapply(x, function(part) array_units(part) %||% "", "", USE.NAMES = FALSE), dim(values)[[4]]),
+    units = vapply(x, function(part) array_units(part) %||% "", "", USE.NAMES = FALSE),
     is_named_after_file = grepl("[.][[:alnum:]]{2,5}$", names(x)[[1]]),
     grid = new_grid(
       centres$x,
@@ -229,13 +225,29 @@ read_stars <- function(x, arg, call) {
     } else if (has_times) {
       as.double(times)
     },
-    restore = stars_restorer(stars::st_dimensions(x), roles, rows, lapply(x, attr, "units"))
+    restore = stars_restorer(stars::st_dimensions(x), roles, rows, names(x), stars_units(x))
   )
 }
 
-stars_restorer <- function(dimensions, roles, rows, units) {
-  force(list(dimensions, roles, rows, units))
-  function(values, times, levels, channels) {
+# The units of those attributes that have some, named by their text.
+stars_units <- function(x) {
+  parts <- Filter(function(part) inherits(part, "units"), unclass(x))
+  stats::setNames(lapply(parts, units), vapply(parts, array_units, ""))
+}
+
+# Units that are not among the `known` ones have come from another raster, and may be any text.
+with_units <- function(values, text, known) {
+  if (text %in% names(known)) {
+    return(structure(values, units = known[[text]], class = "units"))
+  }
+  if (nzchar(text)) tryCatch(units::set_units(values, text, mode = "standard"), error = function(error) values) else values
+}
+
+stars_restorer <- function(dimensions, roles, rows, attributes, known_units) {
+  force(list(dimensions, roles, rows, attributes, known_units))
+  function(values, times, levels, variables) {
+    channels <- variables$names
+    units <- variables$units %||% ""
     values <- values[, rows, , , , drop = FALSE]
     sizes <- dim(values)
     axis <- function(at) stars::st_dimensions(at = at, .raster = c(NA, NA), point = TRUE)[[1]]
@@ -249,8 +261,9 @@ stars_restorer <- function(dimensions, roles, rows, units) {
       parts <- lapply(seq_len(sizes[[5]]), function(channel) take_along(values, 5, channel))
       names(parts) <- channels %||% paste0("channel_", seq_along(parts))
     } else {
-      parts <- stats::setNames(list(values), names(units))
-      if (sizes[[5]] != dim(dimensions)[[roles[["channel"]]]]) {
+      parts <- stats::setNames(list(values), attributes)
+      units <- if (all(units == units[[1]])) units[[1]] else ""
+      if (!identical(channels, as.character(stars::st_get_dimension_values(dimensions, roles[["channel"]])))) {
         dimensions[[roles[["channel"]]]] <- axis(channels %||% seq_len(sizes[[5]]))
       }
     }
@@ -258,21 +271,21 @@ stars_restorer <- function(dimensions, roles, rows, units) {
     parts <- Map(
       function(part, unit) {
         part <- aperm(array(part, dim(part)[present]), match(names(dimensions), own[present]))
-        if (is.null(unit)) part else structure(part, units = unit, class = "units")
+        with_units(part, unit, known_units)
       },
       parts,
-      units[names(parts)]
+      units
     )
     stars::st_as_stars(parts, dimensions = dimensions)
   }
 }
 
 # From (sample, time, level, channel, height, width) to an object like the one that `frames` came from.
-restore_frames <- function(values, frames, levels, channels) {
+restore_frames <- function(values, frames, levels, variables) {
   if (is.null(frames$restore)) {
-    return(restore_array(values, frames, levels, channels))
+    return(restore_array(values, frames, levels, variables$names))
   }
   times <- later_times(frames$times, frames$clock, dim(values)[[2]])
   dim(values) <- dim(values)[-1]
-  frames$restore(aperm(values, c(5, 4, 1, 2, 3)), times, levels, channels)
+  frames$restore(aperm(values, c(5, 4, 1, 2, 3)), times, levels, variables)
 }

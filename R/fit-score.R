@@ -15,7 +15,7 @@
 #'
 #' For samples they are learned from the input frames, and the slope is that of one
 #' step, to the power of the lead. There are none if the targets of samples have
-#' other channels than their inputs.
+#' other variables than their inputs.
 #'
 #' @param fit A fit from [convlstm_fit()].
 #' @param x,y Data as [convlstm_fit()] takes them, targets included. A series also
@@ -72,7 +72,7 @@ convlstm_score <- function(
   x <- read_frames(x, layout, has_window = FALSE, fit$data)
   admit_frames(fit, x)
   y <- if (!is.null(y)) read_targets(y, x)
-  check_targets_suit(fit, y %||% x, !is.null(y))
+  admit_targets(fit, y)
   start <- locate_series(fit, x, start)
   horizon <- check_horizon(horizon %||% if (!is.null(y) && !is_series(x)) frame_count(y), fit)
   hindcasts <- if (is_series(x)) series_hindcasts else sample_hindcasts
@@ -88,19 +88,6 @@ convlstm_score <- function(
     abort_input("The held-out frames must have some values where the fit forecasts, but all are NA.")
   }
   new_scores(fit, sums, thresholds)
-}
-
-check_targets_suit <- function(fit, targets, has_y, call = caller_env()) {
-  channels <- targets$view$sizes[["channel"]]
-  if (channels != fit_outputs(fit) || (!has_y && !fit$model$feedback)) {
-    abort_input(
-      "The fit's targets are not the frames of {.arg x}: {.arg y} must have them, with {fit_outputs(fit)} channel{?s}.",
-      call = call
-    )
-  }
-  if (has_y) {
-    admit_variables(targets, fit$data$y_variables, "y", call)
-  }
 }
 
 # The sums that scores are made of, (method, lead, channel, statistic). `case$forecast` is as
@@ -152,7 +139,7 @@ new_scores <- function(fit, sums, thresholds) {
   }
   band <- diff(range(fit_levels(fit)))
   if (band > 0) {
-    has_no_band <- scores$method != "convlstm" | scores$lead > fit$model$horizon
+    has_no_band <- scores$method != "convlstm" | rowSums(withheld_bands(fit, nrow(sums)))[scores$lead] > 0
     scores$coverage <- replace(ratio("inside", "count"), has_no_band, NA)
   }
   scores$count <- c(take_along(sums, 4, "count"))

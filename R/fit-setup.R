@@ -65,10 +65,10 @@ check_outputs <- function(outputs, task, call) {
 
 # list(fit, samples, task) for a new fit. `new_stack_of(inputs, outputs, call)` makes its architecture.
 start_fit <- function(task, options, start, static, new_stack_of, forget_bias, call = caller_env()) {
-  admit_variables(task$x, NULL, "x", call)
-  if (!is.null(task$y)) {
-    admit_variables(task$y, NULL, "y", call)
-  }
+  task$variables <- list(
+    x = admit_variables(task$x, NULL, "x", call),
+    y = if (!is.null(task$y)) admit_variables(task$y, NULL, "y", call)
+  )
   model <- task_model(task, options, call)
   task$start <- if (is.null(start)) 1 else as.double(check_start(start, options$season, call))
   trained_frames <- length(task$rows$train) + task$span$window + task$span$horizon - 1
@@ -121,14 +121,12 @@ start_fit <- function(task, options, start, static, new_stack_of, forget_bias, c
 
 # The same for a fit that goes on.
 resume_fit <- function(fit, task, start, call = caller_env()) {
-  admit_frames(fit, task$x, call)
+  task$variables <- list(x = admit_frames(fit, task$x, call))
   if (is_calibrated(fit)) {
     fit$data$calibrated_epoch <- fit$data$calibrated_epoch %||% fit$kept_epoch
   }
   check_outputs(fit_outputs(fit), task, call)
-  if (!is.null(task$y)) {
-    admit_variables(task$y, fit$data$y_variables, "y", call)
-  }
+  task$variables$y <- admit_targets(fit, task$y, call)
   task$future <- match_future(task$future, fit$data$future, call)
   task$start <- locate_series(fit, task$x, start, call)
   views <- training_views(fit$data, task)

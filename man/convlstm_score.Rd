@@ -85,7 +85,7 @@ repeats the last frame.
 
 For samples they are learned from the input frames, and the slope is that of one
 step, to the power of the lead. There are none if the targets of samples have
-other channels than their inputs.
+other variables than their inputs.
 }
 
 \examples{

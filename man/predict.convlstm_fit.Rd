@@ -62,8 +62,8 @@ quantile and then those of the next, in layers with names like \code{q0.05_2011-
 \description{
 Predicts the frames that follow \code{x}. A fit that was trained with a \code{horizon}
 above 1 carries its state from lead to lead, so each costs one step. A one-step
-fit slides each forecast into the input window and reads that afresh, so its
-targets must have been of the same kind as \code{x}.
+fit slides each forecast into the input window and reads that afresh. If its targets
+had other channels, names, units or ranges than its inputs, it forecasts one step only.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$native) withAutoprint(\{ # examplesIf}
