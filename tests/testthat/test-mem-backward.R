@@ -58,6 +58,20 @@ test_that("a failed allocation in backward is an error, and not a hang", {
   expect_equal(unlist(outcomes), rep("torchmem_error_memory", 2))
 })
 
+test_that("a pass that runs out of memory leaves none of its graph behind", {
+  skip_unless_full()
+  weight <- torch::torch_ones(mib, requires_grad = TRUE)
+  two_branches <- function() {
+    waiting <- (weight * 2)$sin()$sin()$sum()
+    # Backward starts with the newer branch, whose gradient takes 320 MiB.
+    waiting + weight[1]$expand(c(8 * mib, 10))$select(2, 1)$sum()
+  }
+  before <- live_bytes()
+  local_mem_manage(before + 100 * mib, "cpu")
+  expect_match(tryCatch(two_branches()$backward(), error = conditionMessage), "allocate 320.00 MiB")
+  expect_equal(live_bytes(), before)
+})
+
 test_that("values and errors come back from inside a pass, which counts as one", {
   skip_without_torch()
   expect_equal(backward_depth(), 0)

@@ -52,11 +52,16 @@ class WatchingEngine final : public torch::autograd::Engine {
                         const edge_list& outputs) override {
     start_threads();
     Pass pass(manager_);
-    variable_list result =
-        Engine::execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
-    // Gradients that are returned with a graph, as for a penalty, are a part of the forward pass.
-    pass.ends_step = accumulate_grad || !create_graph;
-    return result;
+    try {
+      variable_list result =
+          Engine::execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
+      // Gradients that are returned with a graph, as for a penalty, are a part of the forward pass.
+      pass.ends_step = accumulate_grad || !create_graph;
+      return result;
+    } catch (...) {
+      drop_waiting_nodes();
+      throw;
+    }
   }
 
   std::unique_ptr<torch::autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
@@ -64,6 +69,14 @@ class WatchingEngine final : public torch::autograd::Engine {
   }
 
  private:
+  // A pass that fails leaves nodes in its thread's queue, with their graph and their gradients,
+  // until that thread's next pass. No collection would free them. An outer pass still needs the
+  // queue.
+  void drop_waiting_nodes() {
+    if (torch::autograd::get_current_graph_task_id() >= 0) return;
+    init_local_ready_queue(std::make_shared<torch::autograd::ReadyQueue>());
+  }
+
   // LibTorch starts the devices' threads once in a process, for whichever engine runs first. If a
   // pass ran before torchmem was loaded, that was another engine.
   void start_threads() {
