@@ -16,7 +16,7 @@ trial_step_model <- function(model, example, objective, along, with_least, call 
   extrapolate_trials(model, example, objective, along, device, call, function(batch, step) {
     live <- measure_live(objective, batch, device)
     probe <- function(room) probe_step(objective, batch, device, room)
-    c(live, least = if (with_least) least_room(probe, live[["activations"]], step[["peak"]]))
+    c(live, least = if (with_least) least_room(probe, live[["activations"]], live[["live"]], step[["peak"]]))
   })
 }
 
@@ -57,6 +57,9 @@ extrapolate_trials <- function(model, example, objective, along, device, call, m
     if (varies[["length"]]) cbind(1, batch, batch * length, batch * length^2) else cbind(1, batch * length)
   }
   coefficients <- apply(results, 2, fit_growth, x = terms(sizes[, 1], sizes[, 2]))
+  if (varies[["length"]] && "least" %in% colnames(results)) {
+    coefficients[, "least"] <- fit_least(results[, "least"], terms(sizes[, 1], sizes[, 2]), coefficients[, "activations"])
+  }
   function(shape) {
     step <- pmax(drop(terms(shape[[1]], if (is.na(along)) 1 else shape[[along]]) %*% coefficients), 0)
     # Times are too noisy for a curve, so they follow the memory of the largest trial.
@@ -100,7 +103,7 @@ grow_trial <- function(full, varies, peak_at, enough) {
   size
 }
 
-# Rows of (batch, length), as many as there are terms.
+# Rows of (batch, length), as many as there are terms: the largest, another batch, and two shorter lengths.
 trial_sizes <- function(largest, full, varies) {
   batch <- largest[["batch"]]
   length <- largest[["length"]]
@@ -112,4 +115,25 @@ trial_sizes <- function(largest, full, varies) {
 fit_growth <- function(y, x) {
   coefficients <- stats::lm.fit(x, y)$coefficients
   if (ncol(x) == 4 && coefficients[[4]] < 0) c(stats::lm.fit(x[, 1:3], y)$coefficients, 0) else coefficients
+}
+
+# The least room is the highest of a step's moments, and each moment grows by a curve of its own. Where short
+# trials peak at another moment than long ones (at the loss, say, and not in attention), one curve through them
+# all bends far too much. That shows as more memory for a sample of length 0 than the activations have, which
+# are those of a single moment. The curve then starts where theirs does, and goes through the two longest
+# trials only. It cannot rise above that of the moment at which the longest peaks.
+fit_least <- function(y, x, activations) {
+  coefficients <- fit_growth(y, x)
+  batch <- x[1, 2]
+  if (batch * (coefficients[[2]] - activations[[2]]) <= room_tolerance * y[[1]]) {
+    return(coefficients)
+  }
+  longest <- c(1, 4)
+  start <- activations[[1]] + batch * activations[[2]]
+  growth <- unname(solve(x[longest, 3:4], y[longest] - start))
+  if (growth[[2]] < 0) {
+    growth <- c(diff(y[longest]) / diff(x[longest, 3]), 0)
+    start <- y[[1]] - growth[[1]] * x[1, 3]
+  }
+  c(coefficients[[1]], (start - coefficients[[1]]) / batch, growth)
 }

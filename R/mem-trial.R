@@ -144,9 +144,23 @@ probe_step <- function(objective, batch, device, room) {
 # How closely least_room() looks.
 room_tolerance <- 0.01
 
-# The least room in which a step runs, when a limit has all its garbage collected. That lies between
-# its activations and its peak. Each refusal says what was needed, so the search ends in a few steps.
-least_room <- function(probe, low, high) {
+# The least room in which a step runs, when a limit has all its garbage collected. Most often that is the
+# peak of its backward pass, which measure_live() knows to the byte. Extrapolation multiplies the error of a
+# search, so that peak is tried first.
+least_room <- function(probe, activations, live, peak) {
+  above <- live * (1 + room_tolerance)
+  below <- live * (1 - room_tolerance)
+  if (!probe(above)$fits) {
+    search_room(probe, live, max(above, peak))
+  } else if (below > activations && probe(below)$fits) {
+    search_room(probe, activations, below)
+  } else {
+    live
+  }
+}
+
+# Each refusal says what was needed, so the search ends in a few steps.
+search_room <- function(probe, low, high) {
   needed <- low
   for (turn in 1:12) {
     if (high - low <= 2 * room_tolerance * high) {
@@ -220,6 +234,6 @@ peak_parts <- function(fixed, input, step, device) {
 
 # The least limit under which the loop runs. Arithmetic may leave `least` out.
 least_limit <- function(fixed, input, step) {
-  least <- min(step[intersect(c("least", "peak"), names(step))])
+  least <- step[[if ("least" %in% names(step)) "least" else "peak"]]
   sum(fixed[c("parameters", "gradients", "optimizer")]) + input + max(least, fixed[["least_update"]])
 }

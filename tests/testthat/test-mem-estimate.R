@@ -100,7 +100,7 @@ test_that("a profile splits the peak by module", {
 })
 
 # Whether two steps of training run with `budget` bytes for the model, its input and all else.
-trains_within <- function(model, input, budget) {
+trains_within <- function(model, input, budget, loss = default_loss(model)) {
   force(input)
   base <- live_bytes() - tensor_bytes(c(model$parameters, model$buffers, input))
   on.exit(lapply(model$parameters, function(weights) weights$set_grad_(undefined)))
@@ -110,7 +110,7 @@ trains_within <- function(model, input, budget) {
   outcome <- or_out_of_memory(
     for (step in 1:2) {
       optimizer$zero_grad()
-      default_loss(model)(model(input))$backward()
+      loss(model(input), input)$backward()
       optimizer$step()
     }
   )
@@ -145,8 +145,34 @@ test_that("the search for the least limit ends within its tolerance", {
     # A step is refused at the first of its requests that needs more than the room.
     needs <- sort(stats::runif(sample(30, 1), 100, 300))
     probe <- function(room) list(fits = room >= max(needs), bytes = c(needs[needs > room], room)[[1]])
-    expect_equal(least_room(probe, 100, 400), max(needs), tolerance = 2 * room_tolerance)
+    expect_equal(least_room(probe, 100, stats::runif(1, 100, 400), 400), max(needs), tolerance = 2 * room_tolerance)
+    expect_identical(least_room(probe, 100, max(needs), 400), max(needs))
   }
+})
+
+test_that("the least room is not overrated where short trials peak at another moment than long ones", {
+  withr::local_seed(1)
+  terms <- function(batch, length) cbind(1, batch, batch * length, batch * length^2)
+  x <- terms(c(4, 2, 4, 4), c(128, 128, 64, 96))
+  real <- terms(8, 1024)
+  for (case in 1:200) {
+    activations <- c(0, stats::runif(3) * c(1000, 100, 1))
+    # The loss, attention, and the gradient of a large weight.
+    moments <- activations + cbind(c(0, 0, 100, 0), c(0, 0, 0, 1), c(1e5, 0, 0, 0)) %*% diag(stats::runif(3))
+    highest <- function(terms) apply(terms %*% moments, 1, max)
+    fitted <- drop(real %*% fit_least(highest(x), x, activations))
+    expect_lte(fitted, 1.03 * highest(real))
+    expect_gte(fitted, 0.97 * drop(real %*% activations))
+  }
+})
+
+test_that("a GPT runs just above its least limit, and not just below", {
+  skip_unless_full()
+  model <- models$gpt(blocks = 2, width = 64, vocabulary = 500)
+  ids <- torch::torch_randint(1, 500, c(1, 768), dtype = torch::torch_long())
+  least <- as.double(mem_estimate(model, ids, models$next_token_loss, budget = "1 GiB")$least_limit)
+  expect_true(trains_within(model, ids, 1.03 * least, models$next_token_loss))
+  expect_false(trains_within(model, ids, 0.99 * least, models$next_token_loss))
 })
 
 test_that("there is an answer under the limit that has just been hit", {
