@@ -101,24 +101,39 @@ platform_advice <- list(
   )
 )
 
-# `too_large` says that the request which failed was larger than the limit by itself.
-advice_for <- function(cause, platform, too_large = FALSE) {
+spill_stop_advice <- c(
+  cap = paste(
+    'Raise the cap: set options(torchmem.spill_cap = ) before mem_manage(spill = "folder").',
+    "By default it is half of the space that is free in that folder."
+  ),
+  disk = 'Free some space on that disk, or spill to another: mem_manage(spill = "folder").',
+  main_memory = "Free main memory, or raise the CPU's limit: a GPU's tensors go there first."
+)
+
+# `too_large` says that the request which failed was larger than the limit by itself. `spill_stop` is as in
+# new_failure(), and `has_spilled` says that tensors had moved out.
+advice_for <- function(cause, platform, too_large = FALSE, spill_stop = NA, has_spilled = FALSE) {
   advice <- cause_advice[[cause]]
-  spill <- spill_advice(cause, platform)
+  if (!is.na(spill_stop) && cause %in% spillable_causes) {
+    return(c(spill_stop_advice[[spill_stop]], advice))
+  }
+  spill <- spill_advice(cause, platform, has_spilled)
   if (too_large && !is.null(spill)) {
     return(c(advice, "Spilling cannot help, as this one tensor is larger than all the room that there is."))
   }
   platform_advice[[platform]][[cause]] %||% c(spill, advice)
 }
 
+spillable_causes <- c("full", "limit", "spike")
+
 # Spilling needs no change to the model, so it comes first wherever it would work.
-spill_advice <- function(cause, platform) {
+spill_advice <- function(cause, platform, has_spilled = FALSE) {
   if (!switch(platform, cpu = the$build$cpu_allocator, cuda = the$build$cuda_allocator, FALSE)) {
     return(NULL)
   }
-  if (!cause %in% c("full", "limit", "spike")) {
+  if (!cause %in% spillable_causes) {
     NULL
-  } else if (is.list(the$spill)) {
+  } else if (has_spilled || is.list(the$spill)) {
     "Spilling is on, but the weights, the optimizer's state and each operation's own tensors cannot move out."
   } else {
     "Let activations move out when memory is short, with no change to the model: mem_manage(spill = TRUE)."

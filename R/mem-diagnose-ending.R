@@ -11,7 +11,9 @@ new_ending <- function(seen, steps, time, is_running) {
     requested = if (seen$is_open) seen$requested else 0,
     resident = seen$resident,
     free = seen$free,
-    total = seen$total
+    total = seen$total,
+    spill_stop = if (seen$is_open) seen$spill_stop,
+    spill_cap = seen$spill_cap
   )
 }
 
@@ -91,7 +93,7 @@ find_shortage <- function(ending) {
   } else if (isTRUE(ending$allocated + ending$requested < own / 2)) {
     verdict("resident", "Main memory had run out, but tensors held less than half of what the process did.")
   } else {
-    verdict("full", "Main memory had run out.", advice = c(advice_for("full", "cpu"), limit_advice))
+    verdict("full", "Main memory had run out.", more_advice = limit_advice)
   }
 }
 

@@ -24,6 +24,9 @@
 #' recovered from. The evidence mentions both. Where figures are sampled (see
 #' [mem_stats()]), it says what they cannot show.
 #'
+#' If spilling had stopped when memory ran out, the evidence and the advice name what
+#' stopped it: the file's cap, its disk, or main memory.
+#'
 #' A report from a file that breaks off, as when the process was killed, is never
 #' `healthy`. If main memory had run out, it is `full`, `oversized_request`,
 #' `resident` or `other_process`, by what had filled it.
@@ -67,18 +70,28 @@ diagnose_report <- function(report, settled, caller = NULL) {
     found <- find_cause(run, ending)
   }
   found$holders <- blamed$holders
+  # The moment at which memory ran out, if it did.
+  last <- run$failure %||% if (ran_short(ending)) ending
+  spill_stop <- logged_spill_stop(last$spill_stop)
   found$evidence <- c(
     found$evidence,
+    spill_stop_evidence(spill_stop, last$spill_cap),
     blamed$evidence,
     ending_text(ending),
     if (!is.null(run)) run_notes(run, found$cause)
   )
   found$advice <- found$advice %||%
-    advice_for(
-      found$cause,
-      device_type(attr(report, "about")$device),
-      too_large = isTRUE(run$failure$refused > run$capacity)
+    c(
+      advice_for(
+        found$cause,
+        device_type(attr(report, "about")$device),
+        too_large = isTRUE(run$failure$refused > run$capacity),
+        spill_stop = spill_stop,
+        has_spilled = any(run$trace$spilled > 0)
+      ),
+      found$more_advice
     )
+  found$more_advice <- NULL
   rlang::exec(new_finding, !!!found, class = "torchmem_diagnosis")
 }
 

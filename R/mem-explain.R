@@ -38,7 +38,8 @@ mem_explain <- function(x) {
     known_sizes("The request was for %s.", failure$requested),
     known_sizes("Tensors held %s.", failure$allocated),
     if (failure$platform != "r") known_sizes("The device has %s.", failure$total),
-    failure_evidence(failure, cause)
+    failure_evidence(failure, cause),
+    spill_stop_evidence(failure$spill_stop, failure$spill_cap)
   )
   rlang::exec(
     new_finding,
@@ -77,13 +78,14 @@ message_advice <- function(failure, cause) {
       "Another process may have held the card at that moment. If it fails again, restart, or update the driver."
     ))
   }
-  advice <- advice_for(cause, failure$platform, !failure$python && isTRUE(failure$requested > failure$limit))
+  too_large <- !failure$python && isTRUE(failure$requested > failure$limit)
+  advice <- advice_for(cause, failure$platform, too_large, failure$spill_stop)
   if (failure$python) {
     advice <- setdiff(advice, spill_advice(cause, failure$platform))
     in_python <- "Use smaller batches and accumulate their gradients, or recompute activations. In R torch:"
     c(if (cause %in% c("full", "limit", "unknown")) in_python, advice)
   } else {
     in_r <- "mem_manage(), before the loop, comes first: in R much of what is allocated may be garbage."
-    c(if (cause == "full") in_r, advice)
+    c(if (cause == "full" && is.na(failure$spill_stop)) in_r, advice)
   }
 }

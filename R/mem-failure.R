@@ -7,7 +7,8 @@ platforms <- c(cuda = "cuda", rocm = "cuda", mps = "mps", cpu = "cpu", r = "cpu"
 
 # Sizes are NA where they are not known. `others` is what other processes hold, and takes in this
 # process's own GPU context where the two cannot be told apart. `unusable` is cached, but was no
-# use to the request. `says` is what a message's wording alone tells.
+# use to the request. `says` is what a message's wording alone tells. `spill_stop` is one of
+# `spill_stops`, if that kept tensors from making room.
 new_failure <- function(
   platform,
   requested = NA,
@@ -19,9 +20,30 @@ new_failure <- function(
   others = NA,
   others_has_context = TRUE,
   unusable = reserved - allocated,
-  says = NA
+  says = NA,
+  spill_stop = NA,
+  spill_cap = NA
 ) {
   mget(names(formals()))
+}
+
+# Why spilling may stop. The log has the position of one, or 0.
+spill_stops <- c("cap", "disk", "main_memory")
+
+logged_spill_stop <- function(number) {
+  spill_stops[match(number %||% 0, seq_along(spill_stops))]
+}
+
+spill_stop_evidence <- function(stop, cap) {
+  if (!is.na(stop)) {
+    reason <- switch(
+      stop,
+      cap = paste0("its file had reached the cap", known_sizes(" of %s", cap)),
+      disk = "its file could not be written, as happens on a full disk",
+      main_memory = "main memory was full too"
+    )
+    paste0("More activations could have moved out, but spilling had stopped: ", reason, ".")
+  }
 }
 
 # Few machines have this much, so it stands in for a total that is not known.

@@ -10,6 +10,9 @@ required_columns <- function() {
   c(written_columns(), list(step = step, now = now))
 }
 
+# Columns of steps that early files of version 1 lack.
+optional_columns <- c("spill_stop", "spill_cap")
+
 text_columns <- c("device", "host", "name", "value", "type")
 # Those where the system may not say.
 unknowable_columns <- c("split", "resident", "free", "total")
@@ -79,7 +82,8 @@ read_log <- function(path, call = caller_env()) {
     if (!all(wanted %in% labels[[kind]])) {
       abort_input("{.file {path}} is cut or damaged in its heading, where it names the columns.", call = call)
     }
-    parse_log_rows(cells, which(kinds == kind), labels[[kind]], wanted)
+    optional <- intersect(optional_columns, labels[[kind]])
+    parse_log_rows(cells, which(kinds == kind), labels[[kind]], c(wanted, optional))
   })
   strange <- which(!kinds %in% c(NA, "columns", "end", names(labels)))[-1]
   damaged <- sort(c(strange, unlist(lapply(parsed, `[[`, "damaged"))))
@@ -161,7 +165,7 @@ file_report <- function(x, by, device, reset, call = caller_env()) {
   now <- last_seen(log, device)
 
   epochs <- latest_rows(log$epoch, device, "epoch")
-  columns <- required_columns()$step[-1]
+  columns <- c(required_columns()$step[-1], Reduce(intersect, list(optional_columns, names(log$step), names(now))))
   steps <- latest_rows(log$step, device, "step")[columns]
   if (now$is_open && (now$refused > 0 || !log$is_closed)) {
     steps <- rbind(steps, now[columns])

@@ -43,20 +43,25 @@ untranslate <- function(text) {
   text
 }
 
-squash_text <- function(text) {
+# Without quoting and white space, but for the ends of lines.
+squash_lines <- function(text) {
   text <- iconv(untranslate(enc2utf8(text)), "UTF-8", "ASCII", sub = " ")
   text <- gsub("\033\\[[0-9;]*[A-Za-z]", "", text)
   text <- gsub("\\\\[nrt]", "\n", text)
   text <- gsub("&(quot|gt|nbsp|#39);|<br ?/?>", " ", text)
   # The line prefixes of print(), and of logs with time stamps or ranks.
   text <- gsub("(?m)^[ \t>#]*(\\[[^]\n]{1,40}\\]:? )+", "", text, perl = TRUE)
-  tolower(gsub("[][[:space:][:cntrl:]>#!|*`'\"\\\\]", "", text))
+  gsub("(?!\n)[][[:space:][:cntrl:]>#!|*`'\"\\\\]", "", chartr("\r", "\n", text), perl = TRUE)
 }
 
-# How each kind of message begins, its platform (see `platforms`), and what its wording alone says
-# of the cause.
+# How a kind of message begins, its platform (see `platforms`), and what its wording alone says of the cause.
+message_kind <- function(opening, platform, says = NA) data.frame(opening, platform, says)
+
+# All that some shells say. It is too common a word to count unless it has a line to itself.
+bare_kill <- message_kind("(?m)^Killed(:9)?$", "cpu", "killed")
+
 message_kinds <- local({
-  kind <- function(opening, platform, says = NA) data.frame(opening, platform, says)
+  kind <- message_kind
   in_order <- function(...) paste(..., sep = ".{0,24}?")
   rbind(
     kind("cudaoutofmemory|cuda(runtime|driver)?error(\\([0-9]+\\))?:outofmemory", "cuda"),
@@ -97,7 +102,15 @@ message_fields <- list(
   free = c(";@free", "ofwhich@isfree", "free\\(accordingtocuda\\):@"),
   limit = c("[;.]@allowed", "memoryfraction\\):@"),
   process = "thisprocesshas@memoryinuse",
-  others = "otherallocations:@"
+  others = "otherallocations:@",
+  spill_cap = "spillfilehasreacheditscapof@"
+)
+
+# How torchmem's own refusal goes on, for each of `spill_stops`.
+spill_stop_wordings <- c(
+  cap = "spillingstopped,asthespillfilehasreached",
+  disk = "spillingstopped,asthespillfilein",
+  main_memory = "spillingstopped,asmainmemoryisfull"
 )
 
 read_size <- function(templates, text) {
@@ -122,8 +135,19 @@ read_sizes <- function(text, kind) {
 
 # The fullest message in `text` as a failure (see new_failure()), or NULL if there is none.
 read_message <- function(text) {
-  # A shell says no more than this, on a line of its own.
-  text <- squash_text(gsub("(?m)^\\s*Killed(: 9)?\\s*$", "zsh: killed", text, perl = TRUE, useBytes = TRUE))
+  lines <- squash_lines(text)
+  text <- tolower(gsub("\n", "", lines, fixed = TRUE))
+  failure <- fullest_message(text)
+  if (is.null(failure) && grepl(bare_kill$opening, lines, perl = TRUE)) {
+    failure <- message_failure("", bare_kill)
+  }
+  if (!is.null(failure)) {
+    failure$python <- grepl("runtimeerror:|outofmemoryerror:|traceback\\(mostrecentcalllast\\)", text)
+  }
+  failure
+}
+
+fullest_message <- function(text) {
   starts <- lapply(message_kinds$opening, function(opening) {
     setdiff(gregexpr(opening, text, perl = TRUE)[[1]], -1)
   })
@@ -135,14 +159,13 @@ read_message <- function(text) {
   tried <- utils::head(order(starts), 50)
   ends <- pmin(c(starts[tried][-1] - 1, Inf), starts[tried] + 1000)
   kinds <- lapply(kinds[tried], function(row) message_kinds[row, ])
-  readings <- Map(read_sizes, substring(text, starts[tried], ends), kinds)
-  best <- which.max(vapply(readings, function(sizes) sum(!is.na(sizes)), 0))
-  failure <- message_failure(readings[[best]], kinds[[best]])
-  failure$python <- grepl("runtimeerror:|outofmemoryerror:|traceback\\(mostrecentcalllast\\)", text)
-  failure
+  messages <- substring(text, starts[tried], ends)
+  best <- which.max(mapply(function(text, kind) sum(!is.na(read_sizes(text, kind))), messages, kinds))
+  message_failure(messages[[best]], kinds[[best]])
 }
 
-message_failure <- function(sizes, kind) {
+message_failure <- function(text, kind) {
+  sizes <- read_sizes(text, kind)
   reserved <- if (is.na(sizes$reserved)) sizes$allocated + sizes$cached else sizes$reserved
   own <- if (is.na(sizes$process)) reserved else sizes$process
   new_failure(
@@ -156,7 +179,9 @@ message_failure <- function(sizes, kind) {
     limit = if (is.na(kind$says) && isTRUE(sizes$limit >= sizes$total)) NA_real_ else sizes$limit,
     others = if (is.na(sizes$others)) sizes$total - sizes$free - own else sizes$others,
     others_has_context = is.na(sizes$process),
-    says = kind$says
+    says = kind$says,
+    spill_stop = names(which(vapply(spill_stop_wordings, grepl, TRUE, text, fixed = TRUE)))[1],
+    spill_cap = sizes$spill_cap
   )
 }
 

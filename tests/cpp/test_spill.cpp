@@ -120,6 +120,7 @@ TEST_CASE("the cap and a full disk are named, and leave no memory behind") {
   setrlimit(RLIMIT_FSIZE, &usual);
   std::signal(SIGXFSZ, handler);
   CHECK_THAT(message, Contains("could not be written"));
+  CHECK(manager().steps(pool_of(at::kCPU)).back().spill_stop.reason == SpillStop::Reason::kDisk);
   CHECK(allocated() == before);
 }
 

@@ -90,19 +90,45 @@ test_that("the file is private, has no name, and goes when spilling ends", {
   expect_length(spill_files(), 0)
 })
 
-test_that("the cap is named in the error, the advice changes, and gc() empties the file", {
+test_that("the cap is named in the error and by the diagnosis, and gc() empties the file", {
   skip_unless_full()
   skip_if_not(dir.exists("/proc/self/fd"), "this system does not list open files")
   withr::local_options(torchmem.spill_cap = "10 MiB")
   weight <- torch::torch_ones(mib / 4, requires_grad = TRUE)
   before <- live_bytes()
-  local_mem_manage(before + 10 * mib, "cpu", spill = TRUE)
+  log <- withr::local_tempfile()
+  local_mem_manage(before + 10 * mib, "cpu", spill = TRUE, log = log)
   text <- tryCatch(Reduce(function(x, i) x$sin(), 1:40, weight), error = conditionMessage)
   expect_match(text, "cap of 10.00 MiB")
   expect_equal(mem_explain(text)$cause, "limit")
-  expect_match(mem_diagnose(mem_report(device = "cpu"))$advice[[1]], "Spilling is on")
+  for (found in list(mem_explain(text), mem_diagnose(mem_report(device = "cpu")), mem_diagnose(mem_report(log)))) {
+    expect_match(found$evidence, "spilling had stopped.*cap of 10.0 MiB", all = FALSE)
+    expect_match(found$advice[[1]], "^Raise the cap")
+    expect_no_match(found$advice, "weights")
+  }
   expect_equal(live_bytes(), before)
   expect_equal(unname(spill_files()), 0)
+
+  # No cap would have made room for this one.
+  held <- new_mib(6)
+  expect_no_match(tryCatch(new_mib(6), error = conditionMessage), "cap")
+  expect_match(mem_diagnose(mem_report(device = "cpu"))$advice[[1]], "^Spilling is on, but the weights")
+})
+
+test_that("a spill file that cannot be written is blamed on its disk", {
+  skip_unless_full()
+  text <- c(
+    "torchmem: CPU out of memory. Tried to allocate 1.00 MiB (9.50 MiB already allocated; 10.00 MiB allowed).",
+    "Spilling stopped, as the spill file in /scratch could not be written: No space left on device."
+  )
+  local_mem_manage(live_bytes() + mib, "cpu")
+  expect_error(new_mib(2), "out of memory")
+  report <- mem_report(device = "cpu")
+  attr(report, "about")$steps$spill_stop <- 2
+  for (found in list(mem_explain(text), mem_diagnose(report))) {
+    expect_match(found$evidence, "full disk", all = FALSE)
+    expect_match(found$advice[[1]], "^Free some space")
+  }
 })
 
 test_that("the advice offers spilling only where it can work", {

@@ -11,12 +11,18 @@ void Recorder::note_collection(Bytes freed) {
   ++open_.collections;
 }
 
-void Recorder::note_refusal(Bytes size, bool exact) {
+void Recorder::note_spill(Bytes size, SpillStop stop) {
+  open_.spilled += size;
+  if (!has_refusal()) open_.spill_stop = stop;
+}
+
+void Recorder::note_refusal(Bytes size, bool exact, SpillStop stop) {
   ++failures_;
   open_.refused = size;
   open_.set_levels(pool_.usage());
   open_.allocated = open_.left;
   open_.exact = exact;
+  open_.spill_stop = stop;
 }
 
 void Recorder::note_recovery() {

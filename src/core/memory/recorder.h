@@ -23,10 +23,10 @@ class Recorder {
   explicit Recorder(Pool& pool) : pool_(pool) {}
 
   void note_backward(Bytes size) { open_.backward += size; }
-  void note_spill(Bytes size) { open_.spilled += size; }
+  void note_spill(Bytes size, SpillStop stop = {});
   void note_collection(Bytes freed);
   // `exact` says that garbage was collected first.
-  void note_refusal(Bytes size, bool exact);
+  void note_refusal(Bytes size, bool exact, SpillStop stop);
   // The step has gone on after its refusal.
   void note_recovery();
   bool has_refusal() const { return open_.refused > 0; }

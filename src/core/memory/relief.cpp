@@ -36,9 +36,13 @@ bool Manager::relieve(Pool& pool, Bytes size, int attempt, Caller caller) {
     return true;
   }
   if (spill_for_refused(pool, size)) return true;
-  if (Spiller* const active = spiller_) active->release_idle(steady_seconds());
+  SpillStop stop;
+  if (Spiller* const active = spiller_) {
+    stop = active->last_stop();
+    active->release_idle(steady_seconds());
+  }
   lock.lock();
-  device(pool).recorder.note_refusal(size, has_tried_all);
+  device(pool).recorder.note_refusal(size, has_tried_all, stop);
   journal_.note_request(pool, 0);
   return false;
 }
@@ -51,10 +55,12 @@ void Manager::relieve_system(Pool& pool, Bytes size, Caller caller) {
   pool.release();
 }
 
-// Moves nothing for a request that would not fit even then.
+// Moves nothing for a request that would not fit even then, for which an earlier stop is not to
+// blame.
 bool Manager::spill_for_refused(Pool& pool, Bytes size) {
   Spiller* const active = spiller_;
   if (active == nullptr) return false;
+  active->forget_stop();
   const Bytes movable = active->movable(pool);
   if (movable == 0 || size - movable > headroom(pool)) return false;
   {
@@ -92,9 +98,10 @@ Bytes Manager::spill(Pool& pool, Bytes size, Bytes at_least) {
       asked.spilling.excess(pool.usage().allocated + size, tracker_.running_passes() > 0);
   lock.unlock();
   const Bytes moved = active->move_out(pool, std::max(excess, at_least));
+  const SpillStop stop = active->last_stop();
   lock.lock();
   if (moved > 0) asked.spilling.moved();
-  asked.recorder.note_spill(moved);
+  asked.recorder.note_spill(moved, stop);
   return moved;
 }
 

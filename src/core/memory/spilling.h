@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/memory/pool.h"
+#include "core/memory/step_log.h"
 
 namespace torchmem::memory {
 
@@ -13,6 +14,9 @@ class Spiller {
   virtual Bytes movable(const Pool& pool) = 0;
   // Moves out at least `wanted` if it can, oldest first, and returns how much it moved.
   virtual Bytes move_out(const Pool& pool, Bytes wanted) = 0;
+  // What stopped the last move_out() short, if anything did.
+  virtual SpillStop last_stop() = 0;
+  virtual void forget_stop() = 0;
   // Returns unused space to the disk, unless it was written to since this time.
   virtual void release_idle(double seconds) = 0;
 };

@@ -7,6 +7,14 @@
 
 namespace torchmem::memory {
 
+// Why tensors that had to be spilled could not be.
+struct SpillStop {
+  // Stored reports and log files rely on these numbers.
+  enum class Reason : std::uint8_t { kNone = 0, kCap = 1, kDisk = 2, kMainMemory = 3 };
+  Reason reason = Reason::kNone;
+  Bytes cap = 0;  // the one that was reached
+};
+
 struct StepRecord {
   std::int64_t step = 0;   // counts from 1; in a merged record, the step that reached the peak
   std::int64_t steps = 1;  // how many the record covers
@@ -22,6 +30,7 @@ struct StepRecord {
   Bytes resident = kUnknown;  // the whole process, as the step ended
   Bytes backward = 0;         // requested by backward: it follows the batch, whatever the garbage
   Bytes spilled = 0;          // moved off the device, to make room
+  SpillStop spill_stop;       // at the refusal, or else at the last attempt to spill
   std::int64_t collections = 0;
   bool exact = false;  // a full collection ended the step, so `left` holds no garbage
   bool managed = false;
@@ -58,6 +67,8 @@ struct StepRecord {
     visit("exact", exact);
     visit("managed", managed);
     visit("seconds", seconds);
+    visit("spill_stop", static_cast<std::int64_t>(spill_stop.reason));
+    visit("spill_cap", spill_stop.cap);
   }
 };
 

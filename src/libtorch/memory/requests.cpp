@@ -46,7 +46,7 @@ c10::DataPtr request(Manager& manager, AllocatingPool& pool, Bytes size) {
       return pool.allocate(size);
     } catch (const c10::OutOfMemoryError& error) {
       if (manager.relieve(pool, size, attempt, caller)) continue;
-      const std::string failure = SpillStore::instance().take_failure();
+      const std::string failure = SpillStore::instance().last_stop_text();
       throw WatchedError(
           manager,
           error.msg() + (failure.empty() ? "" : "\nSpilling stopped, as " + failure + "."));

@@ -82,9 +82,8 @@ Bytes SpillFile::reserve(Bytes size) {
     return offset;
   }
   if (size > cap_ - end_) {
-    throw std::runtime_error(concatenate("the spill file has reached its cap of ",
-                                         format_bytes(cap_),
-                                         ", which options(torchmem.spill_cap) sets"));
+    throw CapReached(concatenate("the spill file has reached its cap of ", format_bytes(cap_),
+                                 ", which options(torchmem.spill_cap) sets"));
   }
   end_ += size;
   length_ = std::max(length_, end_);

@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <stdexcept>
 #include <string>
 
 #include "core/memory/types.h"
@@ -16,6 +17,10 @@ namespace torchmem::memory {
 // Its errors are std::runtime_error, in words for the user.
 class SpillFile {
  public:
+  struct CapReached : std::runtime_error {
+    using std::runtime_error::runtime_error;
+  };
+
   // A `cap` of kUnknown stands for half of the space that is free in the folder.
   SpillFile(std::string folder, Bytes cap);
   SpillFile(const SpillFile&) = delete;

@@ -39,7 +39,7 @@ void SpillStore::use(std::shared_ptr<SpillFile> file) {
   const Lock lock(mutex_);
   on_ = file != nullptr;
   file_ = std::move(file);
-  failure_.clear();
+  stop_ = {};
 }
 
 Record* SpillStore::hold(const c10::Storage& storage) {
@@ -129,6 +129,7 @@ Record* SpillStore::oldest_movable(c10::Device device, std::int64_t after) {
 Bytes SpillStore::move_out(const Pool& pool, Bytes wanted) {
   const c10::Device device(pool.traits.name);
   Lock lock(mutex_);
+  stop_ = {};
   Bytes moved = 0;
   try {
     for (std::int64_t age = 0; moved < wanted && file_ != nullptr;) {
@@ -139,11 +140,16 @@ Bytes SpillStore::move_out(const Pool& pool, Bytes wanted) {
       if (device.is_cpu()) move_to_file(*record);
       if (device.is_cpu() || move_to_host(age, lock)) moved += size;
     }
+  } catch (const SpillFile::CapReached& error) {
+    stop_ = {SpillStop::Reason::kCap, file_->cap()};
+    stop_text_ = error.what();
   } catch (const std::runtime_error& error) {
-    failure_ = error.what();
+    stop_ = {SpillStop::Reason::kDisk};
+    stop_text_ = error.what();
   } catch (const c10::OutOfMemoryError& error) {
     if (!lock.owns_lock()) lock.lock();
-    failure_ = "main memory is full too (" + error.msg() + ")";
+    stop_ = {SpillStop::Reason::kMainMemory};
+    stop_text_ = "main memory is full too (" + error.msg() + ")";
   }
   return moved;
 }
@@ -184,9 +190,19 @@ void SpillStore::release_idle(double seconds) {
   file_->shrink();
 }
 
-std::string SpillStore::take_failure() {
+SpillStop SpillStore::last_stop() {
   const Lock lock(mutex_);
-  return std::exchange(failure_, {});
+  return stop_;
+}
+
+void SpillStore::forget_stop() {
+  const Lock lock(mutex_);
+  stop_ = {};
+}
+
+std::string SpillStore::last_stop_text() {
+  const Lock lock(mutex_);
+  return stop_.reason == SpillStop::Reason::kNone ? "" : stop_text_;
 }
 
 }  // namespace torchmem::memory

@@ -37,10 +37,12 @@ class SpillStore final : public Spiller {
 
   Bytes movable(const Pool& pool) override;
   Bytes move_out(const Pool& pool, Bytes wanted) override;
+  SpillStop last_stop() override;
+  void forget_stop() override;
   void release_idle(double seconds) override;
 
-  // Why the last move failed, or nothing. It is said once.
-  std::string take_failure();
+  // last_stop() in words for the user, or nothing.
+  std::string last_stop_text();
 
   struct Record {
     c10::Storage storage;
@@ -67,7 +69,8 @@ class SpillStore final : public Spiller {
   std::shared_ptr<SpillFile> file_;
   double last_write_ = 0;
   bool draining_ = false;  // the file shrinks as it empties, until the next write
-  std::string failure_;
+  SpillStop stop_;
+  std::string stop_text_;  // counts only while `stop_` has a reason
 };
 
 }  // namespace torchmem::memory
