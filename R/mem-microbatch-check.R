@@ -5,6 +5,8 @@ most_checked_samples <- 8
 gradient_tolerance <- 0.01
 
 # Holds the gradient of one parameter on a few samples against the mean of those on their two halves.
+# A loss that draws random numbers repeats its draws only on batches of one shape. There, with halves A and B,
+# the gradients on AB and BA must add up to those on AA and BB.
 check_mean_over_samples <- function(parts, dim, size, loss_fn, parameters, watched, instances, call) {
   saved <- save_side_effects(instances)
   withr::defer(undo_side_effects(saved))
@@ -15,6 +17,7 @@ check_mean_over_samples <- function(parts, dim, size, loss_fn, parameters, watch
   lapply(frozen, function(parameter) parameter$requires_grad_(FALSE))
 
   gradient_on <- function(rows) {
+    set_random_state(saved$random)
     pick <- function(tensor, along) {
       tensor$index_select(along, torch::torch_tensor(as.integer(rows), device = tensor$device))
     }
@@ -23,9 +26,17 @@ check_mean_over_samples <- function(parts, dim, size, loss_fn, parameters, watch
     if (is_defined(found)) found$to_dense()$to(dtype = torch::torch_float32()) else 0
   }
   rows <- spread_over(parts$tensors[[1]]$size(dim[[1]]), 2 * max(min(size, most_checked_samples) %/% 2, 1))
-  is_first <- seq_along(rows) <= length(rows) / 2
-  found <- or_out_of_memory(lapply(list(rows, rows[is_first], rows[!is_first]), gradient_on))
-  if (inherits(found, "error") || has_drawn_since(saved$random)) {
+  a <- utils::head(rows, length(rows) / 2)
+  b <- utils::tail(rows, length(rows) / 2)
+  found <- or_out_of_memory({
+    whole <- gradient_on(rows)
+    if (has_drawn_since(saved$random)) {
+      list((whole + gradient_on(c(b, a))) / 2, gradient_on(c(a, a)), gradient_on(c(b, b)))
+    } else {
+      list(whole, gradient_on(a), gradient_on(b))
+    }
+  })
+  if (inherits(found, "error")) {
     return(invisible())
   }
   norm <- function(x) if (is_tensor(x)) x$norm()$item() else abs(x)

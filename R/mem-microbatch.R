@@ -11,11 +11,12 @@
 #'
 #' A mean over something else than samples, such as cross-entropy with `ignore_index` or class weights,
 #' or a masked mean, needs its `denominator`. Without one, a batch that is split is checked:
-#' `loss_fn` runs three more times on a few samples, in evaluation mode, and it is an error if their
-#' gradient is not the mean of their halves'. A loss that draws random numbers even then is not checked.
+#' `loss_fn` runs three or four more times on a few samples, with `modules` in evaluation mode, and it is
+#' an error if their gradient is not the mean of their halves'.
 #'
 #' Batch norm takes its statistics from each piece, and dropout draws other masks,
-#' so with them the result differs from the whole batch's. A piece that runs out of
+#' so with them the result differs from the whole batch's. You get a warning if lack of
+#' memory makes batch norm see smaller pieces than you asked for. A piece that runs out of
 #' memory leaves no trace in the random streams, or in the buffers of `modules`. All
 #' the pieces count as one step in [mem_report()].
 #'
@@ -107,6 +108,9 @@ mem_microbatch <- function(
     watched <- max(which(!vapply(sums, is.null, TRUE)), 1)
     check_mean_over_samples(parts, dim, size, loss_fn, parameters, watched, instances, call)
   }
+  if (size < first_size) {
+    warn_of_batch_norm(instances, size, first_size)
+  }
   suspendInterrupts(commit_gradients(parameters, sums))
   finish_step()
   invisible(structure(loss, size = size))
@@ -152,6 +156,21 @@ warn_of_unseen_modules <- function(parameters, slots) {
         i = "Pass it as {.arg modules}."
       ),
       class = "torchmem_warning_buffers"
+    )
+  }
+}
+
+warn_of_batch_norm <- function(instances, size, first_size) {
+  uses_batch <- function(module) {
+    inherits(module, "nn_batch_norm_") && (module$training || !module$track_running_stats)
+  }
+  if (any(vapply(instances, uses_batch, TRUE))) {
+    cli::cli_warn(
+      c(
+        "Memory ran out, so batch norm took its statistics from {size} sample{?s} at a time, not {first_size}.",
+        i = "That changes the gradients. Give {.code size = {size}} to accept it, or use {.fn nn_group_norm}."
+      ),
+      class = "torchmem_warning_batch_norm"
     )
   }
 }

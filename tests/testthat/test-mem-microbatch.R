@@ -66,7 +66,8 @@ test_that("a piece that ran out of memory leaves no trace in buffers or random s
     mem_microbatch(list(x = x, when = strptime("2020-03-04", "%Y-%m-%d")), loss_fn, parameters, size)
     lapply(c(model$buffers, gradients_of(model)), tensor_values)
   }
-  expect_identical(run(size = 8), run(size = 2))
+  expect_warning(retried <- run(size = 8), "2 samples", class = "torchmem_warning_batch_norm")
+  expect_identical(retried, expect_no_warning(run(size = 2)))
 })
 
 test_that("a retry warns if the model cannot be found, unless it is given", {
@@ -78,7 +79,7 @@ test_that("a retry warns if the model cannot be found, unless it is given", {
     if (piece$size(1) > 4) stop("CUDA out of memory.") else loss
   }
   x <- torch::torch_randn(8, 4)
-  mem_microbatch(x, loss_fn, parameters, modules = hidden)
+  expect_warning(mem_microbatch(x, loss_fn, parameters, modules = hidden), class = "torchmem_warning_batch_norm")
   expect_equal(hidden$num_batches_tracked$item(), 2)
   expect_warning(mem_microbatch(x, loss_fn, parameters), class = "torchmem_warning_buffers")
   expect_input_error(mem_microbatch(x, loss_fn, parameters, modules = 1), "`modules`")
@@ -113,4 +114,16 @@ test_that("a mean over tokens is refused without its denominator, and gives the 
     expect_close(lapply(model$parameters, function(parameter) parameter$grad), whole)
   }
   expect_input_error(mem_microbatch(batch, loss_with(reduction = "sum"), model$parameters, 4), "not a mean")
+})
+
+test_that("a loss that draws random numbers is checked too", {
+  skip_without_torch()
+  torch::torch_manual_seed(1)
+  model <- torch::nn_linear(4, 1)
+  batch <- list(x = torch::torch_randn(8, 6, 4), mask = torch::torch_ones(8, 6, 1))
+  batch$mask[1:4, 2:6, ] <- 0
+  errors <- function(piece) (model(piece$x) - torch::torch_randn_like(piece$mask))$square() * piece$mask
+  expect_no_error(mem_microbatch(batch, function(piece) errors(piece)$mean(), model$parameters, 4))
+  masked_mean <- function(piece) errors(piece)$sum() / piece$mask$sum()
+  expect_input_error(mem_microbatch(batch, masked_mean, model$parameters, 4), "denominator")
 })
