@@ -70,7 +70,7 @@ proven_climb <- function(rows, settled, least) {
   }
 }
 
-# list(from, to, rate, has_ended, is_history) if the last row's level was reached gradually.
+# list(from, to, rate, has_ended, may_be_history, is_history) if the last row's level was reached gradually.
 find_climb <- function(rows, least) {
   if (nrow(rows) < fewest_growth_rows) {
     return(NULL)
@@ -102,7 +102,8 @@ find_climb <- function(rows, least) {
     rate = (bound[[count]] - bound[[start]]) / max(rows$time[[end]] - rows$time[[start]], 1),
     has_ended = has_ended
   )
-  climb$is_history <- has_ended && fits_history(climb, rows[seq_len(end), ], growth)
+  climb$may_be_history <- fits_history(climb, rows[seq_len(end), ], growth)
+  climb$is_history <- has_ended && climb$may_be_history
   climb
 }
 

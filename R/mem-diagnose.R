@@ -200,6 +200,10 @@ find_leak <- function(run) {
       paste0(grew_text(live_words(run), climb), ", and a full collection does not undo that."),
       sprintf("That is at least %s each %s.", format_bytes(climb$rate), climb$to$unit),
       if (climb$has_ended) "It seems to have stopped there.",
+      # Only straight after the loop can the optimizer be looked at.
+      if (climb$may_be_history && is.null(run$settled)) {
+        "If the loop uses optim_lbfgs(), this may be its history filling, which the log alone cannot tell from a leak."
+      },
       if (is.finite(left) && left > 0) {
         sprintf("At that rate %s runs out in %.0f more %ss.", format_bytes(run$capacity), left, climb$to$unit)
       }

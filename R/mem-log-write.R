@@ -95,7 +95,7 @@ open_log_file <- function(path, device) {
   heading <- c(
     log_row(log_signature, log_key(log_version)),
     unlist(Map(log_row, "columns", names(columns), columns)),
-    log_row("run", device, log_text(Sys.info()[["nodename"]]), Sys.getpid())
+    log_row("run", device, log_text(Sys.info()[["nodename"]]), log_key(Sys.getpid()))
   )
   native_open_journal(enc2utf8(path), paste(heading, collapse = ""))
   if (announce_log_trouble(path)) {

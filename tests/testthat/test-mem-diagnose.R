@@ -169,6 +169,10 @@ test_that("a climb is a leak wherever it starts, but a jump or a history that fi
   expect_equal(history$cause, "healthy")
   expect_match(history$evidence, "grew from .* and then stayed level", all = FALSE)
   expect_equal(cause_of(made_report(filled, backward = 1, exact = 1)), "leak")
+
+  filling <- function(backward) mem_diagnose(made_report(filled[1:30], backward = backward, exact = 1))$evidence
+  expect_match(filling(8), "may be its history", all = FALSE)
+  expect_no_match(filling(1), "history")
 })
 
 test_that("growth that nothing proves is neither a leak nor steady", {

@@ -35,6 +35,15 @@ test_that("a file gives the report of the running log, while it is written and a
   expect_equal(mem_diagnose(mem_report(path))$cause, "healthy")
 })
 
+test_that("options for printing numbers do not change the file", {
+  path <- withr::local_tempfile()
+  withr::local_options(scipen = -5, OutDec = ",")
+  with_mem_manage(tagged_loop(), log = path)
+  for (by in c("epoch", "step")) {
+    expect_equal(c(expect_no_warning(mem_report(path, by))), c(mem_report(by = by)), tolerance = 1e-5)
+  }
+})
+
 test_that("a file that is opened late has what came before, and a reset starts it again", {
   path <- withr::local_tempfile()
   local_mem_manage()
