@@ -174,18 +174,33 @@ TEST_CASE("a checkpoint's inputs spill") {
   CHECK(gradient().equal(expected));
 }
 
-TEST_CASE("changing in place what a replay needs is an error, but for a small buffer") {
+TEST_CASE("a leaf of any size may change before backward, by any means") {
+  for (const int side : {16, 300}) {
+    const auto gradient = [&](bool is_checkpointed) {
+      const at::Tensor x = at::ones({side, side}).requires_grad_();
+      const at::Tensor weight = (at::ones({side, side}) / side).requires_grad_();
+      const at::Tensor buffer = at::ones({side, side});
+      const auto block = [&] { return (x.mm(weight.t()) * buffer.clone()).sin(); };
+      const at::Tensor out = is_checkpointed ? checkpointed(block) : block();
+      buffer.add_(1);
+      weight.variable_data().mul_(3);
+      return gradient_of(out.sum(), x);
+    };
+    CHECK(gradient(true).equal(gradient(false)));
+  }
+}
+
+TEST_CASE("changing in place any other tensor that a replay needs is an error") {
   const at::Tensor weight = new_weight();
-  const at::Tensor buffer = at::ones({16});
   at::Tensor input;
   const auto run = [&] {
     input = weight * 2;
-    return checkpointed([&] { return (input + buffer).exp(); });
+    return checkpointed([&] { return (input + 1).exp(); });
   };
-  const at::Tensor expected = gradient_of(run().sum(), weight);
+  const at::Tensor unseen = run().sum();
+  input.variable_data().add_(1);
+  CHECK_THROWS_WITH(gradient_of(unseen, weight), Contains("modified by an inplace"));
   const at::Tensor loss = run().sum();
-  buffer.add_(1);
-  CHECK(gradient_of(loss, weight, true).equal(expected));
   input.add_(1);
   CHECK_THROWS_WITH(gradient_of(loss, weight), Contains("modified by an inplace"));
   CHECK_THROWS_WITH(gradient_of(run().add_(1).sum(), weight), Contains("by an inplace"));

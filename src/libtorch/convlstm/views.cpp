@@ -29,8 +29,11 @@ at::Tensor with_dense_frames(const at::Tensor& tensor, Leading leading) {
 
 View view_of(const at::Tensor& tensor, Leading leading) {
   if (!tensor.defined()) return {};
-  View view = view_of(tensor.is_cpu() || tensor.is_cuda() ? tensor.data_ptr() : nullptr,
-                      type_of(tensor.scalar_type()), layout_of(tensor), leading);
+  // Asking for a writable pointer would copy an input that a checkpoint shares. The op writes only
+  // to tensors that it has made.
+  const void* data = tensor.is_cpu() || tensor.is_cuda() ? tensor.const_data_ptr() : nullptr;
+  View view =
+      view_of(const_cast<void*>(data), type_of(tensor.scalar_type()), layout_of(tensor), leading);
   view.handle = tensor.unsafeGetTensorImpl();
   return view;
 }

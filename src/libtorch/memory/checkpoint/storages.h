@@ -20,6 +20,11 @@ at::Tensor with_storage(const at::Tensor& tensor, c10::Storage storage);
 // The same, on a storage without data.
 at::Tensor hollow(const at::Tensor& tensor);
 c10::Storage copy_of(const c10::Storage& storage);
+// A copy that shares the data until either storage is written to, by whatever means. Where LibTorch
+// cannot share it, as with borrowed memory such as an R array's, it is a plain copy.
+c10::Storage snapshot_of(const c10::Storage& storage);
+// A few sums of the storage's bytes, on its device, which all but surely differ after a write.
+at::Tensor checksum_of(const c10::Storage& storage);
 
 // Code can write to a tensor without passing the dispatcher, as other packages' C++ does, and a
 // replay would miss that. So between operations each result is sealed. A seal is LibTorch's

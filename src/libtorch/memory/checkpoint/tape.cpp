@@ -41,7 +41,15 @@ class Replay {
 
  private:
   c10::Storage use(ValueId id) {
-    if (const auto& kept = tape_.values[id].kept) return kept->get().storage();
+    if (const Value& value = tape_.values[id]; value.kept) {
+      c10::Storage storage = value.kept->get().storage();
+      // Writes through $data() and raw pointers leave the version as it was.
+      TORCH_CHECK(!value.checksum.defined() || !checked_.insert(id).second ||
+                      checksum_of(storage).equal(value.checksum),
+                  "torchmem: an input of nn_checkpoint() has been modified by an inplace operation "
+                  "since the forward pass. Change it after backward, or change a copy.");
+      return storage;
+    }
     return --uses_[id] > 0 ? storages_[id] : std::move(storages_.extract(id).mapped());
   }
 
@@ -76,6 +84,7 @@ class Replay {
   Storages storages_;
   Uses uses_;
   std::set<std::size_t> needed_;
+  std::set<ValueId> checked_;
 };
 
 }  // namespace

@@ -2,6 +2,10 @@
 //
 // The tape follows storages and not tensors, so views need no entry. A *value* is what one storage
 // held between two writes. It is either kept, as weights and inputs are, or an operation's result.
+//
+// A leaf, such as a weight or a buffer, is kept as a snapshot, so that it may change before
+// backward. Any other tensor is kept itself, as a snapshot could not spill, and has to stay as it
+// is.
 #pragma once
 
 #include <ATen/ThreadLocalState.h>
@@ -23,6 +27,7 @@ struct Value {
   std::unique_ptr<memory::SavedTensor> kept;
   std::size_t producer = 0;  // these two are for one that is not kept
   std::size_t size = 0;
+  at::Tensor checksum;  // of a kept one that is no copy
 };
 
 struct RandomState {

@@ -3,9 +3,6 @@
 namespace torchmem::checkpoint {
 namespace {
 
-// A buffer up to this size is copied when it is read, so that it may change before backward.
-constexpr std::size_t kLargestCopied = 64 * memory::kKiB;
-
 const c10::StorageImpl* key_of(const at::Tensor& tensor) {
   return tensor.storage().unsafeGetStorageImpl();
 }
@@ -18,6 +15,12 @@ bool is_replayable(const c10::IValue& value) {
   }
   return !value.isObject() && !value.isCapsule() && !value.isStorage() && !value.isTuple() &&
          !value.isGenericDict();
+}
+
+// Whether `value` is a snapshot of `storage`, which has been written to since.
+bool is_outdated(const Value& value, const c10::Storage& storage) {
+  const c10::Storage& kept = value.kept->peek().storage();
+  return is_sealed(kept) && kept.data() != storage.data();
 }
 
 }  // namespace
@@ -40,14 +43,18 @@ ValueId TapeWriter::read(const at::Tensor& tensor) {
   if (const std::optional<ValueId> id = result_in(storage)) return *id;
   if (const auto found = slots_.find(key_of(tensor)); found != slots_.end()) {
     const Slot& slot = found->second;
-    if (slot.version && slot.version->is_current()) return slot.value;
+    if (slot.version && slot.version->is_current() &&
+        !is_outdated(tape_->values[slot.value], storage)) {
+      return slot.value;
+    }
   }
   const ValueId id = tape_->values.size();
-  tape_->values.push_back({std::make_unique<memory::SavedTensor>(tensor)});
-  // Borrowed memory, such as an R array's, may be gone by the time of backward.
-  const bool is_borrowed = storage.allocator() == nullptr;
-  if (is_borrowed || (storage.nbytes() <= kLargestCopied && !tensor.requires_grad())) {
-    keep_copy(id, tensor);
+  Value& value = tape_->values.emplace_back();
+  if ((tensor.is_view() ? tensor._base() : tensor).is_leaf() || storage.allocator() == nullptr) {
+    value.kept = std::make_unique<memory::SavedTensor>(with_storage(tensor, snapshot_of(storage)));
+  } else {
+    value.kept = std::make_unique<memory::SavedTensor>(tensor);
+    value.checksum = checksum_of(storage);
   }
   slots_.insert_or_assign(key_of(tensor),
                           Slot{storage.getWeakStorageImpl(), id, memory::Version(tensor)});
