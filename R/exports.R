@@ -1,5 +1,37 @@
 # Written by `make docs`. Do not edit.
 
+native_watch_weights <- function(weights) {
+    .Call('_torchmem_native_watch_weights', PACKAGE = 'torchmem', weights)
+}
+
+native_changed_weights <- function(watch, weights) {
+    .Call('_torchmem_native_changed_weights', PACKAGE = 'torchmem', watch, weights)
+}
+
+native_stand_ins <- function(tensors) {
+    .Call('_torchmem_native_stand_ins', PACKAGE = 'torchmem', tensors)
+}
+
+native_snapshots <- function(tensors) {
+    .Call('_torchmem_native_snapshots', PACKAGE = 'torchmem', tensors)
+}
+
+native_tensor_facts <- function(tensors) {
+    .Call('_torchmem_native_tensor_facts', PACKAGE = 'torchmem', tensors)
+}
+
+native_nodes <- function(tensors) {
+    .Call('_torchmem_native_nodes', PACKAGE = 'torchmem', tensors)
+}
+
+native_ends_reached <- function(results, nodes) {
+    .Call('_torchmem_native_ends_reached', PACKAGE = 'torchmem', results, nodes)
+}
+
+native_fingerprints <- function(tensors) {
+    .Call('_torchmem_native_fingerprints', PACKAGE = 'torchmem', tensors)
+}
+
 native_placement <- function(tensors) {
     .Call('_torchmem_native_placement', PACKAGE = 'torchmem', tensors)
 }

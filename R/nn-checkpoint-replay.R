@@ -1,143 +1,104 @@
-# Runs a checkpointed module on stand-ins for its inputs and weights, in the portable build.
+# The second run of a checkpointed module, in the portable build.
 #
-# A replay is a list that first_run() fills in. Its `sources` are the inputs and then the weights.
-# It holds the state that the module was in, but no tensor with a history.
+# A replay is a list that first_run() fills in. Each tensor among the arguments and in the module's slots
+# counts once, and is of one of three kinds:
+#
+# - A weight is a parameter. The replay holds the tensor itself, or what it was if the first run changed it.
+# - An input is any other argument, or any other tensor with a gradient. Autograd saves it, as the replay
+#   must hold no history.
+# - The rest, buffers above all, are state. The replay holds a snapshot from before the first run.
 
-# R torch has no getter for autocast.
-autocast_state <- function() {
-  lapply(c("cpu", "cuda"), function(device) {
-    before <- torch::set_autocast(device)
-    torch::unset_autocast(before)
-    before
-  })
-}
-
-# The weights in the slots of some modules, each once. Fields count too, as nn_lstm() keeps its
-# parameters in one. `frozen` is the slots with the weights detached. `rebuild()` gives them with
-# others in the weights' places, and with every other tensor detached.
-weights_in <- function(slots) {
-  parts <- split_tensors(lapply(slots, `[`, c("parameters", "fields")))
-  is_weight <- vapply(parts$tensors, function(tensor) tensor$requires_grad && tensor$is_leaf, TRUE)
-  addresses <- vapply(parts$tensors[is_weight], rlang::obj_address, "")
-  constants <- detached(parts$tensors)
-  list(
-    tensors = parts$tensors[is_weight][!duplicated(addresses)],
-    frozen = parts$rebuild(replace(parts$tensors, is_weight, constants[is_weight])),
-    rebuild = new_slot_filler(
-      lapply(slots, `[`, "training"),
-      parts$rebuild,
-      constants,
-      which(is_weight),
-      match(addresses, unique(addresses))
-    )
-  )
-}
-
-new_slot_filler <- function(rest, rebuild, constants, places, order) {
-  list(rest, rebuild, constants, places, order) # forced, so that they let go of the caller's frame
-  function(weights) Map(c, rebuild(replace(constants, places, weights[order])), rest)
-}
-
-# A buffer this large that did not change, such as a mask, is not kept twice.
-largest_kept_buffer <- 2^16
-
-# A function that gives the buffers as they were before the first run, for a replay to change.
-buffers_for_replay <- function(saved, is_changed) {
-  sizes <- vapply(saved$buffers, function(buffer) tensor_bytes(list(buffer)), 0)
-  # Batch norm changes its statistics without counting a new version.
-  is_copied <- is_changed | sizes <= largest_kept_buffer
-  new_buffer_filler(
-    split_tensors(lapply(saved$slots, `[[`, "buffers"))$rebuild,
-    replace(saved$buffers, is_copied, saved$copies[is_copied]),
-    is_copied
-  )
-}
-
-new_buffer_filler <- function(rebuild, buffers, is_copied) {
-  list(rebuild, buffers, is_copied)
-  function() rebuild(replace(buffers, is_copied, copies_of(buffers[is_copied])))
-}
-
-# Autocast's cache stays off: a weight that was cast without gradients must not be reused with them.
-run_bare <- function(replay, inputs) {
-  for (state in replay$autocast) {
-    torch::local_autocast(
-      state$device,
-      dtype = state$fast_dtype,
-      enabled = state$enabled,
-      cache_enabled = FALSE
-    )
-  }
+call_module <- function(replay, arguments) {
+  depth <- the$checkpoint_depth
+  on.exit(the$checkpoint_depth <- depth)
+  the$checkpoint_depth <- replay$depth
   # Through a name, as R would keep the tensors of a constructed call in any traceback.
   call <- function(...) bare_forward(replay$instances[[1]], ...)
-  arguments <- lapply(replay$arguments(inputs), function(value) {
+  do.call(call, lapply(arguments, function(value) {
     if (rlang::is_missing(value)) rlang::missing_arg() else enquote(value)
-  })
-  split_tensors(do.call(call, arguments))
+  }))
 }
 
-# The first run. Gradients stay on, so that an output shows if it depends on some other tensor that
-# has one. What the module writes to its fields and buffers stays.
-run_frozen <- function(replay, inputs, slots, frozen) {
-  thaw <- function(instance, before, frozen) {
-    now <- module_slots(instance)
-    untouched <- Filter(
-      function(name) identical(now$fields[[name]], frozen$fields[[name]]),
-      names(frozen$fields)
-    )
-    now$fields[untouched] <- before$fields[untouched]
-    now$parameters[names(before$parameters)] <- before$parameters
-    set_module_slots(instance, now)
-  }
-  on.exit(Map(thaw, replay$instances, slots, frozen))
-  Map(set_module_slots, replay$instances, frozen)
-  run_bare(replay, detached(inputs))
-}
-
-# Runs the module again with a graph, and returns `use(results, aliases)`. The results are the
-# outputs and then the changed inputs. The aliases stand for the sources: gradients stop at them, so
-# that the sources' own hooks run once and shared weights count once. With `connected`, they lead on
-# to the sources, for second derivatives.
-with_replay <- function(replay, sources, connected, use) {
+# Runs the module in the state of its first run, and leaves the present state as it is. The `results` are
+# the outputs and then the inputs that got a new history. Gradients stop at the `stand_ins`, so that the real
+# tensors' hooks run once.
+run_again <- function(replay, inputs) {
   torch::local_enable_grad()
-  alias <- function(source, wanted) {
-    if (connected) source$view_as(source) else source$detach()$requires_grad_(wanted)
+  if (!is.null(replay$autocast) || !is.null(cpu_autocast())) {
+    torch::local_autocast("cpu", dtype = replay$autocast, enabled = !is.null(replay$autocast))
   }
-  aliases <- Map(alias, sources, replay$wanted)
-  inputs <- aliases[replay$inputs]
-  inputs[replay$changed] <- lapply(inputs[replay$changed], function(input) input$clone())
+  stand_ins <- replace(replay$held, replay$is_input, inputs)
+  stand_ins[!replay$is_state] <- native_stand_ins(stand_ins[!replay$is_state])
+  tensors <- stand_ins
+  tensors[replay$is_state] <- native_snapshots(tensors[replay$is_state])
+  tensors[replay$is_changed] <- lapply(tensors[replay$is_changed], function(tensor) {
+    `attributes<-`(tensor$clone(), attributes(tensor))
+  })
+  given <- replay$rebuild(tensors[replay$order])
 
   now <- list(slots = lapply(replay$instances, module_slots), random = random_state())
-  on.exit({
+  on.exit(add = TRUE, {
     Map(set_module_slots, replay$instances, now$slots)
     set_random_state(now$random)
   })
-  slots <- Map(
-    function(slots, buffers) c(slots, list(buffers = buffers)),
-    replay$slots(aliases[seq_along(aliases) > length(inputs)]),
-    replay$buffers()
-  )
-  Map(set_module_slots, replay$instances, slots)
+  Map(set_module_slots, replay$instances, given$slots, now$slots)
   set_random_state(replay$random)
-  results <- c(run_bare(replay, inputs)$tensors, inputs[replay$changed])
-  use(results, aliases[replay$wanted])
+  outputs <- split_tensors(call_module(replay, given$arguments))$tensors
+  list(results = c(outputs, tensors[replay$has_new_history]), stand_ins = stand_ins)
 }
 
-replay_gradients <- function(replay, sources, upstream) {
+# Threads may add in another order, which moves a result by far less than this share of its size.
+replay_tolerance <- 1e-5
+
+# Whether `results`, from run_again(), are those of the first run.
+is_reproduced <- function(replay, results) {
+  is_near <- function(now, was) isTRUE(sum((now - was)^2) <= replay_tolerance^2 * sum(was^2))
+  length(results) >= max(replay$tracked, 0) &&
+    all(as.logical(Map(is_near, native_fingerprints(results[replay$tracked]), replay$fingerprints$results)))
+}
+
+# The gradients of the tensors at `ends`, from those of the results at `places`.
+replay_gradients <- function(replay, inputs, places, ends, upstream) {
+  # By their values, as R torch's ignite optimizers and writes through $data() count no new version.
+  if (!identical(native_fingerprints(replay$held[replay$checked]), replay$fingerprints$weights)) {
+    abort_replay(replay, "A weight has been modified by an inplace operation since the forward pass.")
+  }
+  again <- run_again(replay, inputs)
+  results <- again$results[places]
+  if (!is_reproduced(replay, again$results)) {
+    abort_replay(replay, "It gave another result, so something that it reads has changed since the forward pass.")
+  }
+  # Lantern gives zeros for a result that the loss leaves out, and zero times an infinite slope is NaN.
+  is_used <- need_gradients(results)
   create_graph <- is_creating_graph()
-  with_replay(replay, sources, create_graph, function(results, aliases) {
-    results <- results[replay$tracked]
-    used <- need_gradients(results)
-    if (!any(used)) {
-      return(lapply(aliases, torch::torch_zeros_like))
-    }
+  if (length(places) > 1 && !create_graph) {
+    is_used <- is_used & vapply(upstream, function(gradient) gradient$any()$item(), TRUE)
+  }
+  sources <- again$stand_ins[ends]
+  is_wanted <- need_gradients(sources) & any(is_used) # a weight may have been frozen since
+  sources[!is_wanted] <- lapply(sources[!is_wanted], torch::torch_zeros_like)
+  if (any(is_wanted)) {
     # A nested $backward() can hang R torch.
-    safe_autograd_grad(
-      results[used],
-      aliases,
-      upstream[used],
+    sources[is_wanted] <- safe_autograd_grad(
+      results[is_used],
+      sources[is_wanted],
+      upstream[is_used],
       create_graph = create_graph,
       allow_unused = TRUE
     )
-  })
+  }
+  sources
+}
+
+abort_replay <- function(replay, reason) {
+  abort_torchmem(
+    "checkpoint",
+    c(
+      "{.fn nn_checkpoint} cannot run this {.cls {class(replay$instances[[1]])[[1]]}} again for backward.",
+      x = "{reason}",
+      i = "Make such changes, an optimizer's step too, after backward, or leave this module without a checkpoint."
+    ),
+    call = NULL,
+    .envir = environment()
+  )
 }

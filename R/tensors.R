@@ -5,37 +5,37 @@ is_defined <- function(tensor) {
 }
 
 # The tensors in `x` at any depth, and a function that puts others in their places. That function
-# holds none of the original tensors, and returns whole whatever has none. `opaque` says that `x`
-# also has environments or functions, which may hide more.
+# holds none of the original tensors.
 split_tensors <- function(x) {
-  found <- rlang::env(tensors = list(), opaque = FALSE)
-  hollow <- function(x) {
-    if (is_tensor(x)) {
-      found$tensors[[length(found$tensors) + 1]] <- x
-      return(list(index = length(found$tensors)))
-    }
-    found$opaque <- found$opaque || is.environment(x) || is.function(x)
-    before <- length(found$tensors)
-    # Without its class, as the elements of a date-time or a version are such objects again.
-    parts <- if (is.list(x)) lapply(unclass(x), hollow)
-    if (length(found$tensors) > before) list(parts = parts, attributes = attributes(x)) else list(whole = x)
+  found <- rlang::env(emptyenv(), tensors = list())
+  hollow <- function(tensor) {
+    found$tensors[[length(found$tensors) + 1]] <- tensor
+    `class<-`(length(found$tensors), "torchmem_place")
   }
-  skeleton <- hollow(x)
-  list(tensors = found$tensors, rebuild = new_rebuilder(skeleton), opaque = found$opaque)
+  skeleton <- rapply(list(x), hollow, "torch_tensor", how = "replace")
+  list(tensors = found$tensors, rebuild = new_rebuilder(skeleton))
 }
 
 new_rebuilder <- function(skeleton) {
   force(skeleton)
-  function(tensors) fill_skeleton(skeleton, tensors)
+  function(tensors) {
+    rapply(skeleton, function(place) tensors[[unclass(place)]], "torchmem_place", how = "replace")[[1]]
+  }
 }
 
-fill_skeleton <- function(skeleton, tensors) {
-  switch(
-    names(skeleton)[[1]],
-    whole = skeleton$whole,
-    index = tensors[[skeleton$index]],
-    parts = `attributes<-`(lapply(skeleton$parts, fill_skeleton, tensors), skeleton$attributes)
-  )
+# Whether `x` has environments or functions, in which split_tensors() does not look.
+may_hide_tensors <- function(x) {
+  any(rapply(list(x), function(part) is.environment(part) || is.function(part)))
+}
+
+addresses_of <- function(tensors) {
+  vapply(tensors, rlang::obj_address, "")
+}
+
+# `tensors`, with the matching one of `new` in the place of each that is among `old`.
+swap_tensors <- function(tensors, old, new) {
+  places <- match(addresses_of(tensors), addresses_of(old))
+  replace(tensors, !is.na(places), new[places[!is.na(places)]])
 }
 
 tensor_bytes <- function(tensors) {

@@ -53,7 +53,12 @@ closure_scopes <- function(instance) {
       if (!is.null(scope) && identical(module_instance(scope$self), instance)) list(scope)
     }
   }
-  unique(scopes_of(lapply(module_instances(list(instance)), own_fields)))
+  unique(scopes_of(lapply(module_instances(list(instance)), module_slots)))
+}
+
+# What the methods of an instance know as `self` and `private`.
+method_bindings <- function(instance) {
+  mget(c("self", "private"), .subset2(instance, ".__enclos_env__"))
 }
 
 # A function that passes for `module`, with all of its fields, but runs `wrapper` when it is called.
@@ -184,27 +189,48 @@ module_slots <- function(instance) {
     parameters = private$parameters_,
     buffers = private$buffers_,
     training = private$training_,
-    fields = plain_fields(instance)
+    fields = own_fields(instance),
+    private = own_fields(private)
   )
 }
 
-own_fields <- function(instance) {
-  names <- setdiff(ls(instance, all.names = TRUE, sorted = FALSE), c(".__enclos_env__", ".classes"))
-  mget(names[!rlang::env_binding_are_active(instance, names)], instance)
-}
-
-plain_fields <- function(instance) {
-  Filter(Negate(is.function), own_fields(instance))
-}
-
-# Sets those of the slots that `slots` has.
-set_module_slots <- function(instance, slots) {
-  private <- .subset2(instance, ".__enclos_env__")$private
-  for (slot in intersect(c("parameters", "buffers", "training"), names(slots))) {
-    private[[paste0(slot, "_")]] <- slots[[slot]]
+# The names that every module has, in public or in private.
+module_names <- function() {
+  if (is.null(the$module_names)) {
+    instance <- module_instance(torch::nn_module(forward = function() NULL)())
+    the$module_names <- c(names(instance), names(instance$.__enclos_env__$private))
   }
-  rm(list = setdiff(names(plain_fields(instance)), names(slots$fields)), envir = instance)
-  list2env(slots$fields, instance)
+  the$module_names
+}
+
+# Those of an instance, or of its private environment. R6 locks the bindings of methods.
+own_fields <- function(env) {
+  names <- names(env)
+  names <- names[!names %in% module_names()]
+  is_field <- function(name) !bindingIsLocked(name, env) && !bindingIsActive(name, env)
+  if (length(names) > 0) mget(names[vapply(names, is_field, TRUE)], env)
+}
+
+# `now` is what module_slots() gives at present.
+set_module_slots <- function(instance, slots, now = module_slots(instance)) {
+  set_fields <- function(env, fields, now) {
+    if (!identical(fields, now, num.eq = FALSE, ignore.srcref = FALSE)) {
+      rm(list = as.character(setdiff(names(now), names(fields))), envir = env)
+      list2env(as.list(fields), env)
+    }
+  }
+  private <- .subset2(instance, ".__enclos_env__")$private
+  private$parameters_ <- slots$parameters
+  private$buffers_ <- slots$buffers
+  private$training_ <- slots$training
+  set_fields(instance, slots$fields, now$fields)
+  set_fields(private, slots$private, now$private)
+}
+
+# The type to which autocast converts on the CPU, or NULL while it is off. R torch has no getter.
+cpu_autocast <- function() {
+  torch <- asNamespace("torch")
+  if (torch$cpp_amp_is_autocast_cpu_enabled()) torch$cpp_amp_autocast_get_cpu_dtype()
 }
 
 # Whether the backward pass that has called R was started with `create_graph = TRUE`. Its gradient

@@ -22,8 +22,9 @@ third more arithmetic and a minor garbage collection a block.
 Outputs, gradients, second derivatives and state-dict keys are those of the bare
 module. Dropout draws the same numbers, batch norm updates its statistics once,
 and autocast is followed. The module may take and return anything, and change
-its inputs in place. Changing an input or a weight in place before backward is
-an error.
+its inputs, weights and buffers in place. A buffer may also change between forward
+and backward. If an input or a weight does, by any means, backward gives the bare
+module's gradients or an error.
 
 The second run does not go through R. It repeats the torch operations of the
 first, and only those that backward needs. What cannot be repeated is kept: the
@@ -38,12 +39,17 @@ activations that it recomputes.
 \section{In the portable build}{
 
 There it works on the CPU alone, and is slower: it calls the module again from
-R, in the state of the first run. Gradients flow from the returned tensors, which
-may be in nested lists, to the arguments and the module's own parameters. A
-module that takes a tensor with a gradient from anywhere else, or that returns an
-R6 object such as a packed sequence, runs without a checkpoint, with a warning. So does
-one that stores a tensor with a gradient in a field, such as an auxiliary loss.
-A parameter that it does not use gets a gradient of zero.
+R, with the fields, buffers and random state of the first run. What the module does
+outside itself, such as printing, happens again. If the second run gives another
+result, as when a global variable that it reads has changed, backward stops with an
+error of class \code{torchmem_error_checkpoint}.
+
+Gradients flow from the returned tensors, which may be in nested lists, to the
+arguments and the module's own parameters. A module that takes a tensor with a
+gradient from anywhere else, or that returns an R6 object such as a packed sequence,
+runs without a checkpoint, with a warning. So does one that stores a tensor with a
+gradient in a field, such as an auxiliary loss. Checkpoints that are nested more than
+three deep are recomputed as a part of the third.
 }
 
 \examples{

@@ -9,6 +9,88 @@ Rcpp::Rostream<true>&  Rcpp::Rcout = Rcpp::Rcpp_cout_get();
 Rcpp::Rostream<false>& Rcpp::Rcerr = Rcpp::Rcpp_cerr_get();
 #endif
 
+// native_watch_weights
+SEXP native_watch_weights(const Rcpp::List& weights);
+RcppExport SEXP _torchmem_native_watch_weights(SEXP weightsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type weights(weightsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_watch_weights(weights));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_changed_weights
+Rcpp::List native_changed_weights(SEXP watch, const Rcpp::List& weights);
+RcppExport SEXP _torchmem_native_changed_weights(SEXP watchSEXP, SEXP weightsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type watch(watchSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type weights(weightsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_changed_weights(watch, weights));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_stand_ins
+Rcpp::List native_stand_ins(const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_stand_ins(SEXP tensorsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_stand_ins(tensors));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_snapshots
+Rcpp::List native_snapshots(const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_snapshots(SEXP tensorsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_snapshots(tensors));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_tensor_facts
+Rcpp::List native_tensor_facts(const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_tensor_facts(SEXP tensorsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_tensor_facts(tensors));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_nodes
+Rcpp::CharacterVector native_nodes(const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_nodes(SEXP tensorsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_nodes(tensors));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_ends_reached
+Rcpp::List native_ends_reached(const Rcpp::List& results, const Rcpp::CharacterVector& nodes);
+RcppExport SEXP _torchmem_native_ends_reached(SEXP resultsSEXP, SEXP nodesSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type results(resultsSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::CharacterVector& >::type nodes(nodesSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_ends_reached(results, nodes));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_fingerprints
+Rcpp::List native_fingerprints(const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_fingerprints(SEXP tensorsSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_fingerprints(tensors));
+    return rcpp_result_gen;
+END_RCPP
+}
 // native_placement
 std::string native_placement(const Rcpp::List& tensors);
 RcppExport SEXP _torchmem_native_placement(SEXP tensorsSEXP) {
@@ -640,6 +722,14 @@ END_RCPP
 }
 
 static const R_CallMethodDef CallEntries[] = {
+    {"_torchmem_native_watch_weights", (DL_FUNC) &_torchmem_native_watch_weights, 1},
+    {"_torchmem_native_changed_weights", (DL_FUNC) &_torchmem_native_changed_weights, 2},
+    {"_torchmem_native_stand_ins", (DL_FUNC) &_torchmem_native_stand_ins, 1},
+    {"_torchmem_native_snapshots", (DL_FUNC) &_torchmem_native_snapshots, 1},
+    {"_torchmem_native_tensor_facts", (DL_FUNC) &_torchmem_native_tensor_facts, 1},
+    {"_torchmem_native_nodes", (DL_FUNC) &_torchmem_native_nodes, 1},
+    {"_torchmem_native_ends_reached", (DL_FUNC) &_torchmem_native_ends_reached, 2},
+    {"_torchmem_native_fingerprints", (DL_FUNC) &_torchmem_native_fingerprints, 1},
     {"_torchmem_native_placement", (DL_FUNC) &_torchmem_native_placement, 1},
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
     {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},

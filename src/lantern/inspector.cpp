@@ -1,9 +1,7 @@
 // Tensors as R torch's C interface shows them. It gives the shape of a graph, but not what a node
 // has saved. A build on LibTorch uses this too, where src/libtorch/graph does not compile.
-#include <algorithm>
-
 #include "core/memory/inspection.h"
-#include "lantern/library.h"
+#include "lantern/graph.h"
 
 namespace torchmem::memory {
 namespace {
@@ -29,13 +27,6 @@ const Function<bool(Handle)> is_undefined("_lantern_Tensor_is_undefined");
 const Function<bool(Handle)> has_storage("_lantern_Tensor_has_storage");
 const Function<Handle(Handle)> grad("_lantern_Tensor_grad");
 const Function<void(Handle)> delete_tensor("_lantern_Tensor_delete");
-const Function<void*(Handle)> grad_fn("_lantern_Tensor_grad_fn");
-const Function<Handle(const void*)> edges("_lantern_Node_next_edges");
-const Function<void(Handle)> delete_edges("_lantern_autograd_edge_list_delete");
-const Function<std::int64_t(Handle)> edge_count("_lantern_edge_list_size");
-const Function<Handle(Handle, std::int64_t)> edge_at("_lantern_edge_list_at");
-const Function<void(Handle)> delete_edge("_lantern_autograd_edge_delete");
-const Function<void*(Handle)> edge_node("_lantern_Edge_function");
 
 }  // namespace c
 
@@ -75,11 +66,8 @@ class LanternInspector final : public Inspector {
 
   Contents node(const void* address) override {
     Contents contents;
-    const Box edges(c::edges(address), c::delete_edges.unchecked());
-    const std::int64_t count = std::min(c::edge_count(edges.get()), kMostEdges);
-    for (std::int64_t i = 0; i < count; ++i) {
-      const Box edge(c::edge_at(edges.get(), i), c::delete_edge.unchecked());
-      if (const void* node = c::edge_node(edge.get())) contents.nodes.push_back({node, 0});
+    for (const void* node : lantern::next_nodes(address, kMostEdges)) {
+      contents.nodes.push_back({node, 0});
     }
     return contents;
   }
@@ -88,7 +76,7 @@ class LanternInspector final : public Inspector {
   // Returns whether there is one.
   static bool add_maker(Handle tensor, Contents& contents) {
     try {
-      const void* node = c::grad_fn(tensor);
+      const void* node = lantern::node_of(tensor);
       if (node == nullptr) return false;
       contents.nodes.push_back({node, 0});
     } catch (const lantern::Error&) {  // NOLINT(bugprone-empty-catch)

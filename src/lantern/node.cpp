@@ -4,23 +4,16 @@
 #include <functional>
 
 #include "core/convlstm/cpu/select.h"
-#include "lantern/library.h"
+#include "lantern/function.h"
 #include "lantern/tapes.h"
 #include "lantern/unfused.h"
 
 namespace torchmem::lantern {
 namespace {
 
-// It takes the variables that it is given, and returns variables, or null after set_error().
-using Callback = void*(void* custom, void* context, void* variables);
-
 namespace c {
 
 const Function<bool()> grad_mode("_lantern_autograd_is_enabled");
-const Function<void*(Callback*, void* custom, void (*delete_result)(void*),
-                     void* (*variables_of_result)(void*))>
-    new_lambda("_lantern_Function_lambda");
-const Function<void*(void* inputs, void* forward, void* backward)> apply("_lantern_Function_apply");
 const Function<void(void* context, void* variables)> save(
     "_lantern_AutogradContext_save_for_backward");
 const Function<void*(void* context)> saved("_lantern_AutogradContext_get_saved_variables");
@@ -29,7 +22,6 @@ const Function<void*(void* outputs, void* inputs, void* seeds, bool retain_graph
     grad("_lantern_autograd_grad");
 const Function<void(void* outputs, void* seeds, bool retain_graph, bool create_graph)> backward(
     "_lantern_autograd_backward");
-const Function<void(const char*)> set_error("lanternSetLastError");
 
 }  // namespace c
 
@@ -152,20 +144,6 @@ Tensors backward(void* context, const Tensors& upstream) {
   return where_defined(inputs, gradients);
 }
 
-template <Tensors (*Body)(void*, const Tensors&)>
-void* new_lambda() {
-  Callback* callback = [](void*, void* context, void* variables) noexcept -> void* {
-    try {
-      return as_variables(Body(context, as_tensors(adopt_variables(variables)))).release();
-    } catch (const std::exception& error) {
-      c::set_error.unchecked()(error.what());
-      return nullptr;
-    }
-  };
-  return c::new_lambda(callback, nullptr, adopt_variables(nullptr).get_deleter(),
-                       [](void* result) { return result; });
-}
-
 }  // namespace
 
 bool needs_gradients(const Inputs& inputs) {
@@ -185,11 +163,8 @@ std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& asked, 
 
   all.saved.insert(all.saved.end(), {result.outputs.y, result.kept,
                                      as_tensor(as_planned(settings, plan), stamp_of(result.kept))});
-  const VariableList edges = as_variables(where_defined(inputs, inputs));
   finished = &all;
-  // Lantern takes over both lambdas.
-  return unflatten(as_tensors(
-      adopt_variables(c::apply(edges.get(), new_lambda<forward>(), new_lambda<backward>()))));
+  return unflatten(apply_function<forward, backward>(where_defined(inputs, inputs)));
 }
 
 void backward_here(const Tensor& loss) {

@@ -80,21 +80,15 @@ test_that("values and errors come back from inside a pass, which counts as one",
   expect_error(inside_backward(rlang::abort("no", class = "mine")), class = "mine")
 })
 
-test_that("checkpoints nest without limit on a tape, and else as deep as R torch has workers", {
+test_that("checkpoints nest deeper than R torch has workers", {
   skip_without_torch()
-  messages <- in_new_session({
-    lapply(4:5, function(depth) {
-      model <- torch::nn_linear(2, 2)
-      for (level in seq_len(depth)) {
-        model <- torchmem::nn_checkpoint(torch::nn_sequential(model))
-      }
-      tryCatch(model(torch::torch_ones(2))$sum()$backward(), error = conditionMessage)
-    })
+  gradient <- in_new_session({
+    model <- torch::nn_linear(2, 1)
+    for (level in 1:7) {
+      model <- torchmem::nn_checkpoint(torch::nn_sequential(model))
+    }
+    model(torch::torch_tensor(c(2, 3)))$sum()$backward()
+    as.double(model$parameters[[1]]$grad)
   })
-  expect_null(messages[[1]])
-  if (the$build$cpu_allocator) {
-    expect_null(messages[[2]])
-  } else {
-    expect_match(messages[[2]], "nested less deeply")
-  }
+  expect_equal(gradient, c(2, 3))
 })

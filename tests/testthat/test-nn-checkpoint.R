@@ -259,3 +259,87 @@ test_that("a date-time among the arguments is passed on whole", {
   when <- strptime("2020-03-04", "%Y-%m-%d", tz = "UTC")
   expect_as_bare(linear_with(function(x, when) self$linear(x) * when$mday), function(model, x) model(x, when))
 })
+
+test_that("a weight that the loss does not depend on gets no gradient", {
+  skip_without_torch()
+  bare <- linear_with(function(x) list(self$linear(x), (x * self$side * 0)$sqrt(), (self$linear(x) * 0)$sqrt()))
+  bare$side <- torch::nn_parameter(torch::torch_ones(1))
+  bare$unused <- torch::nn_parameter(torch::torch_ones(1))
+  nn_checkpoint(bare)(torch::torch_ones(2, 6))[[1]]$sum()$backward()
+  expect_equal(as.double(bare$linear$bias$grad), rep(2, 6))
+  expect_false(is_defined(bare$side$grad))
+  expect_false(is_defined(bare$unused$grad))
+})
+
+test_that("a write that counts no version gives the bare module's gradient on a tape, and else an error", {
+  skip_without_torch()
+  writes <- list(
+    function(model) model$parameters[[1]]$data()$mul_(2),
+    function(model) torch::optim_ignite_sgd(model$parameters, lr = 0.1)$step()
+  )
+  for (write in writes) {
+    run <- function(model, x) {
+      model(x)$sum()$backward()
+      on.exit(write(model))
+      model(x)
+    }
+    bare <- torch::nn_sequential(torch::nn_linear(6, 6), torch::nn_tanh(), torch::nn_linear(6, 6))
+    if (the$build$cpu_allocator) {
+      expect_as_bare(bare, run)
+    } else {
+      expect_error(expect_as_bare(bare, run), "weight has been modified", class = "torchmem_error_checkpoint")
+    }
+  }
+
+  input <- torch::torch_randn(80, 6, requires_grad = TRUE) * 2
+  loss <- nn_checkpoint(linear_with(function(x) self$linear(x)$tanh()))(input)$sum()
+  input$data()$neg_()
+  expect_error(loss$backward(), "since\\s+the\\s+forward\\s+pass")
+})
+
+test_that("a buffer of any size may change before backward", {
+  skip_without_torch()
+  for (rows in c(256, 257)) {
+    model <- nn_checkpoint(torch::nn_module(
+      initialize = function() self$table <- torch::nn_buffer(torch::torch_full(c(rows, 64), 2)),
+      forward = function(x) x * self$table$clone()
+    )())
+    x <- torch::torch_ones(1, requires_grad = TRUE)
+    loss <- model(x)$mean()
+    model$table$add_(1)
+    loss$backward()
+    expect_equal(c(x$grad$item(), model$table$mean()$item()), c(2, 3), tolerance = 1e-4)
+  }
+})
+
+test_that("a variable outside the module that changes gives the first run's gradient on a tape, and else an error", {
+  skip_without_torch()
+  gain <- 2
+  x <- torch::torch_ones(1, requires_grad = TRUE)
+  loss <- nn_checkpoint(torch::nn_module(forward = function(x) x * gain)())(x)
+  gain <- 3
+  if (the$build$cpu_allocator) {
+    loss$backward()
+    expect_equal(x$grad$item(), 2)
+  } else {
+    expect_error(loss$backward(), "another result", class = "torchmem_error_checkpoint")
+  }
+})
+
+test_that("an embedding that renormalises its weight can be called twice", {
+  skip_without_torch()
+  bare <- torch::nn_sequential(torch::nn_embedding(5, 6, max_norm = 1), torch::nn_tanh())
+  run <- function(model, x) list(model(torch::torch_tensor(1:3)), model(torch::torch_tensor(3:5)))
+  expect_no_warning(expect_as_bare(bare, run, needs_gradient = FALSE))
+})
+
+test_that("a forward method may call itself", {
+  skip_without_torch()
+  bare <- linear_with(function(x, depth = 8) if (depth == 0) x else self$forward(self$linear(x)$tanh(), depth - 1))
+  expect_no_warning(expect_as_bare(bare))
+})
+
+test_that("random modules behave as the bare ones do", {
+  skip_without_torch()
+  expect_gte(sum(vapply(1:20, expect_random_module_as_bare, TRUE)), 15)
+})

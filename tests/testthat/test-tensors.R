@@ -13,6 +13,6 @@ test_that("classed lists without tensors stay whole, and those with them keep th
   parts <- split_tensors(batch(tensor("a"), tensor("b")))
   expect_identical(parts$tensors, list(tensor("a"), tensor("b")))
   expect_identical(parts$rebuild(list(1, 2)), batch(1, 2))
-  expect_false(parts$opaque)
-  expect_true(split_tensors(list(list(emptyenv())))$opaque)
+  expect_false(may_hide_tensors(batch(tensor("a"), tensor("b"))))
+  expect_true(may_hide_tensors(list(list(emptyenv()))))
 })

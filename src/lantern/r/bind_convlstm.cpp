@@ -1,11 +1,11 @@
-// The bindings that only the portable library has.
+// The portable library's ConvLSTM.
 #include "core/borrowed_team.h"
 #include "core/threads.h"
 #include "lantern/library.h"
 #include "lantern/node.h"
+#include "lantern/r/tensors.h"
 #include "lantern/stack.h"
 #include "r/stack_values.h"
-#include "r/torch_handles.h"
 
 using namespace torchmem;
 using namespace torchmem::r;
@@ -14,12 +14,6 @@ namespace {
 
 const lantern::Function<int()> get_num_threads("_lantern_get_num_threads");
 const lantern::Function<void(int)> set_num_threads("_lantern_set_num_threads");
-
-lantern::Tensor as_tensor(SEXP tensor) { return lantern::Tensor::borrow(as_handle(tensor)); }
-
-Rcpp::RObject wrap_tensor(const lantern::Tensor& tensor) {
-  return tensor.defined() ? adopt_tensor(tensor.new_handle()) : R_NilValue;
-}
 
 lantern::Stack as_stack(const Rcpp::List& stack) {
   // Any symbol of LibTorch's own leads to the OpenMP team that it uses.

@@ -1,0 +1,122 @@
+#include "lantern/checkpoint.h"
+
+#include <cmath>
+#include <unordered_set>
+
+#include "lantern/function.h"
+#include "lantern/graph.h"
+
+namespace torchmem::lantern {
+namespace {
+
+using Box = std::unique_ptr<void, void (*)(void*)>;
+using Unary = Function<void*(void*)>;
+
+namespace c {
+
+const Unary detach("_lantern_Tensor_detach_tensor");
+const Unary clone("_lantern_Tensor_clone");
+const Unary lazy_clone("_lantern_Tensor__lazy_clone_tensor");
+const Unary contiguous("_lantern_Tensor_contiguous");
+const Unary abs("_lantern_abs_tensor");
+const Unary is_complex("_lantern_Tensor_is_complex_tensor");
+const Function<bool(void*)> flag_value("_lantern_bool_get");
+const Function<void(void*)> delete_flag("_lantern_bool_delete");
+const Unary version("_lantern_Tensor__version_tensor");
+const Function<Index(void*)> index_value("_lantern_int64_t_get");
+const Function<void(void*)> delete_index("_lantern_int64_t_delete");
+const Function<bool(void*)> has_storage("_lantern_Tensor_has_storage");
+const Unary storage("_lantern_Tensor_storage");
+const Unary storage_data("_lantern_Storage_data_ptr");
+const Function<void(void*)> delete_storage("_lantern_Storage_delete");
+
+}  // namespace c
+
+Tensor apply(const Unary& operation, const Tensor& tensor) {
+  return Tensor::adopt(operation(tensor.handle()));
+}
+
+Tensors detach_input(void* /*context*/, const Tensors& inputs) {
+  return {apply(c::detach, inputs.at(0))};
+}
+
+Tensors hand_on(void* /*context*/, const Tensors& upstream) { return upstream; }
+
+Tensor as_dense_floats(const Tensor& tensor) {
+  Tensor values = apply(c::detach, tensor);
+  if (c::flag_value(Box(c::is_complex(values.handle()), c::delete_flag.unchecked()).get())) {
+    values = apply(c::abs, values);
+  }
+  return apply(c::contiguous, values.to(Type::kFloat32).reshape({-1}));
+}
+
+}  // namespace
+
+Tensor stand_in(const Tensor& tensor) {
+  if (!tensor.requires_grad()) return apply(c::detach, tensor);
+  return apply_function<detach_input, hand_on>({tensor}).at(0);
+}
+
+Tensor snapshot(const Tensor& tensor) {
+  try {
+    return apply(c::lazy_clone, tensor);
+  } catch (const Error&) {  // its memory is borrowed, or it is sparse
+    return apply(c::clone, tensor);
+  }
+}
+
+bool has_changed(const Tensor& tensor, const Tensor& earlier) {
+  return storage_of(tensor) != storage_of(earlier) && fingerprint(tensor) != fingerprint(earlier);
+}
+
+Index version_of(const Tensor& tensor) {
+  return c::index_value(Box(c::version(tensor.handle()), c::delete_index.unchecked()).get());
+}
+
+const void* storage_of(const Tensor& tensor) {
+  if (!c::has_storage(tensor.handle())) return nullptr;
+  return c::storage_data(Box(c::storage(tensor.handle()), c::delete_storage.unchecked()).get());
+}
+
+std::optional<std::vector<int>> ends_reached(const Tensor& result,
+                                             const std::vector<const void*>& ends) {
+  const void* const first = node_of(result.handle());
+  if (first == nullptr) return {};
+  const std::unordered_set<const void*> is_end(ends.begin(), ends.end());
+  std::unordered_set<const void*> seen{first};
+  for (std::vector<const void*> left{first}; !left.empty();) {
+    const void* const node = left.back();
+    left.pop_back();
+    if (is_end.count(node) > 0) continue;
+    const std::vector<const void*> next = next_nodes(node);
+    if (next.empty()) return {};
+    for (const void* each : next) {
+      if (seen.insert(each).second) left.push_back(each);
+    }
+  }
+  std::vector<int> places;
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (seen.count(ends[i]) > 0) places.push_back(static_cast<int>(i));
+  }
+  return places;
+}
+
+Fingerprint fingerprint(const Tensor& tensor) {
+  Fingerprint sums{};
+  if (storage_of(tensor) == nullptr) return sums;
+  const Tensor floats = as_dense_floats(tensor);
+  const float* const values = floats.data();
+  const auto count = static_cast<std::size_t>(floats.size(0));
+  std::uint64_t random = 1;
+  for (std::size_t first = 0; first < count; first += sums.size()) {
+    random = random * 6364136223846793005U + 1442695040888963407U;  // Knuth's generator
+    const double sign = static_cast<double>(random >> 63U) * 2 - 1;
+    for (std::size_t lane = 0; lane < std::min(sums.size(), count - first); ++lane) {
+      const float value = values[first + lane];
+      sums[lane] += sign * (std::isfinite(value) ? value : 0.0F);
+    }
+  }
+  return sums;
+}
+
+}  // namespace torchmem::lantern

@@ -1,0 +1,16 @@
+// Between R's tensors and lantern's.
+#pragma once
+
+#include "lantern/tensor.h"
+#include "r/torch_handles.h"
+#include "r/values.h"
+
+namespace torchmem::r {
+
+inline lantern::Tensor as_tensor(SEXP tensor) { return lantern::Tensor::borrow(as_handle(tensor)); }
+
+inline Rcpp::RObject wrap_tensor(const lantern::Tensor& tensor) {
+  return tensor.defined() ? adopt_tensor(tensor.new_handle()) : R_NilValue;
+}
+
+}  // namespace torchmem::r
