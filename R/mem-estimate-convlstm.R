@@ -9,6 +9,7 @@ convlstm_step_model <- function(model, device, budget, fixed, call) {
   target <- list(
     is_cpu = device == "cpu",
     has_aten = the$build$native_stack,
+    fills_gradients = !the$build$native_stack,
     fused_gates = startsWith(device, "cuda") && (the$build$cuda_kernels || !the$build$native_stack),
     card = if (startsWith(device, "cuda")) card_number(device)
   )

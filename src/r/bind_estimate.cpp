@@ -47,6 +47,7 @@ Rcpp::NumericVector native_dry_run(const Rcpp::List& stack, SEXP input, const Rc
         {kernel_threads(exchange_threads(0)), get<bool>(device, "has_aten")},
         get<bool>(device, "fused_gates"),
         static_cast<convlstm::Index>(std::clamp(get<double>(device, "room"), 0.0, kAmpleRoom))};
+    target.fills_gradients = get<bool>(device, "fills_gradients");
     // The number of the card, where the fused kernels could run on it. R torch always allows TF32.
     for (const std::int64_t card : as_indices(field(device, "card"))) {
       target.fused_backend = [&, card](const convlstm::LayerShape& shape, bool peephole) {

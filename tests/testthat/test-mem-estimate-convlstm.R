@@ -1,15 +1,17 @@
 test_that("the dry run needs neither tensors nor the device", {
-  step <- function(memory, shape = c(100, 5, 1, 24, 24)) {
+  step <- function(memory, shape = c(100, 5, 1, 24, 24), fills = FALSE) {
     layers <- lapply(c(256, 4), function(rows) {
       list(weight = c(rows, 65, 3, 3), directions = 1, peephole = FALSE)
     })
     stack <- c(new_stack(layers, NULL, memory), type = match("Float", names(op_dtype_bytes)))
-    card <- list(is_cpu = FALSE, has_aten = FALSE, fused_gates = TRUE, room = Inf)
+    card <- list(is_cpu = FALSE, has_aten = FALSE, fused_gates = TRUE, fills_gradients = fills, room = Inf)
     with_native_errors(native_dry_run(stack, shape, card))
   }
   states <- 100 * 65 * 24 * 24 * 4
   expect_equal(step("store")[c("garbage", "activations")], c(garbage = 7, activations = 30) * states)
   expect_equal(step("recompute")[["activations"]], 5 * states)
+  # The first layer's backward pass is the peak. The loss leaves out that layer's final h and c.
+  expect_equal(step("store", fills = TRUE)[["peak"]] - step("store")[["peak"]], 2 * states * 64 / 65)
   expect_input_error(step("store", c(100, 5, 2, 24, 24)), "1 channel, not 2")
   expect_input_error(step("store", c(1e9, 1e9, 1, 24, 24)), "at most 1e14 values")
 })

@@ -106,9 +106,15 @@ class DryOperations {
     const Lease kept = host_.lease((shape.batch * plan.kept_size() + widened) * state_width);
     rehearse_forward(plan, layer.peephole, host_);
 
-    nodes_.emplace_back([this, &layer, plan, x, state_width, y = out.y, kept, dh = out.h.gradient,
-                         dc = out.c.gradient] {
-      const Lease upstream[] = {std::move(*y.gradient), std::move(*dh), std::move(*dc)};
+    const bool returns_y = index + 1 < stack_.layers.size() || stack_.returns != Returns::kNone;
+    // Backward needs the data of y, but not those of h and c.
+    const auto unheld = [](const DryTensor& held) {
+      return DryTensor{held.bytes, {}, held.gradient};
+    };
+    nodes_.emplace_back([this, &layer, plan, x, state_width, returns_y, kept, y = out.y,
+                         h = unheld(out.h), c = unheld(out.c)] {
+      const Lease upstream[] = {returns_y ? take_gradient(y) : Lease(), take_gradient(h),
+                                take_gradient(c)};
       const Lease dx = host_.lease(x.gradient ? x.bytes : 0);
       const Lease dweight = host_.lease(plan.shape.weight_size() * state_width);
       rehearse_backward(plan, layer.peephole, true, host_);
@@ -140,6 +146,11 @@ class DryOperations {
   // A second gradient is added to the first, in place.
   static void pass_on(const Lease& gradient, const std::shared_ptr<Lease>& to) {
     if (to && !*to) *to = gradient;
+  }
+
+  Lease take_gradient(const DryTensor& output) {
+    if (!*output.gradient && device_.fills_gradients) return host_.lease(output.bytes);
+    return std::move(*output.gradient);
   }
 
   DryTensor tensor(Index bytes) { return {bytes, host_.lease(bytes), std::make_shared<Lease>()}; }

@@ -34,6 +34,8 @@ struct DryDevice {
   // For a GPU: a layer's backend on the fused kernels, or null where it has none.
   std::function<std::shared_ptr<const Backend>(const LayerShape&, bool peephole)> fused_backend =
       {};
+  // Whether autograd makes zeros for the gradient of an output that the loss leaves out.
+  bool fills_gradients = false;
 };
 
 // Bytes, beside the input, the parameters and their accumulated gradients.
