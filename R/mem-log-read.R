@@ -32,8 +32,8 @@ read_log_lines <- function(path, call) {
   bytes <- readBin(path, "raw", size)
   # A machine that goes down may leave zeros where the last rows were to be.
   text <- iconv(list(bytes[bytes != 0]), "UTF-8", "UTF-8", sub = "byte")
-  lines <- strsplit(text, "\n", fixed = TRUE)[[1]]
-  lines <- trimws(lines, whitespace = "[ \t\r\ufeff]")
+  text <- gsub("\r\n?", "\n", text)
+  lines <- trimws(strsplit(text, "\n", fixed = TRUE)[[1]], whitespace = "[ \t\ufeff]")
   if (!endsWith(text, "\n") && !identical(lines[length(lines)], "end")) {
     lines <- utils::head(lines, -1)
   }

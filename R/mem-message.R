@@ -57,8 +57,8 @@ squash_lines <- function(text) {
 # How a kind of message begins, its platform (see `platforms`), and what its wording alone says of the cause.
 message_kind <- function(opening, platform, says = NA) data.frame(opening, platform, says)
 
-# All that some shells say. It is too common a word to count unless it has a line to itself.
-bare_kill <- message_kind("(?m)^Killed(:9)?$", "cpu", "killed")
+# All that some shells say. It is too common a word to count unless it has a line to itself, or a job's number.
+bare_kill <- message_kind("(?m)^(Killed(:9)?$|[0-9]+[-+]Killed)", "cpu", "killed")
 
 message_kinds <- local({
   kind <- message_kind
@@ -115,7 +115,7 @@ spill_stop_wordings <- c(
 
 read_size <- function(templates, text) {
   size <- "([0-9]+(?:[.,][0-9]{1,2})?(?:bytes|[kmgtpe](?:i?b|o)))"
-  for (template in sub("@", paste0("(?<![0-9])(?<![0-9],)", size), templates, fixed = TRUE)) {
+  for (template in sub("@", paste0("(?<![0-9])(?<![0-9][.,])", size), templates, fixed = TRUE)) {
     found <- regmatches(text, regexec(template, text, perl = TRUE))[[1]]
     if (length(found) > 0) {
       # No allocator means powers of 1000: R writes "Gb" for GiB, and "Go" in French.

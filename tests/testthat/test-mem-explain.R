@@ -138,6 +138,10 @@ test_that("anything else is refused", {
   expect_equal(mem_explain(strrep("CUDA out of memory. ", 50000))$cause, "unknown")
 })
 
+test_that("the end of a number is never taken for a size", {
+  expect_equal(as.double(mem_explain("cannot allocate vector of size 1,234.5 Mb")$requested), NA_real_)
+})
+
 test_that("the terse ways to run out of memory are read", {
   messages <- c(
     cuda = "RuntimeError: CUDA driver error: out of memory",
@@ -147,6 +151,8 @@ test_that("the terse ways to run out of memory are read", {
     cpu = "Error: 'Realloc' could not re-allocate memory (80000 bytes)",
     cpu = "unable to mmap 4096 bytes from file </torch_1_2>: Cannot allocate memory (12)",
     cpu = "Epoch 3\nKilled\n$ ",
+    cpu = "Epoch 3\r#> Killed: 9\r",
+    cpu = "[1]+  Killed                  Rscript train.R",
     cpu = "job.sh: line 4: 2211 Killed                  Rscript train.R"
   )
   expect_equal(vapply(messages, function(text) mem_explain(text)$device, "", USE.NAMES = FALSE), names(messages))

@@ -27,6 +27,7 @@ test_that("a log reads the same after Windows, a spreadsheet or a crash has been
   lines <- readLines(fixture)
   copies <- list(
     paste0(lines, "\r"),
+    charToRaw(paste0(lines, "\r", collapse = "")),
     c(paste0(lines, "\t\t"), ""),
     c(as.raw(c(0xef, 0xbb, 0xbf)), fixture_bytes),
     c(fixture_bytes, raw(512)),
