@@ -106,12 +106,19 @@ test_that("a leak is found in a loop that has epochs but no steps", {
   expect_match(found$evidence[[1]], "at epoch 12")
 })
 
-test_that("real loops of the kinds that were once misjudged are named rightly", {
+test_that("a real loop of each kind is named rightly, from what this build's policy and recorder make of it", {
   skip_unless_full()
-  records <- Map(record_loop, 1:5, c("garbage", "lbfgs", "recovered", "leak_under_garbage", "stopped_leak"))
+  # In a new session, R's own collections do not depend on the tests that came before.
+  records <- rlang::inject(in_new_session({
+    loops <- new.env(parent = asNamespace("torchmem"))
+    sys.source(!!normalizePath(test_path("helper-loops.R")), loops)
+    torch::torch_set_num_threads(1)
+    lapply(seq_along(loops$loop_kinds), loops$record_loop)
+  }))
   verdicts <- judge_loops(records)
-  expect_equal(verdicts$named, verdicts$cause)
-  recovered <- records[[3]]$report
+  expect_setequal(verdicts$kind, names(loop_kinds))
+  expect_equal(stats::setNames(verdicts$named, verdicts$kind), stats::setNames(verdicts$cause, verdicts$kind))
+  recovered <- records[[match("recovered", verdicts$kind)]]$report
   expect_match(mem_diagnose(recovered)$evidence, "In 1 step.*a retry", all = FALSE)
 })
 
@@ -130,7 +137,8 @@ test_that("real loops are told apart from sampled figures too", {
   expect_equal(c(cause(FALSE), cause(TRUE), cause(FALSE, managed = FALSE)), c("healthy", "leak", "garbage"))
 })
 
-test_that("of the recorded loops, 95% are named rightly and every climb is reported", {
+# This judges the rules alone, also where R torch's runtime is missing.
+test_that("of the stored loops, 95% are named rightly and every climb is reported", {
   records <- readRDS(test_path("fixtures", "loops.rds"))
   verdicts <- judge_loops(records)
   expect_setequal(verdicts$kind, names(loop_kinds))

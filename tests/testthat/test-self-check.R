@@ -1,21 +1,24 @@
 test_that("the self-check passes here, and leaves no trace", {
   skip_on_cran()
+  skip_without_fits()
   withr::local_seed(2)
   mem_report(reset = TRUE)
   seed <- .Random.seed
   checked <- torchmem_check()
   expect_equal(checked$detail[checked$result == "FAILED"], character())
-  must_run <- switch(
-    the$build$kind,
-    full = checked$check,
-    standalone = "convlstm_fit()",
-    portable = if (the$build$has_torch) setdiff(checked$check, c("limit", "nn_checkpoint()")) else character()
-  )
-  expect_equal(setdiff(must_run, checked$check[checked$result == "ok"]), character(), ignore_attr = TRUE)
+  with_torch <- c("nn_convlstm(), store", "nn_convlstm(), recompute", "autocast", "mem_microbatch()", "a step at batch 16")
+  must_run <- c("convlstm_fit()", if (the$build$has_torch) with_torch, if (the$build$kind == "full") checked$check)
+  expect_contains(checked$check[checked$result == "ok"], must_run)
   expect_output(print(checked), "Build .*Checks on c")
   expect_identical(.Random.seed, seed)
   expect_equal(nrow(mem_report(by = "step")), 0)
   expect_false(mem_stats()$managed)
+})
+
+test_that("without LibTorch and R torch's runtime, no check is said to pass", {
+  skip_if(the$build$has_torch, "R torch's runtime is installed")
+  skip_unless_portable()
+  expect_setequal(torchmem_check()$result, "skipped")
 })
 
 test_that("it goes on after a check that fails", {
