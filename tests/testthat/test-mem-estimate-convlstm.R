@@ -1,6 +1,6 @@
 test_that("the dry run needs neither tensors nor the device", {
-  step <- function(memory, shape = c(100, 5, 1, 24, 24), fills = FALSE) {
-    layers <- lapply(c(256, 4), function(rows) {
+  step <- function(memory, shape = c(100, 5, 1, 24, 24), fills = FALSE, gates = c(256, 4)) {
+    layers <- lapply(gates, function(rows) {
       list(weight = c(rows, 65, 3, 3), directions = 1, peephole = FALSE)
     })
     stack <- c(new_stack(layers, NULL, memory), type = match("Float", names(op_dtype_bytes)))
@@ -10,8 +10,9 @@ test_that("the dry run needs neither tensors nor the device", {
   states <- 100 * 65 * 24 * 24 * 4
   expect_equal(step("store")[c("garbage", "activations")], c(garbage = 7, activations = 30) * states)
   expect_equal(step("recompute")[["activations"]], 5 * states)
-  # The first layer's backward pass is the peak. The loss leaves out that layer's final h and c.
-  expect_equal(step("store", fills = TRUE)[["peak"]] - step("store")[["peak"]], 2 * states * 64 / 65)
+  # The loss leaves out a layer's five outputs and its final c.
+  one_layer <- function(fills) step("store", fills = fills, gates = 256)[["peak"]]
+  expect_equal(one_layer(TRUE) - one_layer(FALSE), 6 * states * 64 / 65)
   expect_input_error(step("store", c(100, 5, 2, 24, 24)), "1 channel, not 2")
   expect_input_error(step("store", c(1e9, 1e9, 1, 24, 24)), "at most 1e14 values")
 })
