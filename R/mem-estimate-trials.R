@@ -56,9 +56,10 @@ extrapolate_trials <- function(model, example, objective, along, device, call, m
   terms <- function(batch, length) {
     if (varies[["length"]]) cbind(1, batch, batch * length, batch * length^2) else cbind(1, batch * length)
   }
-  coefficients <- apply(results, 2, fit_growth, x = terms(sizes[, 1], sizes[, 2]))
+  tried <- terms(sizes[, 1], sizes[, 2])
+  coefficients <- apply(results, 2, fit_growth, x = tried)
   if (varies[["length"]] && "least" %in% colnames(results)) {
-    coefficients[, "least"] <- fit_least(results[, "least"], terms(sizes[, 1], sizes[, 2]), coefficients[, "activations"])
+    coefficients[, "least"] <- fit_least(results[, "least"], tried, coefficients[, "activations"])
   }
   function(shape) {
     step <- pmax(drop(terms(shape[[1]], if (is.na(along)) 1 else shape[[along]]) %*% coefficients), 0)

@@ -43,6 +43,9 @@ Growth that begins with the loop and then levels off, as the history of
 recovered from. The evidence mentions both. Where figures are sampled (see
 \code{\link[=mem_stats]{mem_stats()}}), it says what they cannot show.
 
+If spilling had stopped when memory ran out, the evidence and the advice name what
+stopped it: the file's cap, its disk, or main memory.
+
 A report from a file that breaks off, as when the process was killed, is never
 \code{healthy}. If main memory had run out, it is \code{full}, \code{oversized_request},
 \code{resident} or \code{other_process}, by what had filled it.

@@ -62,18 +62,18 @@ Weights, gradients, buffers, random streams and the log are left as they were.
 Trials need exact figures (see \code{\link[=mem_stats]{mem_stats()}}), so the portable build has only the
 arithmetic.
 
-The peak includes the garbage that a step makes. Under a limit that is collected
-in time, so a loop can fit a budget that is below its peak. With a \code{budget}, the
-trials therefore also search for the least limit that they run under, which takes
-some seconds.
+The peak includes the garbage that \code{\link[=mem_manage]{mem_manage()}} lets stand between its
+collections. A limit has all of it collected in time, so a loop can fit a budget
+that is below its peak. With a \code{budget}, the trials therefore also find the least
+limit that they run under, which takes some seconds. It counts the gradients
+throughout the step, as \code{zero_grad()} keeps them by default.
 
 It may be called under a limit that has just been hit. The trials are then kept
 small, and the limit is lifted while they run.
 
 A GPU also needs room for CUDA's context, some hundreds of MiB, and for cuDNN's
 workspace, and where its steps are very short, for up to 128 MiB more of
-garbage. The estimate assumes that R does not collect in the middle of a step;
-when it does, the real peak is lower.
+garbage.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$build == "full") withAutoprint(\{ # examplesIf}

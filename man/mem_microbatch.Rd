@@ -51,11 +51,12 @@ up to two more copies of the gradients.
 
 A mean over something else than samples, such as cross-entropy with \code{ignore_index} or class weights,
 or a masked mean, needs its \code{denominator}. Without one, a batch that is split is checked:
-\code{loss_fn} runs three more times on a few samples, in evaluation mode, and it is an error if their
-gradient is not the mean of their halves'. A loss that draws random numbers even then is not checked.
+\code{loss_fn} runs three or four more times on a few samples, with \code{modules} in evaluation mode, and it is
+an error if their gradient is not the mean of their halves'.
 
 Batch norm takes its statistics from each piece, and dropout draws other masks,
-so with them the result differs from the whole batch's. A piece that runs out of
+so with them the result differs from the whole batch's. You get a warning if lack of
+memory makes batch norm see smaller pieces than you asked for. A piece that runs out of
 memory leaves no trace in the random streams, or in the buffers of \code{modules}. All
 the pieces count as one step in \code{\link[=mem_report]{mem_report()}}.
 }
