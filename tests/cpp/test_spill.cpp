@@ -111,16 +111,19 @@ TEST_CASE("the cap and a full disk are named, and leave no memory behind") {
   const rlimit small{kMiB, usual.rlim_max};
   const auto handler = std::signal(SIGXFSZ, SIG_IGN);
   std::string message;
+  std::vector<StepRecord> logged;
   setrlimit(RLIMIT_FSIZE, &small);
   try {
     deep_loss(weight, 40);
   } catch (const c10::OutOfMemoryError& error) {
     message = error.msg();
+    logged = manager().steps(pool_of(at::kCPU));
   }
   setrlimit(RLIMIT_FSIZE, &usual);
   std::signal(SIGXFSZ, handler);
   CHECK_THAT(message, Contains("could not be written"));
-  CHECK(manager().steps(pool_of(at::kCPU)).back().spill_stop.reason == SpillStop::Reason::kDisk);
+  REQUIRE(!logged.empty());
+  CHECK(logged.back().spill_stop.reason == SpillStop::Reason::kDisk);
   CHECK(allocated() == before);
 }
 
