@@ -121,20 +121,21 @@ fit_growth <- function(y, x) {
 # The least room is the highest of a step's moments, and each moment grows by a curve of its own. Where short
 # trials peak at another moment than long ones (at the loss, say, and not in attention), one curve through them
 # all bends far too much. That shows as more memory for a sample of length 0 than the activations have, which
-# are those of a single moment. The curve then starts where theirs does, and goes through the two longest
-# trials only. It cannot rise above that of the moment at which the longest peaks.
+# are those of a single moment. Then only the two longest trials count, by their excess over the activations:
+# a parabola from zero goes through both, or a line if that would bend down.
 fit_least <- function(y, x, activations) {
   coefficients <- fit_growth(y, x)
   batch <- x[1, 2]
   if (batch * (coefficients[[2]] - activations[[2]]) <= room_tolerance * y[[1]]) {
     return(coefficients)
   }
-  longest <- c(1, 4)
-  start <- activations[[1]] + batch * activations[[2]]
-  growth <- unname(solve(x[longest, 3:4], y[longest] - start))
+  longest <- x[c(1, 4), ]
+  excess <- y[c(1, 4)] - drop(longest %*% activations)
+  growth <- unname(solve(longest[, 3:4], excess))
   if (growth[[2]] < 0) {
-    growth <- c(diff(y[longest]) / diff(x[longest, 3]), 0)
-    start <- y[[1]] - growth[[1]] * x[1, 3]
+    growth <- c(diff(excess) / diff(longest[, 3]), 0)
   }
-  c(coefficients[[1]], (start - coefficients[[1]]) / batch, growth)
+  growth <- activations[3:4] + growth
+  per_sample <- (y[[1]] - coefficients[[1]] - sum(growth * x[1, 3:4])) / batch
+  c(coefficients[[1]], per_sample, growth)
 }

@@ -159,7 +159,7 @@ least_room <- function(probe, activations, live, peak) {
   }
 }
 
-# Each refusal says what was needed, so the search ends in a few steps.
+# The most that a step is known to need. Each refusal says what was needed, so the search ends in a few steps.
 search_room <- function(probe, low, high) {
   needed <- low
   for (turn in 1:12) {
@@ -176,8 +176,8 @@ search_room <- function(probe, low, high) {
       low <- max(room, needed)
     }
   }
-  # A GPU's limit also counts the unused part of its segments, which does not grow with the batch.
-  if (high - needed <= 2 * room_tolerance * high) max(needed, high) else needed
+  # Not `low`: a GPU's limit also counts the unused part of its segments, which does not grow with the batch.
+  needed
 }
 
 # The garbage that a managed loop lets stand before it collects, on top of one step's peak.
@@ -234,6 +234,6 @@ peak_parts <- function(fixed, input, step, device) {
 
 # The least limit under which the loop runs. Arithmetic may leave `least` out.
 least_limit <- function(fixed, input, step) {
-  least <- step[[if ("least" %in% names(step)) "least" else "peak"]]
+  least <- if ("least" %in% names(step)) max(step[c("least", "activations")]) else step[["peak"]]
   sum(fixed[c("parameters", "gradients", "optimizer")]) + input + max(least, fixed[["least_update"]])
 }

@@ -145,7 +145,9 @@ test_that("the search for the least limit ends within its tolerance", {
     # A step is refused at the first of its requests that needs more than the room.
     needs <- sort(stats::runif(sample(30, 1), 100, 300))
     probe <- function(room) list(fits = room >= max(needs), bytes = c(needs[needs > room], room)[[1]])
-    expect_equal(least_room(probe, 100, stats::runif(1, 100, 400), 400), max(needs), tolerance = 2 * room_tolerance)
+    found <- least_room(probe, 100, stats::runif(1, 100, 400), 400)
+    expect_lte(found * (1 - room_tolerance), max(needs))
+    expect_gte(found, max(needs) * (1 - 2 * room_tolerance))
     expect_identical(least_room(probe, 100, max(needs), 400), max(needs))
   }
 })

@@ -6,7 +6,8 @@ test_that("the self-check passes here, and leaves no trace", {
   seed <- .Random.seed
   checked <- torchmem_check()
   expect_equal(checked$detail[checked$result == "FAILED"], character())
-  with_torch <- c(paste("nn_convlstm(),", c("store", "recompute")), "autocast", "mem_microbatch()", "a step at batch 16")
+  steps <- c("nn_convlstm(), store", "nn_convlstm(), recompute", "a step at batch 16")
+  with_torch <- c(steps, "autocast", "mem_microbatch()")
   must_run <- c("convlstm_fit()", if (the$build$has_torch) with_torch, if (the$build$kind == "full") checked$check)
   expect_contains(checked$check[checked$result == "ok"], must_run)
   expect_output(print(checked), "Build .*Checks on c")
