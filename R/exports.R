@@ -1,11 +1,11 @@
 # Written by `make docs`. Do not edit.
 
-native_watch_weights <- function(weights) {
-    .Call('_torchmem_native_watch_weights', PACKAGE = 'torchmem', weights)
+native_watch_tensors <- function(tensors) {
+    .Call('_torchmem_native_watch_tensors', PACKAGE = 'torchmem', tensors)
 }
 
-native_changed_weights <- function(watch, weights) {
-    .Call('_torchmem_native_changed_weights', PACKAGE = 'torchmem', watch, weights)
+native_changed_tensors <- function(watch, tensors) {
+    .Call('_torchmem_native_changed_tensors', PACKAGE = 'torchmem', watch, tensors)
 }
 
 native_stand_ins <- function(tensors) {

@@ -57,15 +57,14 @@ first_run <- function(module, arguments) {
 
   # Only afterwards is it known what the module changes. The backups have the tensors' histories.
   backups <- replace(tensors, is_state, native_snapshots(tensors[is_state]))
-  backups[is_input] <- lapply(tensors[is_input], function(input) input$clone())
-  watch <- native_watch_weights(tensors[is_weight])
+  watch <- native_watch_tensors(tensors[!is_state])
   stand_ins <- replace(tensors, !is_state, native_stand_ins(tensors[!is_state]))
   nodes <- native_nodes(stand_ins)
   called <- call_on_stand_ins(replay, slots, stand_ins, tensors)
   after <- native_tensor_facts(stand_ins)
-  backups[is_weight] <- native_changed_weights(watch, tensors[is_weight])
+  backups[!is_state] <- native_changed_tensors(watch, tensors[!is_state])
 
-  replay$is_changed <- is_input & after$version != before$version | is_weight & !vapply(backups, is.null, TRUE)
+  replay$is_changed <- !is_state & !vapply(backups, is.null, TRUE)
   replay$has_new_history <- !is_state & !mapply(identical, native_nodes(stand_ins), nodes, USE.NAMES = FALSE)
   sources <- replace(tensors, replay$is_changed | is_state, backups[replay$is_changed | is_state])
   replay$held <- replace(sources, is_input, list(NULL))

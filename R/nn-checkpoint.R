@@ -17,8 +17,9 @@
 #' results of sparse operations, and of other packages' C++ that writes to tensors
 #' directly.
 #'
-#' The result is a shallow copy, which shares the parameters and children of
-#' `module`: use it in that module's place. Under `with_no_grad()` and `jit_trace()`
+#' The result is a shallow copy, as from `module$clone()`: it shares the parameters and
+#' children of `module`, and has its own mode and fields. So use it in that module's
+#' place, and call `$eval()` and `$to()` on it. Under `with_no_grad()` and `jit_trace()`
 #' it is just the module. A backward pass with `create_graph = TRUE` has to keep the
 #' activations that it recomputes.
 #'

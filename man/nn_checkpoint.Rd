@@ -31,8 +31,9 @@ first, and only those that backward needs. What cannot be repeated is kept: the
 results of sparse operations, and of other packages' C++ that writes to tensors
 directly.
 
-The result is a shallow copy, which shares the parameters and children of
-\code{module}: use it in that module's place. Under \code{with_no_grad()} and \code{jit_trace()}
+The result is a shallow copy, as from \code{module$clone()}: it shares the parameters and
+children of \code{module}, and has its own mode and fields. So use it in that module's
+place, and call \verb{$eval()} and \verb{$to()} on it. Under \code{with_no_grad()} and \code{jit_trace()}
 it is just the module. A backward pass with \code{create_graph = TRUE} has to keep the
 activations that it recomputes.
 }

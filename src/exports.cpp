@@ -9,24 +9,24 @@ Rcpp::Rostream<true>&  Rcpp::Rcout = Rcpp::Rcpp_cout_get();
 Rcpp::Rostream<false>& Rcpp::Rcerr = Rcpp::Rcpp_cerr_get();
 #endif
 
-// native_watch_weights
-SEXP native_watch_weights(const Rcpp::List& weights);
-RcppExport SEXP _torchmem_native_watch_weights(SEXP weightsSEXP) {
+// native_watch_tensors
+SEXP native_watch_tensors(const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_watch_tensors(SEXP tensorsSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type weights(weightsSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_watch_weights(weights));
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_watch_tensors(tensors));
     return rcpp_result_gen;
 END_RCPP
 }
-// native_changed_weights
-Rcpp::List native_changed_weights(SEXP watch, const Rcpp::List& weights);
-RcppExport SEXP _torchmem_native_changed_weights(SEXP watchSEXP, SEXP weightsSEXP) {
+// native_changed_tensors
+Rcpp::List native_changed_tensors(SEXP watch, const Rcpp::List& tensors);
+RcppExport SEXP _torchmem_native_changed_tensors(SEXP watchSEXP, SEXP tensorsSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< SEXP >::type watch(watchSEXP);
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type weights(weightsSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_changed_weights(watch, weights));
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_changed_tensors(watch, tensors));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -722,8 +722,8 @@ END_RCPP
 }
 
 static const R_CallMethodDef CallEntries[] = {
-    {"_torchmem_native_watch_weights", (DL_FUNC) &_torchmem_native_watch_weights, 1},
-    {"_torchmem_native_changed_weights", (DL_FUNC) &_torchmem_native_changed_weights, 2},
+    {"_torchmem_native_watch_tensors", (DL_FUNC) &_torchmem_native_watch_tensors, 1},
+    {"_torchmem_native_changed_tensors", (DL_FUNC) &_torchmem_native_changed_tensors, 2},
     {"_torchmem_native_stand_ins", (DL_FUNC) &_torchmem_native_stand_ins, 1},
     {"_torchmem_native_snapshots", (DL_FUNC) &_torchmem_native_snapshots, 1},
     {"_torchmem_native_tensor_facts", (DL_FUNC) &_torchmem_native_tensor_facts, 1},

@@ -1,6 +1,6 @@
 #include "lantern/checkpoint.h"
 
-#include <cmath>
+#include <cstring>
 #include <unordered_set>
 
 #include "lantern/function.h"
@@ -15,7 +15,6 @@ using Unary = Function<void*(void*)>;
 namespace c {
 
 const Unary detach("_lantern_Tensor_detach_tensor");
-const Unary clone("_lantern_Tensor_clone");
 const Unary lazy_clone("_lantern_Tensor__lazy_clone_tensor");
 const Unary contiguous("_lantern_Tensor_contiguous");
 const Unary abs("_lantern_abs_tensor");
@@ -25,10 +24,6 @@ const Function<void(void*)> delete_flag("_lantern_bool_delete");
 const Unary version("_lantern_Tensor__version_tensor");
 const Function<Index(void*)> index_value("_lantern_int64_t_get");
 const Function<void(void*)> delete_index("_lantern_int64_t_delete");
-const Function<bool(void*)> has_storage("_lantern_Tensor_has_storage");
-const Unary storage("_lantern_Tensor_storage");
-const Unary storage_data("_lantern_Storage_data_ptr");
-const Function<void(void*)> delete_storage("_lantern_Storage_delete");
 
 }  // namespace c
 
@@ -50,6 +45,19 @@ Tensor as_dense_floats(const Tensor& tensor) {
   return apply(c::contiguous, values.to(Type::kFloat32).reshape({-1}));
 }
 
+// On the values' bits, so that the compiler vectorises it.
+void add_row(const float* values, std::uint32_t sign, Fingerprint& sums) {
+  constexpr std::uint32_t kExponent = 0x7f800000;
+  for (std::size_t lane = 0; lane < sums.size(); ++lane) {
+    std::uint32_t bits = 0;
+    std::memcpy(&bits, values + lane, sizeof bits);
+    bits = (bits & kExponent) == kExponent ? 0 : bits ^ sign;
+    float value = 0;
+    std::memcpy(&value, &bits, sizeof value);
+    sums[lane] += value;
+  }
+}
+
 }  // namespace
 
 Tensor stand_in(const Tensor& tensor) {
@@ -61,21 +69,16 @@ Tensor snapshot(const Tensor& tensor) {
   try {
     return apply(c::lazy_clone, tensor);
   } catch (const Error&) {  // its memory is borrowed, or it is sparse
-    return apply(c::clone, tensor);
+    return tensor.clone();
   }
 }
 
 bool has_changed(const Tensor& tensor, const Tensor& earlier) {
-  return storage_of(tensor) != storage_of(earlier) && fingerprint(tensor) != fingerprint(earlier);
+  return tensor.storage() != earlier.storage() && fingerprint(tensor) != fingerprint(earlier);
 }
 
 Index version_of(const Tensor& tensor) {
   return c::index_value(Box(c::version(tensor.handle()), c::delete_index.unchecked()).get());
-}
-
-const void* storage_of(const Tensor& tensor) {
-  if (!c::has_storage(tensor.handle())) return nullptr;
-  return c::storage_data(Box(c::storage(tensor.handle()), c::delete_storage.unchecked()).get());
 }
 
 std::optional<std::vector<int>> ends_reached(const Tensor& result,
@@ -103,17 +106,20 @@ std::optional<std::vector<int>> ends_reached(const Tensor& result,
 
 Fingerprint fingerprint(const Tensor& tensor) {
   Fingerprint sums{};
-  if (storage_of(tensor) == nullptr) return sums;
+  if (tensor.storage() == nullptr) return sums;
   const Tensor floats = as_dense_floats(tensor);
   const float* const values = floats.data();
   const auto count = static_cast<std::size_t>(floats.size(0));
   std::uint64_t random = 1;
   for (std::size_t first = 0; first < count; first += sums.size()) {
     random = random * 6364136223846793005U + 1442695040888963407U;  // Knuth's generator
-    const double sign = static_cast<double>(random >> 63U) * 2 - 1;
-    for (std::size_t lane = 0; lane < std::min(sums.size(), count - first); ++lane) {
-      const float value = values[first + lane];
-      sums[lane] += sign * (std::isfinite(value) ? value : 0.0F);
+    const auto sign = static_cast<std::uint32_t>(random >> 63U) << 31U;
+    if (count - first >= sums.size()) {
+      add_row(values + first, sign, sums);
+    } else {
+      std::array<float, Fingerprint().size()> last{};
+      std::copy(values + first, values + count, last.begin());
+      add_row(last.data(), sign, sums);
     }
   }
   return sums;

@@ -18,8 +18,6 @@ Tensor snapshot(const Tensor& tensor);
 bool has_changed(const Tensor& tensor, const Tensor& earlier);
 
 Index version_of(const Tensor& tensor);
-// Null for a sparse or an empty tensor.
-const void* storage_of(const Tensor& tensor);
 
 // The places among `ends` of the nodes at which the graph of `result` ends. There is no answer if
 // it also ends at some other leaf.

@@ -18,7 +18,7 @@ using Getter = Function<std::int32_t(Handle, Answer*)>;
 
 namespace c {
 
-const Getter<void*> data("aoti_torch_get_data_ptr");
+const Getter<Index> storage_offset("aoti_torch_get_storage_offset");
 const Getter<Index> rank("aoti_torch_get_dim");
 const Getter<Index*> sizes("aoti_torch_get_sizes");
 const Getter<Index*> strides("aoti_torch_get_strides");
@@ -78,6 +78,10 @@ const Function<Handle()> undefined("_lantern_Tensor_undefined");
 const Deleter delete_tensor("_lantern_Tensor_delete");
 const Question is_undefined("_lantern_Tensor_is_undefined");
 const Question has_storage("_lantern_Tensor_has_storage");
+const Unary storage("_lantern_Tensor_storage");
+const Unary storage_data("_lantern_Storage_data_ptr");
+const Deleter delete_storage("_lantern_Storage_delete");
+const Function<Index(Handle)> element_size("_lantern_Tensor_element_size");
 const Question requires_grad("_lantern_Tensor_requires_grad");
 const Unary is_neg("_lantern_Tensor_is_neg_tensor");
 const Unary is_zero("_lantern_Tensor__is_zerotensor_tensor");
@@ -233,13 +237,24 @@ Sizes Tensor::sizes() const {
   return {all.sizes, all.sizes + all.rank};
 }
 
-float* Tensor::data() const { return static_cast<float*>(get(c::data, *this)); }
+void* Tensor::storage() const {
+  if (!c::has_storage(handle())) return nullptr;
+  return c::storage_data(own(c::storage(handle()), c::delete_storage).get());
+}
+
+void* Tensor::first_element() const {
+  auto* const start = static_cast<char*>(storage());
+  if (start == nullptr) return nullptr;
+  return start + get(c::storage_offset, *this) * c::element_size(handle());
+}
+
+float* Tensor::data() const { return static_cast<float*>(first_element()); }
 
 Tensor Tensor::with_dense_frames(convlstm::Leading leading) const {
   if (!defined()) return {};
   // A tensor may only be flagged as negated or as all zeros, with other values or none in memory.
   const bool lazy = holds(c::is_neg, *this) || holds(c::is_zero, *this);
-  const Tensor plain = lazy ? adopt(c::clone(handle())) : *this;
+  const Tensor plain = lazy ? clone() : *this;
   return has_dense_frames(plain.layout(), leading) ? plain : adopt(c::contiguous(plain.handle()));
 }
 
@@ -247,7 +262,7 @@ convlstm::View Tensor::view(convlstm::Leading leading) const {
   if (!defined()) return {};
   const std::optional<Type> known = type();
   if (!known) throw Error("The fused op takes only dense tensors in float32 or a 16-bit type.");
-  return view_of(get(c::data, *this), *known, layout(), leading);
+  return view_of(first_element(), *known, layout(), leading);
 }
 
 Tensor Tensor::new_empty(const Sizes& sizes, std::optional<Type> type) const {
@@ -262,7 +277,7 @@ Tensor Tensor::new_indices(const Sizes& values) const {
   const Box options = options_with(c::new_int64_dtype());
   const Sizes count{static_cast<Index>(values.size())};
   Tensor indices = empty(*this, count, on_cpu(options));
-  std::copy(values.begin(), values.end(), static_cast<Index*>(get(c::data, indices)));
+  std::copy(values.begin(), values.end(), static_cast<Index*>(indices.first_element()));
   if (is_cpu()) return indices;
   Tensor moved = empty(*this, count, options);
   moved.copy_(indices);
@@ -283,6 +298,8 @@ Tensor Tensor::to(Type wanted) const {
 void Tensor::copy_(const Tensor& source) const {
   adopt(c::copy(handle(), source.handle(), flag(false).get()));
 }
+
+Tensor Tensor::clone() const { return adopt(c::clone(handle())); }
 
 Tensor Tensor::alias() const { return adopt(c::alias(handle())); }
 

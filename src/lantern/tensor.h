@@ -37,6 +37,9 @@ class Tensor {
   Index dim() const { return static_cast<Index>(sizes().size()); }
   Index size(Index dim) const { return sizes().at(dim); }
 
+  // Where its storage starts. Null for a sparse or an empty tensor.
+  void* storage() const;
+  // Neither this nor view() parts a tensor from its snapshots, so write only to new tensors.
   // For float32 on the CPU.
   float* data() const;
   // This tensor if view() can take it, and else a copy.
@@ -51,6 +54,7 @@ class Tensor {
   // This very tensor if it has that type, or is undefined.
   Tensor to(Type wanted) const;
   void copy_(const Tensor& source) const;
+  Tensor clone() const;
   Tensor alias() const;
   Tensor reshape(const Sizes& sizes) const;
   Tensor narrow(Index dim, Index start, Index length) const;
@@ -62,6 +66,7 @@ class Tensor {
 
  private:
   convlstm::Layout layout() const;
+  void* first_element() const;
   std::shared_ptr<void> handle_;
 };
 

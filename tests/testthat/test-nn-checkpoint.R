@@ -343,3 +343,22 @@ test_that("random modules behave as the bare ones do", {
   skip_without_torch()
   expect_gte(sum(vapply(1:20, expect_random_module_as_bare, TRUE)), 15)
 })
+
+test_that("a loss that leaves the module through an environment keeps its gradient", {
+  skip_without_torch()
+  outside <- new.env()
+  leaking <- function(x) {
+    hidden <- self$linear(x)
+    outside$penalty <- hidden$square()$mean()
+    hidden$tanh()
+  }
+  expect_as_bare(linear_with(leaking, parent_env = environment()), function(model, x) model(x) + outside$penalty)
+})
+
+test_that("a ConvLSTM reads a slice of a longer sequence", {
+  skip_without_torch()
+  bare <- nn_convlstm(1, 2, 3)
+  x <- torch::torch_randn(2, 5, 1, 4, 4)
+  run <- function(model, x) model(x[, 3:5])
+  expect_close(step_result(nn_checkpoint(bare), x, run), step_result(bare, x, run), 1e-5)
+})

@@ -119,3 +119,12 @@ test_that("R torch's allocator gets back the user's settings, as many as it take
   arguments <- names(formals(asNamespace("torch")$cpp_set_lantern_allocator))
   expect_named(torch_allocator_settings(arguments), arguments)
 })
+
+test_that("autocast's type is read, and a module's private fields count among its slots", {
+  skip_without_torch()
+  expect_null(cpu_autocast())
+  expect_true(torch::with_autocast(cpu_autocast(), device_type = "cpu") == torch::torch_bfloat16())
+  instance <- module_instance(torch::nn_module(private = list(count = 1, method = function() NULL))())
+  expect_equal(module_slots(instance)$private, list(count = 1))
+  expect_identical(method_bindings(instance)$self, instance)
+})

@@ -51,28 +51,28 @@ using Watch = Rcpp::XPtr<std::vector<Watched>>;
 // Starts to watch for changes. R does not get the snapshots, as they must go before an optimizer's
 // step would copy the weights, and not at some later collection.
 // [[Rcpp::export(rng = false)]]
-SEXP native_watch_weights(const Rcpp::List& weights) {
+SEXP native_watch_tensors(const Rcpp::List& tensors) {
   return guarded([&] {
     Watch watch(new std::vector<Watched>);
-    for (const SEXP each : weights) {
-      const lantern::Tensor weight = as_tensor(each);
-      watch->push_back({lantern::snapshot(weight), lantern::version_of(weight)});
+    for (const SEXP each : tensors) {
+      const lantern::Tensor tensor = as_tensor(each);
+      watch->push_back({lantern::snapshot(tensor), lantern::version_of(tensor)});
     }
     return watch;
   });
 }
 
-// Ends the watch. Gives what each weight was at its start, or NULL if it has not changed.
+// Ends the watch. Gives what each tensor was at its start, or NULL if it has not changed.
 // [[Rcpp::export(rng = false)]]
-Rcpp::List native_changed_weights(SEXP watch, const Rcpp::List& weights) {
+Rcpp::List native_changed_tensors(SEXP watch, const Rcpp::List& tensors) {
   return guarded([&] {
     const std::vector<Watched> watched = std::exchange(*Watch(watch), {});
-    Rcpp::List earlier(weights.size());
-    for (R_xlen_t i = 0; i < weights.size(); ++i) {
-      const lantern::Tensor weight = as_tensor(weights[i]);
+    Rcpp::List earlier(tensors.size());
+    for (R_xlen_t i = 0; i < tensors.size(); ++i) {
+      const lantern::Tensor tensor = as_tensor(tensors[i]);
       const auto& [snapshot, version] = watched.at(i);
-      if (lantern::version_of(weight) != version || lantern::has_changed(weight, snapshot)) {
-        earlier[i] = wrap_like(snapshot, weights[i]);
+      if (lantern::version_of(tensor) != version || lantern::has_changed(tensor, snapshot)) {
+        earlier[i] = wrap_like(snapshot.clone(), tensors[i]);
       }
     }
     return earlier;
@@ -94,7 +94,6 @@ Rcpp::List native_tensor_facts(const Rcpp::List& tensors) {
   return guarded([&] {
     const R_xlen_t count = tensors.size();
     Rcpp::LogicalVector is_defined(count), requires_grad(count), is_elsewhere(count);
-    Rcpp::NumericVector version(count);
     Rcpp::CharacterVector storage(count, NA_STRING);
     for (R_xlen_t i = 0; i < count; ++i) {
       const lantern::Tensor tensor = as_tensor(tensors[i]);
@@ -102,11 +101,10 @@ Rcpp::List native_tensor_facts(const Rcpp::List& tensors) {
       is_defined[i] = 1;
       requires_grad[i] = static_cast<int>(tensor.requires_grad());
       is_elsewhere[i] = static_cast<int>(!tensor.is_cpu());
-      version[i] = static_cast<double>(lantern::version_of(tensor));
-      storage[i] = wrap_address(lantern::storage_of(tensor));
+      storage[i] = wrap_address(tensor.storage());
     }
     return Rcpp::List::create(Named("is_defined") = is_defined,
-                              Named("requires_grad") = requires_grad, Named("version") = version,
+                              Named("requires_grad") = requires_grad,
                               Named("is_elsewhere") = is_elsewhere, Named("storage") = storage);
   });
 }
