@@ -140,7 +140,8 @@ random_module_step <- function(seed, wrap) {
     model$buffer$add_(1)
   }
   instances <- module_instances(list(model))
-  used <- lapply(outputs, function(output) utils::head(split_tensors(output)$tensors, if (chance[["first_only"]]) 1 else 2))
+  count <- if (chance[["first_only"]]) 1 else 2
+  used <- lapply(outputs, function(output) utils::head(split_tensors(output)$tensors, count))
   terms <- c(unlist(used), x, unlist(lapply(instances, function(instance) instance$penalty)))
   loss <- Reduce(`+`, lapply(terms, function(term) term$sin()$sum()), leaves$mask$sum())
   if (chance[["second_order"]] && chance[["x_gradient"]]) {
