@@ -88,6 +88,7 @@ test_that("what Keras's weights do not show is asked for, and refused where it i
   old <- list(array(0.1, c(3, 3, 1, 4)), array(0.1, c(3, 3, 1, 4)))
   names(old) <- paste0("conv_lstm2d/", c("kernel:0", "recurrent_kernel:0"))
   expect_input_error(convlstm_import(old), "Keras 2")
+  expect_input_error(convlstm_import(stats::setNames(old, make.names(names(old)))), "Keras 2")
   expect_input_error(convlstm_import(unname(old)), "do not show which gate")
   expect_input_error(convlstm_import(old, recurrent_activation = "hard_sigmoid"), 'must be "sigmoid"')
   expect_input_error(convlstm_import(unname(old), activation = "relu"), 'must be "tanh"')
