@@ -59,7 +59,7 @@ admit_variables <- function(frames, expected, arg, call) {
     }
   }
   given <- new_variables(frames$channels, frames$units, measure_range(frames$view))
-  if (!warn_of_fill_values(frames$view, arg) && !is.null(expected$range)) {
+  if (!warn_of_fill_values(frames$view, arg, given$range) && !is.null(expected$range)) {
     warn_of_range(given$range, expected$range, arg)
   }
   invisible(given)

@@ -11,7 +11,11 @@ new_frames <- function(values, layout, channels = NULL, units = NULL, ...) {
     units = if (!is.null(units)) rep_len(units, view$sizes[["channel"]]),
     ...
   )
-  set_fields(frames, labels = frame_labels(frames, c("height", "width")))
+  set_fields(
+    frames,
+    labels = frame_labels(frames, c("height", "width")),
+    times = frames$times %||% if (is_series(frames)) label_times(frame_labels(frames, "time")$time)
+  )
 }
 
 # Those of an array of the units package, or NULL.
@@ -29,7 +33,18 @@ frame_count <- function(frames) {
 
 # `data` is that of the fit that will read the frames, if there is one yet.
 read_frames <- function(x, layout, has_window, data = NULL, call = caller_env()) {
-  if (!is_raster(x)) {
+  if (is_raster(x)) {
+    if (!is.null(layout)) {
+      abort_input("A raster says what its dimensions are, so leave out {.arg layout}.", call = call)
+    }
+    if (!is.null(data$layout) && is.null(data$grid)) {
+      abort_input(
+        "The fit was trained on a plain array, in which north could be anywhere, so {.arg x} must be one too.",
+        call = call
+      )
+    }
+    frames <- read_raster(x, "x", call)
+  } else {
     units <- array_units(x)
     x <- check_array(x, "x", call)
     if (!is.null(data$grid) && is.null(layout) && !is_layout(standard_names(own_names(x)))) {
@@ -41,18 +56,8 @@ read_frames <- function(x, layout, has_window, data = NULL, call = caller_env())
         call = call
       )
     }
-    return(new_frames(x, resolve_layout(x, layout, data$layout, has_window, call), units = units))
+    frames <- new_frames(x, resolve_layout(x, layout, data$layout, has_window, call), units = units)
   }
-  if (!is.null(layout)) {
-    abort_input("A raster says what its dimensions are, so leave out {.arg layout}.", call = call)
-  }
-  if (!is.null(data$layout) && is.null(data$grid)) {
-    abort_input(
-      "The fit was trained on a plain array, in which north could be anywhere, so {.arg x} must be one too.",
-      call = call
-    )
-  }
-  frames <- read_raster(x, "x", call)
   frames$clock <- read_clock(frames$times, data$origin$clock, "x", call)
   frames
 }
@@ -106,7 +111,7 @@ frame_labels <- function(frames, dimensions) {
   })
 }
 
-# Frames at the `steps` times from the first of `x` on. Dated rasters are matched by their times.
+# Frames at the `steps` times from the first of `x` on. Dated ones are matched by their times.
 read_in_step <- function(value, x, steps, arg, call) {
   sizes <- c(x$view$sizes[c("sample", "height", "width")], time = steps)
   frames <- read_beside(value, x, list(x$layout, setdiff(x$layout, "channel")), sizes, arg, call)

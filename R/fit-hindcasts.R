@@ -18,6 +18,14 @@ first_held_out <- function(from, fit, x, start, earliest, call) {
   is_number_of_time <- !is.null(x$times) && is.numeric(from) && isTRUE(from > frame_count(x))
   if (is_dated(from) || is.character(from) || is_number_of_time) {
     from <- frame_of_time(from, x, call)
+  } else if (is_dated(x$times) && is.numeric(from) && isTRUE(from %in% years_of(x$times))) {
+    cli::cli_warn(
+      c(
+        "{.arg from} is read as frame {from}, of {format(x$times[from])}, though it is also a year of {.arg x}.",
+        i = 'Give a date, such as {.code "{from}-01-01"}, to say which you mean.'
+      ),
+      class = "torchmem_warning_from"
+    )
   }
   if (earliest > frame_count(x) || (is.null(from) && unseen > frame_count(x))) {
     abort_input(
@@ -35,9 +43,13 @@ first_held_out <- function(from, fit, x, start, earliest, call) {
   from
 }
 
+years_of <- function(times) {
+  1900 + as.POSIXlt(times)$year
+}
+
 frame_of_time <- function(time, x, call) {
   frame <- if (is.numeric(time)) {
-    numbers <- if (is_dated(x$times)) 1900 + as.POSIXlt(x$times)$year else x$times
+    numbers <- if (is_dated(x$times)) years_of(x$times) else x$times
     if (time >= numbers[[1]]) which(numbers >= time)[1]
   } else if (is_dated(x$times) && length(time) == 1) {
     convert <- if (inherits(x$times, "Date")) {

@@ -19,8 +19,9 @@
 #'
 #' The result is `(batch, lead, channel, height, width)`, in the data's units, with
 #' a last dimension for the quantiles if there are several. A one-step fit that is
-#' called without `horizon` leaves out `lead`. Unlike `predict()`, the module also
-#' fills cells that were always missing.
+#' called without `horizon` leaves out `lead`. As in `predict()`, bands beyond the
+#' fit's horizon are missing (`NaN`). Cells that have never had a target are not: there a `NaN`
+#' would spoil every gradient of a masked loss. They hold no forecast, so mask them in yours.
 #'
 #' @param fit A fit from [convlstm_fit()].
 #' @param module A module from `as_nn_module()` or [nn_convlstm()].

@@ -124,6 +124,12 @@ terra_restorer <- function(template, time_step, is_dataset) {
   }
 }
 
+# Without the CFtime package, stars leaves a file's times in units such as "days since 1950-01-01".
+stars_values <- function(x, name, ...) {
+  values <- stars::st_get_dimension_values(x, name, ...)
+  if (isTRUE(grepl(" since ", array_units(values)))) as.POSIXct(values, tz = "UTC") else values
+}
+
 # The names of the dimensions that are the width, the height, the time and the channels. The last two
 # may be NA.
 stars_roles <- function(x, arg, call) {
@@ -133,7 +139,7 @@ stars_roles <- function(x, arg, call) {
     grid <- names(dimensions)[match(c("width", "height"), standard_names(names(dimensions)))]
   }
   rest <- setdiff(names(dimensions), grid)
-  is_time <- vapply(rest, function(name) is_dated(stars::st_get_dimension_values(x, name)), TRUE)
+  is_time <- vapply(rest, function(name) is_dated(stars_values(x, name)), TRUE)
   is_time <- is_time | standard_names(rest) == "time"
   if (anyNA(grid) || length(rest) + (length(x) > 1) > 2 || (length(rest) == 2 && sum(is_time) != 1)) {
     abort_input(
@@ -153,7 +159,7 @@ load_stars <- function(x, arg, call) {
   loaded <- stars::st_as_stars(x)
   dimensions <- stars::st_dimensions(loaded)
   for (name in intersect(names(promised), names(dimensions))) {
-    was_dated <- is_dated(stars::st_get_dimension_values(promised, name))
+    was_dated <- is_dated(stars_values(promised, name))
     if (was_dated && dim(promised)[[name]] == dim(dimensions)[[name]]) {
       attr(loaded, "dimensions")[[name]] <- promised[[name]]
     }
@@ -176,7 +182,7 @@ read_stars <- function(x, arg, call) {
   x <- load_stars(x, arg, call)
   roles <- stars_roles(x, arg, call)
   along <- function(role, ...) {
-    if (!is.na(roles[[role]])) stars::st_get_dimension_values(x, roles[[role]], ...)
+    if (!is.na(roles[[role]])) stars_values(x, roles[[role]], ...)
   }
   if (!all(vapply(x, function(part) is.numeric(part) || is.logical(part), TRUE))) {
     refuse_categories(arg, call)
@@ -238,9 +244,12 @@ stars_units <- function(x) {
 # Units that are not among the `known` ones have come from another raster, and may be any text.
 with_units <- function(values, text, known) {
   if (text %in% names(known)) {
-    return(structure(values, units = known[[text]], class = "units"))
+    structure(values, units = known[[text]], class = "units")
+  } else if (nzchar(text)) {
+    tryCatch(units::set_units(values, text, mode = "standard"), error = function(error) values)
+  } else {
+    values
   }
-  if (nzchar(text)) tryCatch(units::set_units(values, text, mode = "standard"), error = function(error) values) else values
 }
 
 stars_restorer <- function(dimensions, roles, rows, attributes, known_units) {

@@ -20,10 +20,10 @@
 #' @param fit A fit from [convlstm_fit()].
 #' @param x,y Data as [convlstm_fit()] takes them, targets included. A series also
 #'   has the frames before the held-out period.
-#' @param from The first held-out frame, as its number or as a raster's time or year, or the
-#'   first held-out sample. A number counts frames unless there are fewer. `NULL` means the
-#'   frame after the fit's data, or the start of its validation part if `x` goes no further.
-#'   For samples it means all.
+#' @param from The first held-out frame, as its number or, for a dated series, as a time or a year.
+#'   A number that could be either is a frame's, with a warning. For samples it is the first held-out
+#'   sample. `NULL` means the frame after the fit's data, or the start of its validation part if `x`
+#'   goes no further. For samples it means all.
 #' @param horizon The number of leads. `NULL` means the fit's.
 #' @param thresholds Values at which to score the event "at least this much".
 #' @param season The period of the baselines' cycle. By default, the fit's.

@@ -1,9 +1,24 @@
-# The times of a raster's frames. A clock, list(unit, step), says how far apart they are.
+# The times of a series' frames. A clock, list(unit, step), says how far apart they are.
 
 clock_units <- c("month", "day", "second", "number")
 
 is_dated <- function(times) {
   inherits(times, c("Date", "POSIXct"))
+}
+
+# The times that an array's labels spell, or NULL unless they all do. Only the year first is unambiguous.
+label_times <- function(labels) {
+  labels <- trimws(iconv(labels, to = "ASCII", sub = "?"))
+  labels <- sub("^([0-9]{4}[-/][0-9]{1,2})$", "\\1-01", labels)
+  pattern <- "^X?([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})([ T]([0-9]{1,2}):([0-9]{2})(:([0-9]{2}))?( ?Z| UTC)?)?$"
+  if (length(labels) == 0 || !all(grepl(pattern, labels))) {
+    return(NULL)
+  }
+  part <- function(group) as.double(paste0("0", sub(pattern, paste0("\\", group), labels)))
+  times <- ISOdatetime(part(1), part(2), part(3), part(5), part(6), part(8), tz = "UTC")
+  if (!anyNA(times)) {
+    if (any(grepl(":", labels, fixed = TRUE))) times else as.Date(times)
+  }
 }
 
 # Times as a count of `unit`. Months and days are those of the calendar, whatever their length.
@@ -62,7 +77,8 @@ read_clock <- function(times, expected, arg, call) {
       c(
         "The times of {.arg {arg}} must be {clock_text(clock)} apart, but {length(uneven)} step{?s} {?is/are} not.",
         x = "See {places}.",
-        i = "Fill a gap with frames of NA."
+        i = "Fill a gap with frames of NA.",
+        i = "If there is none, as in a calendar without leap days, remove the times."
       ),
       call = call
     )

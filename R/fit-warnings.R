@@ -9,7 +9,7 @@ remoteness <- function(value, others) {
 }
 
 # The value that seems to stand for missing data in `frames`, (frame, cell), or NULL. `extremes` are
-# those of the whole array.
+# those of all frames of the channel.
 find_fill_value <- function(frames, extremes) {
   values <- frames[!is.na(frames)]
   if (length(values) == 0) {
@@ -31,9 +31,10 @@ find_fill_value <- function(frames, extremes) {
   NULL
 }
 
-# It looks at frames from all over the array, a bounded number of them, and at its extremes. Returns whether
-# it has warned.
-warn_of_fill_values <- function(view, arg) {
+# A fill value is a channel's least or greatest, which `range` has. It is compared with a bounded number of frames
+# from all over the array. Returns whether it has warned.
+warn_of_fill_values <- function(view, arg, range = measure_range(view)) {
+  force(range)
   sizes <- view$sizes
   if (is_uniform(view)) {
     view$sizes[c("time", "width")] <- c(1, sizes[["time"]])
@@ -45,11 +46,8 @@ warn_of_fill_values <- function(view, arg) {
     frame_at(narrow_view(view, "sample", i %% sizes[[1]] + 1, 1), i %/% sizes[[1]] + 1)
   })
   frames <- array(unlist(frames), c(sizes[["channel"]], prod(sizes[4:5]), length(chosen)))
-  extremes <- c(min(Inf, view$data, na.rm = TRUE), max(-Inf, view$data, na.rm = TRUE))
-  # An extreme that belongs to one channel says nothing about another.
-  far_out <- vapply(extremes, remoteness, 0, frames[!is.na(frames)]) > 0
   found <- unique(unlist(lapply(seq_len(sizes[["channel"]]), function(channel) {
-    find_fill_value(t(matrix(frames[channel, , ], ncol = length(chosen))), extremes[far_out])
+    find_fill_value(t(matrix(frames[channel, , ], ncol = length(chosen))), range[, channel])
   })))
   if (length(found) > 0) {
     cli::cli_warn(

@@ -26,6 +26,7 @@
 #'
 #' An array in any other order needs `layout`, such as `c("lon", "lat", "time")`,
 #' or dimensions that have such names. Forecasts come back in the same order.
+#' Dates in a series' `dimnames`, such as `"2001-03-15"` or `"2001-03"`, count as a raster's times do.
 #'
 #' `NA` targets are left out of the loss, and cells that never have a target are
 #' `NA` in forecasts. `NA` inputs count as zero, or as the mean after scaling. A
@@ -91,8 +92,9 @@
 #'   and added back to forecasts, and the network is told the phase. Under
 #'   cross-entropy it is only told the phase.
 #' @param start For a fit with a `season`, the position of the first frame of `x`,
-#'   where 1 is the first step of a cycle. It is needed only when `x` has no times
-#'   and does not begin like the training series, which began at 1 by default.
+#'   where 1 is the first step of a cycle. The training series begins at 1 by default.
+#'   A later `x` is placed by its times, or by having the same first frames as the
+#'   training series. Where neither tells, it is an error to leave out `start`.
 #' @param static Fields that do not change, such as elevation: a matrix or a raster
 #'   on the grid of `x`, or a list of them. They are standardised, and the fit keeps
 #'   them.
@@ -132,7 +134,7 @@
 #'   and keeps the last.
 #' @param resume A fit to train further. Its model, scaling, season, static fields,
 #'   loss and optimizer state carry over, and so do its `layout` and `window` unless
-#'   you give them. Give `future` and `weights` again; `weights = 1` drops them.
+#'   you give them. Give `y`, `future` and `weights` again; `weights = 1` drops the weights.
 #' @param circular Whether the grid wraps around, for `c(height, width)`.
 #' @param device `"cpu"`, or another device such as `"cuda"`.
 #' @param threads The number of CPU threads, or `NULL` for torch's. In a forked

@@ -43,8 +43,9 @@ of \code{x}, for all samples or for each.
 
 The result is \verb{(batch, lead, channel, height, width)}, in the data's units, with
 a last dimension for the quantiles if there are several. A one-step fit that is
-called without \code{horizon} leaves out \code{lead}. Unlike \code{predict()}, the module also
-fills cells that were always missing.
+called without \code{horizon} leaves out \code{lead}. As in \code{predict()}, bands beyond the
+fit's horizon are missing (\code{NaN}). Cells that have never had a target are not: there a \code{NaN}
+would spoil every gradient of a masked loss. They hold no forecast, so mask them in yours.
 }
 
 \examples{

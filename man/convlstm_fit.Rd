@@ -77,8 +77,9 @@ and added back to forecasts, and the network is told the phase. Under
 cross-entropy it is only told the phase.}
 
 \item{start}{For a fit with a \code{season}, the position of the first frame of \code{x},
-where 1 is the first step of a cycle. It is needed only when \code{x} has no times
-and does not begin like the training series, which began at 1 by default.}
+where 1 is the first step of a cycle. The training series begins at 1 by default.
+A later \code{x} is placed by its times, or by having the same first frames as the
+training series. Where neither tells, it is an error to leave out \code{start}.}
 
 \item{static}{Fields that do not change, such as elevation: a matrix or a raster
 on the grid of \code{x}, or a list of them. They are standardised, and the fit keeps
@@ -135,7 +136,7 @@ and keeps the last.}
 
 \item{resume}{A fit to train further. Its model, scaling, season, static fields,
 loss and optimizer state carry over, and so do its \code{layout} and \code{window} unless
-you give them. Give \code{future} and \code{weights} again; \code{weights = 1} drops them.}
+you give them. Give \code{y}, \code{future} and \code{weights} again; \code{weights = 1} drops the weights.}
 
 \item{bias}{Whether the gates have a bias.}
 
@@ -201,6 +202,7 @@ same grid, and are matched to \code{x} by their times.
 
 An array in any other order needs \code{layout}, such as \code{c("lon", "lat", "time")},
 or dimensions that have such names. Forecasts come back in the same order.
+Dates in a series' \code{dimnames}, such as \code{"2001-03-15"} or \code{"2001-03"}, count as a raster's times do.
 
 \code{NA} targets are left out of the loss, and cells that never have a target are
 \code{NA} in forecasts. \code{NA} inputs count as zero, or as the mean after scaling. A

@@ -29,10 +29,10 @@ convlstm_score(
 \item{x, y}{Data as \code{\link[=convlstm_fit]{convlstm_fit()}} takes them, targets included. A series also
 has the frames before the held-out period.}
 
-\item{from}{The first held-out frame, as its number or as a raster's time or year, or the
-first held-out sample. A number counts frames unless there are fewer. \code{NULL} means the
-frame after the fit's data, or the start of its validation part if \code{x} goes no further.
-For samples it means all.}
+\item{from}{The first held-out frame, as its number or, for a dated series, as a time or a year.
+A number that could be either is a frame's, with a warning. For samples it is the first held-out
+sample. \code{NULL} means the frame after the fit's data, or the start of its validation part if \code{x}
+goes no further. For samples it means all.}
 
 \item{horizon}{The number of leads. \code{NULL} means the fit's.}
 
@@ -45,8 +45,9 @@ For samples it means all.}
 \item{future}{The inputs known ahead, as \code{\link[=convlstm_fit]{convlstm_fit()}} takes them.}
 
 \item{start}{For a fit with a \code{season}, the position of the first frame of \code{x},
-where 1 is the first step of a cycle. It is needed only when \code{x} has no times
-and does not begin like the training series, which began at 1 by default.}
+where 1 is the first step of a cycle. The training series begins at 1 by default.
+A later \code{x} is placed by its times, or by having the same first frames as the
+training series. Where neither tells, it is an error to leave out \code{start}.}
 
 \item{layout}{The names of the dimensions of \code{x}. By default its own, if it has
 any, and else the fit's.}

@@ -38,8 +38,9 @@ the fit's.}
 of \code{x} and then of the forecasts.}
 
 \item{start}{For a fit with a \code{season}, the position of the first frame of \code{x},
-where 1 is the first step of a cycle. It is needed only when \code{x} has no times
-and does not begin like the training series, which began at 1 by default.}
+where 1 is the first step of a cycle. The training series begins at 1 by default.
+A later \code{x} is placed by its times, or by having the same first frames as the
+training series. Where neither tells, it is an error to leave out \code{start}.}
 
 \item{quantiles}{Which of the fit's quantiles to return. \code{NULL} means all. Beyond
 the fit's own \code{horizon} nothing says how wide the bands are, so all but the median are \code{NA} there.}

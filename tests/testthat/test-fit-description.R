@@ -64,6 +64,57 @@ test_that("a raster's units, CRS and resolution must be the fit's, where both ha
   expect_no_error(predict(fit, wave_raster(units = "mm d-1")))
 })
 
+test_that("a forecast has the names and units of the fit's targets, and stands for an input only if it is one", {
+  skip_without_fits()
+  x <- named_series()
+  others <- list(named_series(c("wind", "rain")), unname(x) + 273)
+  for (y in others) {
+    fit <- tiny_fit(x, y, window = 3, scale = TRUE)
+    expect_identical(dimnames(predict(fit, x))[[2]], dimnames(y)[[2]])
+    expect_input_error(predict(fit, x, horizon = 2), "other names, units or values")
+    expect_input_error(ways_in$score(fit, x), "`y` must have them")
+    expect_input_error(ways_in$resume(fit, x), "`y` must have them")
+  }
+  smoothed <- tiny_fit(x, x / 2, window = 3, scale = TRUE)
+  expect_equal(nrow(predict(smoothed, x, horizon = 2)), 2)
+  expect_input_error(ways_in$score(smoothed, x), "`y` must have them")
+
+  skip_if_not_installed("terra")
+  fit <- tiny_fit(wave_raster("K"), wave_raster("mm"), window = 3)
+  expect_identical(terra::units(predict(fit, wave_raster("K"))), "mm")
+  expect_input_error(predict(fit, wave_raster("K"), horizon = 2), "other names, units or values")
+  expect_input_error(predict(fit, wave_raster(rep(c("K", "degC"), each = 6))), "all be in the same units")
+
+  skip_if_not_installed("stars")
+  as_stars <- function(unit) {
+    values <- units::set_units(array(wave(12), c(time = 12, y = 5, x = 8)), unit, mode = "standard")
+    stars::st_as_stars(list(field = values))
+  }
+  fit <- tiny_fit(as_stars("K"), as_stars("mm/d"), window = 3)
+  expect_identical(array_units(predict(fit, as_stars("K"))$field), "mm/d")
+})
+
+test_that("dates in an array's dimnames are its times", {
+  skip_without_fits()
+  dated <- function(by, format = "%Y-%m-%d", steps = 12) {
+    `rownames<-`(wave(steps), format(seq(as.Date("2000-01-01"), by = by, length.out = steps), format))
+  }
+  x <- dated("month")
+  fit <- tiny_fit(x, window = 3, season = 4)
+  expect_refused_everywhere(fit, dated("day"), "1 month apart")
+  expect_refused_everywhere(fit, x[-5, , ], "2000-04-01 to 2000-06-01")
+  expect_refused_everywhere(fit, x[12:1, , ], "must rise")
+  for (format in c("%Y-%m", "X%Y.%m.%d", "%Y/%m/%d 00:00", " %Y-%m-%dT00:00:00Z")) {
+    expect_equal(predict(fit, dated("month", format)[10:12, , ]), predict(fit, x))
+  }
+  expect_input_error(predict(fit, dated("month", "%d/%m/%Y")[10:12, , ]), "Give `start`")
+
+  daily <- dated("day", steps = 2010)
+  fit <- tiny_fit(daily[1:10, , ], window = 3)
+  expect_warning(scores <- convlstm_score(fit, daily, from = 2001), "frame 2001, of 2005-06-23")
+  expect_equal(expect_no_warning(convlstm_score(fit, daily, from = "2005-06-23")), scores)
+})
+
 test_that("fill values, and values far from those that were seen, are warned of at every way in", {
   skip_without_fits()
   fit <- tiny_fit(wave(12), window = 3, scale = TRUE)

@@ -50,6 +50,11 @@ test_that("a SpatRaster gives the forecast of its values, georeferenced and date
   bands <- predict(seasonal_fit(x, quantiles = 0.9), x)
   expect_named(bands, c("q0.5_2001-07-01", "q0.5_2001-08-01", "q0.9_2001-07-01", "q0.9_2001-08-01"))
   expect_equal(c(terra::as.array(bands)), c(array_forecast(quantiles = 0.9)))
+  if (utils::packageVersion("terra") >= "1.8.42") {
+    # writeCDF() makes an axis of these, so that it writes each date once.
+    expect_equal(terra::depth(bands), c(0.5, 0.5, 0.9, 0.9))
+    expect_identical(getExportedValue("terra", "depthName")(bands), "quantile")
+  }
 
   early <- seasonal_fit(x[[1:12]])
   expect_identical(convlstm_score(early, x), convlstm_score(early, x, from = "2001-01-01"))
@@ -125,4 +130,16 @@ test_that("a stars object comes back as one, in its own order", {
 
   skip_if_not_installed("terra")
   expect_equal(c(terra::as.array(predict(fit, as_terra()))), c(array_forecast()))
+})
+
+test_that("a stars object keeps dates that are only units, or that reading its proxy loses", {
+  skip_if_not_installed("stars")
+  dates_of <- function(x) format(read_frames(x, NULL, TRUE)$times)
+  x <- as_stars()
+  days <- units::set_units(as.double(months - as.Date("1950-01-01")), "days since 1950-01-01", mode = "standard")
+  expect_identical(dates_of(stars::st_set_dimensions(x, "time", values = days)), format(months))
+
+  undated <- stars::st_set_dimensions(x, "time", values = 1:18)
+  local_mocked_bindings(st_as_stars = function(...) undated, .package = "stars")
+  expect_identical(dates_of(x), format(months))
 })

@@ -16,6 +16,9 @@ test_that("a value that stands for missing data is named", {
   two <- rich_data()$x
   two[, 2, 1, 1] <- 99
   expect_match(fill_warning(two), "holds 99")
+  # Nor is it hidden by another channel that reaches further.
+  two <- aperm(array(c(wave(1000), 1e5 * wave(1000)), c(1000, 5, 8, 2)), c(1, 4, 2, 3))
+  expect_match(fill_warning(replace(two, 2, -999)), "holds -999")
 
   skip_without_fits()
   expect_warning(tiny_fit(land, window = 3, scale = TRUE), class = "torchmem_warning_fill_value")
