@@ -147,6 +147,7 @@
 #'   [as_nn_module()]. It is plain data, and survives [saveRDS()]. `$history` has
 #'   the losses by epoch, and `$weights` the arrays under their state-dict keys.
 #'   [set.seed()] makes it reproducible.
+#' @seealso `vignette("own-data")` and `vignette("forecasting")` for worked examples.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
 #' beams <- moving_beams(20)

@@ -76,6 +76,7 @@
 #' @param .env The function's frame, on whose exit managing ends.
 #' @returns `with_mem_manage()` returns the value of `code`. The others return,
 #'   invisibly, whether memory was being managed before.
+#' @seealso `vignette("memory")` for a guide to the memory tools.
 #' @export
 #' @examplesIf torchmem_sitrep()$torch
 #' model <- torch::nn_linear(100, 1)

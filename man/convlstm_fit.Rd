@@ -277,3 +277,6 @@ fit <- convlstm_fit(wave,
 plot(fit)
 \dontshow{\}) # examplesIf}
 }
+\seealso{
+\code{vignette("own-data")} and \code{vignette("forecasting")} for worked examples.
+}

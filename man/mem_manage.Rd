@@ -147,3 +147,6 @@ mem_unmanage()
 mem_report()
 \dontshow{\}) # examplesIf}
 }
+\seealso{
+\code{vignette("memory")} for a guide to the memory tools.
+}
