@@ -158,15 +158,11 @@ test_that("the cosine schedule halves the second of two steps", {
 test_that("a batch job whose fit runs out of time exits with an error", {
   skip_without_fits()
   script <- withr::local_tempfile(lines = c(
-    "beams <- torchmem::moving_beams(20)",
-    "fit <- torchmem::convlstm_fit(beams, hidden_dims = c(16, 1), epochs = 1, progress = FALSE)",
+    "fit <- torchmem::convlstm_fit(torchmem::moving_beams(2), hidden_dims = 1, epochs = 1, progress = FALSE)",
     "setTimeLimit(elapsed = 2)",
-    "tryCatch(",
-    "  torchmem::convlstm_fit(beams, resume = fit, epochs = 1e9, progress = FALSE),",
-    "  error = function(error) quit(status = 3)",
-    ")"
+    "torchmem::convlstm_fit(torchmem::moving_beams(2), resume = fit, epochs = 1e9, progress = FALSE)"
   ))
-  expect_equal(callr::rscript(script, show = FALSE, fail_on_status = FALSE, timeout = 120)$status, 3)
+  expect_gt(callr::rscript(script, show = FALSE, fail_on_status = FALSE, timeout = 120)$status, 0)
 })
 
 test_that("an update on few samples takes as many times fewer epochs, unless it is told", {
