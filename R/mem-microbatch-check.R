@@ -37,7 +37,7 @@ check_mean_over_samples <- function(parts, dim, size, loss_fn, parameters, watch
     }
   })
   if (inherits(found, "error")) {
-    return(invisible())
+    return(warn_of_unchecked_loss("there was no room to run it on {length(rows)} samples"))
   }
   norm <- function(x) if (is_tensor(x)) x$norm()$item() else abs(x)
   gap <- norm(found[[1]] - (found[[2]] + found[[3]]) / 2)
@@ -52,6 +52,17 @@ check_mean_over_samples <- function(parts, dim, size, loss_fn, parameters, watch
       call = call
     )
   }
+}
+
+warn_of_unchecked_loss <- function(reason, env = caller_env()) {
+  cli::cli_warn(
+    c(
+      paste0("Could not check that {.arg loss_fn} is a mean over the samples: ", reason, "."),
+      i = "With a {.arg denominator}, such as the piece's number of samples, it needs no check."
+    ),
+    class = "torchmem_warning_unchecked_loss",
+    .envir = env
+  )
 }
 
 has_drawn_since <- function(state) {

@@ -12,7 +12,7 @@
 #' A mean over something else than samples, such as cross-entropy with `ignore_index` or class weights,
 #' or a masked mean, needs its `denominator`. Without one, a batch that is split is checked:
 #' `loss_fn` runs three or four more times on a few samples, with `modules` in evaluation mode, and it is
-#' an error if their gradient is not the mean of their halves'.
+#' an error if their gradient is not the mean of their halves'. You get a warning where that check cannot run.
 #'
 #' Batch norm takes its statistics from each piece, and dropout draws other masks,
 #' so with them the result differs from the whole batch's. You get a warning if lack of
@@ -103,10 +103,14 @@ mem_microbatch <- function(
     done <- done + count
     result <- NULL
   }
-  if (is.null(denominator) && size < samples && owns_all(saved$slots, parameters)) {
-    # The last parameter that has a gradient is likely to be near the loss, and so cheap to reach.
-    watched <- max(which(!vapply(sums, is.null, TRUE)), 1)
-    check_mean_over_samples(parts, dim, size, loss_fn, parameters, watched, instances, call)
+  if (is.null(denominator) && size < samples) {
+    if (owns_all(saved$slots, parameters)) {
+      # The last parameter that has a gradient is likely to be near the loss, and so cheap to reach.
+      watched <- max(which(!vapply(sums, is.null, TRUE)), 1)
+      check_mean_over_samples(parts, dim, size, loss_fn, parameters, watched, instances, call)
+    } else {
+      warn_of_unchecked_loss("the model was not found. Pass it as {.arg modules}")
+    }
   }
   if (size < first_size) {
     warn_of_batch_norm(instances, size, first_size)

@@ -52,7 +52,7 @@ up to two more copies of the gradients.
 A mean over something else than samples, such as cross-entropy with \code{ignore_index} or class weights,
 or a masked mean, needs its \code{denominator}. Without one, a batch that is split is checked:
 \code{loss_fn} runs three or four more times on a few samples, with \code{modules} in evaluation mode, and it is
-an error if their gradient is not the mean of their halves'.
+an error if their gradient is not the mean of their halves'. You get a warning where that check cannot run.
 
 Batch norm takes its statistics from each piece, and dropout draws other masks,
 so with them the result differs from the whole batch's. You get a warning if lack of

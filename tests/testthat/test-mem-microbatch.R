@@ -81,7 +81,9 @@ test_that("a retry warns if the model cannot be found, unless it is given", {
   x <- torch::torch_randn(8, 4)
   expect_warning(mem_microbatch(x, loss_fn, parameters, modules = hidden), class = "torchmem_warning_batch_norm")
   expect_equal(hidden$num_batches_tracked$item(), 2)
-  expect_warning(mem_microbatch(x, loss_fn, parameters), class = "torchmem_warning_buffers")
+  samples_in <- function(piece) piece$size(1)
+  expect_warning(mem_microbatch(x, loss_fn, parameters, denominator = samples_in), class = "torchmem_warning_buffers")
+  expect_warning(mem_microbatch(x, loss_fn, parameters, size = 4), class = "torchmem_warning_unchecked_loss")
   expect_input_error(mem_microbatch(x, loss_fn, parameters, modules = 1), "`modules`")
 })
 
