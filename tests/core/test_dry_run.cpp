@@ -2,12 +2,13 @@
 
 #include "core/convlstm/dry_run.h"
 #include "core/error.h"
+#include "core/memory/types.h"
 
 using namespace torchmem::convlstm;
+using torchmem::memory::kMiB;
 
 namespace {
 
-constexpr Index kMiB = Index{1} << 20;
 const DryDevice kCard{false, {}, true};
 
 DryStack tutorial(Memory memory) {

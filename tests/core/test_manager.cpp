@@ -12,8 +12,9 @@ using namespace torchmem::memory;
 namespace {
 
 // A generational host. What is live at a minor collection is promoted, and then needs another kind.
-struct Host : Pool {
-  explicit Host(PoolTraits pool_traits = {"cpu", true, true}) : Pool(std::move(pool_traits)) {
+struct FakeSession : Pool {
+  explicit FakeSession(PoolTraits pool_traits = {"cpu", true, true})
+      : Pool(std::move(pool_traits)) {
     manager.add(*this);
     manager.connect({[this](Collection kind) {
                        if (fails) throw std::runtime_error("in a collection");
@@ -72,7 +73,7 @@ struct Trace {
   std::vector<int> requests;
   int repeats = 1;
 
-  Bytes replay(Host& host, int steps, bool trains) const {
+  Bytes replay(FakeSession& host, int steps, bool trains) const {
     Bytes step_size = 0;
     for (const int mib : requests) step_size += std::abs(mib) * kMiB * repeats;
     for (int step = 0; step < steps; ++step) {
@@ -93,7 +94,7 @@ const Trace kHandwrittenConvLstm{{14, -56, 14, -14, 14, 14, -14, 14, 14, 14, 14}
 
 TEST_CASE("a training loop holds one step, for a minor collection each") {
   for (const Trace& trace : {kMlp, kHandwrittenConvLstm}) {
-    Host host;
+    FakeSession host;
     trace.replay(host, 5, true);
     host.collections.clear();
     host.highest = 0;
@@ -104,7 +105,7 @@ TEST_CASE("a training loop holds one step, for a minor collection each") {
 }
 
 TEST_CASE("an inference loop stays flat, and rarely pays for a full collection") {
-  Host host;
+  FakeSession host;
   kMlp.replay(host, 200, false);
   CHECK(host.highest <= 14 * least_garbage(true));
   CHECK(host.count('m') <= 200 / 3);
@@ -119,7 +120,7 @@ TEST_CASE("a device that is only sampled is followed through main memory's reque
     Usage read() override { return {garbage, garbage}; }
     Bytes garbage = 0;
   } gpu;
-  Host host;
+  FakeSession host;
   host.manager.add(gpu);
   for (const bool trains : {false, true}) {
     for (int step = 0; step < 50; ++step) {
@@ -150,7 +151,7 @@ TEST_CASE("a GPU collects a little garbage only when its steps can afford that")
 }
 
 TEST_CASE("when the system is short it collects, whatever has or has not built up") {
-  Host host;
+  FakeSession host;
   host.total = 4096 * kMiB;
   host.old = 2300 * kMiB;
   host.manager.clear_log();
@@ -160,7 +161,7 @@ TEST_CASE("when the system is short it collects, whatever has or has not built u
 }
 
 TEST_CASE("a failure inside a collection does not end all collecting") {
-  Host host;
+  FakeSession host;
   host.fails = true;
   CHECK_THROWS(host.manager.collect(Collection::kMinor));
   host.fails = false;
@@ -169,7 +170,7 @@ TEST_CASE("a failure inside a collection does not end all collecting") {
 }
 
 TEST_CASE("pieces are collected one by one, and logged as one step that recovered") {
-  Host host;
+  FakeSession host;
   host.manager.begin_pieces();
   CHECK_FALSE(host.manager.relieve(host, 500 * kMiB, 3, Caller::kOther));
   const Bytes piece = kMlp.replay(host, 4, true);
@@ -182,7 +183,7 @@ TEST_CASE("pieces are collected one by one, and logged as one step that recovere
 }
 
 TEST_CASE("each step says whether it was managed") {
-  Host host;
+  FakeSession host;
   host.manager.mark_step();
   host.manager.set_managing(false);
   host.manager.collect(Collection::kFull);
@@ -224,8 +225,8 @@ TEST_CASE("full collections keep to a time budget unless survivors are many") {
 }
 
 TEST_CASE("a request is refused only after a collection has freed nothing") {
-  Host host;
-  host.chain = 6 * Host::kLink;
+  FakeSession host;
+  host.chain = 6 * FakeSession::kLink;
   int attempt = 0;
   while (host.manager.relieve(host, kMiB, attempt, Caller::kOther)) ++attempt;
   CHECK(host.chain == 0);
@@ -233,7 +234,7 @@ TEST_CASE("a request is refused only after a collection has freed nothing") {
 }
 
 TEST_CASE("a step's end is called exact only when no chain of garbage is left") {
-  Host host;
+  FakeSession host;
   for (int step = 0; step < 12; ++step) {
     host.request(host.chain, 100);
     host.backward();

@@ -3,7 +3,6 @@ list(FILTER sources EXCLUDE REGEX "test_threads")
 # LibTorch keeps allocations until the process ends.
 add_tests(libtorch SOURCES ${sources} LIBRARIES torchmem_cases torchmem_no_cuda
   PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
-target_precompile_headers(libtorch_tests PRIVATE support.h)
 
 # Apart, for ThreadSanitizer.
 add_tests(allocator SOURCES test_threads.cpp LIBRARIES torchmem_no_cuda)

@@ -18,12 +18,12 @@ using Catch::Matchers::Contains;
 
 namespace {
 
-using Block = std::function<at::Tensor(const at::Tensor&)>;
+using Function = std::function<at::Tensor(const at::Tensor&)>;
 
 at::Tensor new_weight(int side = 16) { return at::randn({side, side}).requires_grad_(); }
 
 // The output, its gradient from a retained graph and again, and the next random number.
-at::Tensor results_of(const Block& block, bool is_checkpointed) {
+at::Tensor results_of(const Function& block, bool is_checkpointed) {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   generator.set_current_seed(1);
   const at::Tensor weight = new_weight();
@@ -35,12 +35,12 @@ at::Tensor results_of(const Block& block, bool is_checkpointed) {
                   at::randn({1})});
 }
 
-bool is_as_bare(const Block& block) {
+bool is_as_bare(const Function& block) {
   return results_of(block, true).equal(results_of(block, false));
 }
 
 // What is allocated once `loss` has been made, and at the peak of its backward pass.
-std::pair<Bytes, Bytes> memory_of(const Block& loss, const at::Tensor& weight) {
+std::pair<Bytes, Bytes> memory_of(const Function& loss, const at::Tensor& weight) {
   const Bytes before = allocated();
   const at::Tensor made = loss(weight);
   const Bytes kept = allocated() - before;
@@ -52,7 +52,7 @@ std::pair<Bytes, Bytes> memory_of(const Block& loss, const at::Tensor& weight) {
 }  // namespace
 
 TEST_CASE("a checkpoint gives the bare block's bits") {
-  const std::map<std::string, Block> blocks{
+  const std::map<std::string, Function> blocks{
       {"views", [](const auto& x) { return (x.exp().t()[3] * x.tanh().split(4)[1]).cos(); }},
       {"random", [](const auto& x) { return at::dropout(x.exp(), 0.5, true) * at::randn({16}); }},
       {"saved early", [](const auto& x) { return at::rrelu(x.sin(), 0.1, 0.9, true).exp(); }},
@@ -156,8 +156,10 @@ TEST_CASE("a checkpoint keeps only its inputs, and nested ones replay a part at 
 TEST_CASE("a checkpoint drops the ConvLSTM's tape") {
   const cases::Case c{4, 8, 2, {8, 8}, {16, 16}};
   const cases::Problem problem = cases::make_problem(c, at::kFloat);
-  const Block bare = [&](const at::Tensor&) { return cases::run_core(problem).back().sum(); };
-  const Block wrapped = [&](const at::Tensor& x) { return checkpointed([&] { return bare(x); }); };
+  const Function bare = [&](const at::Tensor&) { return cases::run_core(problem).back().sum(); };
+  const Function wrapped = [&](const at::Tensor& x) {
+    return checkpointed([&] { return bare(x); });
+  };
   CHECK(gradient_of(wrapped(problem.x), problem.x).equal(gradient_of(bare(problem.x), problem.x)));
   CHECK(20 * memory_of(wrapped, problem.x).first < memory_of(bare, problem.x).first);
 }

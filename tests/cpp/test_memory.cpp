@@ -17,8 +17,8 @@ Pool& cpu() { return pool_of(c10::kCPU); }
 at::Tensor mib(Bytes count) { return at::empty({count * kMiB}, at::kByte); }
 
 // A generational collector: what survives a minor collection needs a full one.
-struct Host {
-  Host() {
+struct FakeSession {
+  FakeSession() {
     const Collect collect = [this](Collection kind) {
       collections += kind == Collection::kFull ? 'F' : 'm';
       young.clear();
@@ -28,7 +28,7 @@ struct Host {
     manager().set_managing(true);
     manager().clear_log();
   }
-  ~Host() {
+  ~FakeSession() {
     manager().set_managing(false);
     manager().connect({});
   }
@@ -80,12 +80,12 @@ TEST_CASE("unmanaged, the allocator counts exactly and keeps nothing") {
   manager().reset_peak(cpu());
   const at::Tensor kept = at::empty({1001}, at::kByte);
   mib(3);
-  CHECK(Host::stats().allocated == before + 1001);
-  CHECK(Host::stats().peak == before + 1001 + 3 * kMiB);
-  CHECK(Host::cached() == 0);
+  CHECK(FakeSession::stats().allocated == before + 1001);
+  CHECK(FakeSession::stats().peak == before + 1001 + 3 * kMiB);
+  CHECK(FakeSession::cached() == 0);
 }
 
-TEST_CASE_METHOD(Host, "each backward ends a step, whose garbage is collected") {
+TEST_CASE_METHOD(FakeSession, "each backward ends a step, whose garbage is collected") {
   for (int i = 0; i < 5; ++i) train(40);
   REQUIRE(steps().size() == 5);
   for (const StepRecord& step : steps()) {
@@ -95,13 +95,13 @@ TEST_CASE_METHOD(Host, "each backward ends a step, whose garbage is collected") 
   CHECK(collections == "mmmmm");
 }
 
-TEST_CASE_METHOD(Host, "a little garbage is collected ever more rarely") {
+TEST_CASE_METHOD(FakeSession, "a little garbage is collected ever more rarely") {
   for (int i = 0; i < 20; ++i) train(1);
   CHECK(steps().size() == 20);
   CHECK(collections == "mmmm");
 }
 
-TEST_CASE_METHOD(Host, "promoted garbage is collected too") {
+TEST_CASE_METHOD(FakeSession, "promoted garbage is collected too") {
   for (int i = 0; i < 30; ++i) {
     old.push_back(mib(20));
     train(40);
@@ -109,13 +109,13 @@ TEST_CASE_METHOD(Host, "promoted garbage is collected too") {
   for (const StepRecord& step : steps()) CHECK(step.peak - base < 150 * kMiB);
 }
 
-TEST_CASE_METHOD(Host, "a loop without backward stays flat") {
+TEST_CASE_METHOD(FakeSession, "a loop without backward stays flat") {
   manager().reset_peak(cpu());
   for (int i = 0; i < 200; ++i) young.push_back(mib(10));
   CHECK(stats().peak - base <= 140 * kMiB);
 }
 
-TEST_CASE_METHOD(Host, "a nested backward, or a failed one, ends no step") {
+TEST_CASE_METHOD(FakeSession, "a nested backward, or a failed one, ends no step") {
   const at::Tensor hooked = weight.exp();
   bool fails = true;
   hooked.register_hook([&](const at::Tensor&) {
@@ -132,7 +132,8 @@ TEST_CASE_METHOD(Host, "a nested backward, or a failed one, ends no step") {
   CHECK(steps().size() == 1);
 }
 
-TEST_CASE_METHOD(Host, "an optimizer's temporaries belong to the step before, and are collected") {
+TEST_CASE_METHOD(FakeSession,
+                 "an optimizer's temporaries belong to the step before, and are collected") {
   for (int i = 0; i < 3; ++i) {
     train(0);
     const c10::NoGradGuard no_grad;
@@ -143,7 +144,7 @@ TEST_CASE_METHOD(Host, "an optimizer's temporaries belong to the step before, an
   for (const StepRecord& step : steps()) CHECK((step.peak - base) / kMiB == 50);
 }
 
-TEST_CASE_METHOD(Host, "marking tags the step that backward closed, once") {
+TEST_CASE_METHOD(FakeSession, "marking tags the step that backward closed, once") {
   train(1);
   mib(1);
   CHECK(manager().mark_step() == 1);
@@ -152,7 +153,8 @@ TEST_CASE_METHOD(Host, "marking tags the step that backward closed, once") {
   CHECK(manager().mark_step() == 3);
 }
 
-TEST_CASE_METHOD(Host, "automatic collections keep the working set; a user's empties the cache") {
+TEST_CASE_METHOD(FakeSession,
+                 "automatic collections keep the working set; a user's empties the cache") {
   mib(20);
   for (int i = 0; i < 5; ++i) {
     mib(4);
@@ -169,12 +171,12 @@ TEST_CASE_METHOD(Host, "automatic collections keep the working set; a user's emp
   CHECK(cached() == 2 * kMiB);
 }
 
-TEST_CASE_METHOD(Host, "shapes that never recur do not grow the cache") {
+TEST_CASE_METHOD(FakeSession, "shapes that never recur do not grow the cache") {
   for (Bytes size = 1; size <= 100; ++size) mib(size);
   CHECK(cached() <= 108 * kMiB);
 }
 
-TEST_CASE_METHOD(Host, "at the limit it drops the cache, collects, and only then fails") {
+TEST_CASE_METHOD(FakeSession, "at the limit it drops the cache, collects, and only then fails") {
   cpu().set_limit(base + 31 * kMiB);
   young.push_back(mib(10));
   old.push_back(mib(10));
@@ -189,13 +191,13 @@ TEST_CASE_METHOD(Host, "at the limit it drops the cache, collects, and only then
   CHECK(stats().allocated == base + 30 * kMiB);
 }
 
-TEST_CASE_METHOD(Host, "a request that no system could meet is an error") {
+TEST_CASE_METHOD(FakeSession, "a request that no system could meet is an error") {
   CHECK_THROWS_AS(c10::GetCPUAllocator()->allocate(std::size_t{1} << 60), c10::OutOfMemoryError);
   CHECK_THROWS_AS(c10::GetCPUAllocator()->allocate(~std::size_t{0}), c10::OutOfMemoryError);
   CHECK(stats().allocated == base);
 }
 
-TEST_CASE_METHOD(Host, "work set aside leaves no mark on the log") {
+TEST_CASE_METHOD(FakeSession, "work set aside leaves no mark on the log") {
   {
     const Manager::Aside aside(manager());
     train(20);
@@ -206,7 +208,7 @@ TEST_CASE_METHOD(Host, "work set aside leaves no mark on the log") {
   CHECK(steps()[0].peak - base < kMiB);
 }
 
-TEST_CASE_METHOD(Host, "a refusal that its caller expects is logged as recovered") {
+TEST_CASE_METHOD(FakeSession, "a refusal that its caller expects is logged as recovered") {
   cpu().set_limit(base + 10 * kMiB);
   try {
     mib(20);
@@ -218,7 +220,8 @@ TEST_CASE_METHOD(Host, "a refusal that its caller expects is logged as recovered
   CHECK(steps()[0].recovered == 20 * kMiB);
 }
 
-TEST_CASE_METHOD(Host, "a pass that allocates nothing ends a step, and a penalty's does not") {
+TEST_CASE_METHOD(FakeSession,
+                 "a pass that allocates nothing ends a step, and a penalty's does not") {
   const at::Tensor slope = torch::autograd::grad({weight.exp().sum()}, {weight}, {}, true, true)[0];
   CHECK(steps().empty());
   slope.sum().backward();
@@ -227,7 +230,7 @@ TEST_CASE_METHOD(Host, "a pass that allocates nothing ends a step, and a penalty
   CHECK(steps().size() == 2);
 }
 
-TEST_CASE_METHOD(Host, "a backward thread collects when a request fails, managed or not") {
+TEST_CASE_METHOD(FakeSession, "a backward thread collects when a request fails, managed or not") {
   for (const bool managed : {true, false}) {
     manager().set_managing(managed);
     const at::Tensor large = at::ones({kMiB}).requires_grad_();

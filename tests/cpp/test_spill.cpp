@@ -11,14 +11,14 @@ using Catch::Matchers::Contains;
 
 namespace {
 
-at::Tensor new_weight(int side = 256) { return at::randn({side, side}).requires_grad_(); }
+at::Tensor large_weight(int side = 256) { return at::randn({side, side}).requires_grad_(); }
 
 std::string temporary_folder() { return std::filesystem::temp_directory_path().string(); }
 
 }  // namespace
 
 TEST_CASE("spilled gradients are the same bits, twice from a retained graph") {
-  const at::Tensor weight = new_weight();
+  const at::Tensor weight = large_weight();
   const at::Tensor expected = gradient_of(deep_loss(weight, 40), weight);
   const Bytes before = allocated();
   {
@@ -32,7 +32,7 @@ TEST_CASE("spilled gradients are the same bits, twice from a retained graph") {
 }
 
 TEST_CASE("second derivatives are the same bits") {
-  const at::Tensor weight = new_weight();
+  const at::Tensor weight = large_weight();
   const auto curvature = [&] {
     const auto slope = torch::autograd::grad({deep_loss(weight, 20)}, {weight}, {}, true, true);
     return gradient_of(slope[0].square().sum(), weight);
@@ -44,7 +44,7 @@ TEST_CASE("second derivatives are the same bits") {
 }
 
 TEST_CASE("a loop of many small steps survives four times the limit") {
-  const at::Tensor weight = new_weight(32);
+  const at::Tensor weight = large_weight(32);
   const at::Tensor expected = gradient_of(deep_loss(weight, 1024), weight);
   const Spilling spilling(at::kCPU, 2 * kMiB);
   CHECK(gradient_of(deep_loss(weight, 1024), weight).equal(expected));
@@ -64,7 +64,7 @@ TEST_CASE("the ConvLSTM's tape spills") {
 }
 
 TEST_CASE("nothing moves while memory is ample, and only the first step collects in full") {
-  const at::Tensor weight = new_weight();
+  const at::Tensor weight = large_weight();
   Spilling spilling(at::kCPU, 8 * kMiB);
   gradient_of(deep_loss(weight, 4), weight);
   CHECK(spilling.spilled(at::kCPU) == 0);
@@ -76,7 +76,7 @@ TEST_CASE("nothing moves while memory is ample, and only the first step collects
 }
 
 TEST_CASE("a tensor that someone holds stays, and changing it in place is still an error") {
-  const at::Tensor weight = new_weight();
+  const at::Tensor weight = large_weight();
   const Spilling spilling(at::kCPU, 5 * kMiB);
   for (const bool is_held : {true, false}) {
     at::Tensor saved = weight.exp();
@@ -90,7 +90,7 @@ TEST_CASE("a tensor that someone holds stays, and changing it in place is still 
 }
 
 TEST_CASE("a request that can never fit moves nothing") {
-  const at::Tensor weight = new_weight();
+  const at::Tensor weight = large_weight();
   const Spilling spilling(at::kCPU, 5 * kMiB);
   const at::Tensor loss = deep_loss(weight, 4);
   CHECK_THROWS_AS(at::randn({2 * kMiB}), c10::OutOfMemoryError);
@@ -98,7 +98,7 @@ TEST_CASE("a request that can never fit moves nothing") {
 }
 
 TEST_CASE("the cap and a full disk are named, and leave no memory behind") {
-  const at::Tensor weight = new_weight();
+  const at::Tensor weight = large_weight();
   const Bytes before = allocated();
   {
     const Spilling spilling(at::kCPU, 5 * kMiB, 2 * kMiB);
@@ -128,7 +128,7 @@ TEST_CASE("the cap and a full disk are named, and leave no memory behind") {
 }
 
 TEST_CASE("a graph that was spilled comes back after spilling has ended") {
-  const at::Tensor weight = new_weight();
+  const at::Tensor weight = large_weight();
   const at::Tensor expected = gradient_of(deep_loss(weight, 20), weight);
   const at::Tensor loss = (Spilling(at::kCPU, 4 * kMiB), deep_loss(weight, 20));
   CHECK(gradient_of(loss, weight).equal(expected));

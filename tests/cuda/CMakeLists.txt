@@ -2,7 +2,6 @@ add_tests(card LIBRARIES torchmem_cuda libtorch_cuda torchmem_cases PROPERTIES E
 # The card's allocator has other headers than the LibTorch beside Catch2.
 target_include_directories(card_tests SYSTEM PRIVATE "${PROJECT_BINARY_DIR}/card/include")
 target_compile_definitions(card_tests PRIVATE CATCH_CONFIG_EXTERNAL_INTERFACES)
-target_precompile_headers(card_tests PRIVATE host.h)
 
 add_test(NAME "card/the device check on cuDNN's path" COMMAND torchmem_cuda_check cuda 30 all cudnn)
 add_test(NAME "card/the device check on the fused kernels" COMMAND torchmem_cuda_check cuda 3 all fused)

@@ -3,7 +3,7 @@ configure_tools <- function() {
   folder <- test_path("..", "..", "tools", "configure")
   skip_if_not(dir.exists(folder), "the configure scripts are not installed")
   tools <- new.env()
-  lapply(file.path(folder, c("compiler.R", "makevars.R")), sys.source, tools)
+  lapply(file.path(folder, c("compiler.R", "makevars.R", "units.R")), sys.source, tools)
   tools
 }
 
@@ -23,6 +23,20 @@ test_that("a feature that is left out has its sources replaced", {
     tools$with_features(sources, list(graphs = FALSE, allocator = FALSE)),
     c(sources[3:4], "lantern/inspector.cpp")
   )
+})
+
+test_that("sources share a unit, unless they define a macro or belong to a feature", {
+  tools <- configure_tools()
+  withr::local_dir(withr::local_tempdir())
+  sources <- c("core/a.cpp", "core/b/c.cpp", "core/macro.cpp", "libtorch/graph/d.cpp", "libtorch/memory/cuda/e.cpp")
+  for (path in file.path("src", sources)) {
+    dir.create(dirname(path), recursive = TRUE, showWarnings = FALSE)
+    writeLines(if (grepl("macro", path)) "#define LANES 8" else "int value;", path)
+  }
+  files <- tools$unify(sources)
+  expect_equal(files, c("generated/UnifiedSource_core.cpp", sources[3:5]))
+  included <- sub('^#include "(.*)".*', "\\1", readLines(file.path("src", files[[1]]))[-1])
+  expect_equal(included, sources[1:2])
 })
 
 test_that("a toolchain that cannot work is named in one line", {

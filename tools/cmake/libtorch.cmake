@@ -8,7 +8,7 @@ target_include_directories(libtorch SYSTEM INTERFACE
 target_link_libraries(libtorch INTERFACE
   "${LIBTORCH_HOME}/lib/libtorch_cpu${CMAKE_SHARED_LIBRARY_SUFFIX}"
   "${LIBTORCH_HOME}/lib/libc10${CMAKE_SHARED_LIBRARY_SUFFIX}")
-# Through a precompiled header, GCC reports false overflows in c10's reference counts.
+# GCC reports false overflows in c10's reference counts.
 target_compile_options(libtorch INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 file(STRINGS "${TORCH_INCLUDE}/ATen/ATen.h" demands_cxx20 REGEX "#error C\\+\\+20")
 if(demands_cxx20)
@@ -20,12 +20,10 @@ collect(memory_sources src/libtorch/memory)
 list(FILTER memory_sources EXCLUDE REGEX "/cuda/|/no_cuda")
 add_library(torchmem_memory STATIC ${memory_sources})
 target_link_libraries(torchmem_memory PUBLIC torchmem_core libtorch)
-target_precompile_headers(torchmem_memory PRIVATE <ATen/core/Tensor.h>)
 
 collect(op_sources src/libtorch/convlstm src/libtorch/train)
 add_library(torchmem_op STATIC ${op_sources})
 target_link_libraries(torchmem_op PUBLIC torchmem_memory)
-target_precompile_headers(torchmem_op REUSE_FROM torchmem_memory)
 
 # A program links to one of these two, which implement src/libtorch/memory/cuda_support.h.
 add_library(torchmem_no_cuda OBJECT

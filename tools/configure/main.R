@@ -13,6 +13,7 @@ source("tools/configure/compiler.R")
 source("tools/configure/cuda.R")
 source("tools/configure/linked.R")
 source("tools/configure/makevars.R")
+source("tools/configure/units.R")
 source("tools/configure/saved-fields.R")
 
 oldest_libtorch <- "2.6.0"

@@ -79,13 +79,13 @@ object_files <- function(sources) {
   sub("[.]cpp$", ".o", sources)
 }
 
-# The sources by library, with those that configure writes.
+# The files to compile for each library.
 sort_sources <- function(build) {
   sources <- list.files("src", "[.]cpp$", recursive = TRUE)
   sources <- sources[!startsWith(sources, "generated/")]
   lantern <- grep(lantern_sources, sources, value = TRUE, perl = TRUE)
   libtorch <- grep(libtorch_sources, sources, value = TRUE)
-  list(
+  libraries <- list(
     shared = c(setdiff(sources, c(lantern, libtorch)), write_kernel_headers()),
     lantern = c(lantern, write_stand_ins(libtorch, "libtorch")),
     libtorch = if (build$kind != "portable") {
@@ -93,6 +93,7 @@ sort_sources <- function(build) {
       with_features(c(libtorch, write_stand_ins(lantern, "lantern"), saved_fields), build)
     }
   )
+  lapply(Filter(length, libraries), unify)
 }
 
 write_makevars <- function(build, platform = R.version$platform) {

@@ -18,7 +18,7 @@ check_is_clean() {
     ! grep -E '^Status:.*(ERROR|WARNING)|R code for possible problems.*NOTE' torchmem.Rcheck/00check.log
 }
 expect r-cmd-check check_is_clean
-grep -E 'NOTE|^Status' "$build/logs/r-cmd-check.log" || true
+grep -E 'NOTE|^Status' "$logs/r-cmd-check.log" || true
 
 installs_from_git() {
   mkdir "$scratch/git" &&

@@ -5,10 +5,11 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=$root/.build
 jobs=$(getconf _NPROCESSORS_ONLN)
 cd "$root"
-# This script's counts, a file for each check.
+# This script's logs and counts, a file for each check.
+logs=$build/logs/$(basename "$0" .sh)
 results=$build/results/$(basename "$0" .sh)
 rm -rf "$results"
-mkdir -p "$build/library" "$build/logs" "$results"
+mkdir -p "$build/library" "$logs" "$results"
 
 say() { printf '==> [%d:%02d] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*"; }
 
@@ -19,7 +20,7 @@ fail() {
 
 # logged NAME COMMAND...: prints a dot every few seconds, and the output only on failure.
 logged() {
-  local log=$build/logs/$1.log status=0 ticker
+  local log=$logs/$1.log status=0 ticker
   shift
   (while sleep 5; do printf .; done) 2>/dev/null &
   ticker=$!
@@ -103,7 +104,7 @@ use_private_tools() {
   export CC=x86_64-conda-linux-gnu-gcc
   export R_LIBS=$build/library R_LIBS_USER=$build/library R_LIBS_SITE=$build/main/lib/R/library
   export R_ENVIRON_USER=/dev/null R_PROFILE_USER=/dev/null R_MAKEVARS_USER=$root/tools/dev/ccache.mk
-  export CCACHE_DIR=$build/ccache CCACHE_NOHASHDIR=1
+  export MAKEFLAGS=-j$jobs CCACHE_DIR=$build/ccache CCACHE_NOHASHDIR=1
   export CMAKE_PREFIX_PATH=$build/main CMAKE_GENERATOR=Ninja TORCHMEM_BUILD=standalone TORCH_INSTALL=0
   export PROJ_DATA=$build/main/share/proj GDAL_DATA=$build/main/share/gdal
   unset TORCH_HOME R_HOME
@@ -158,11 +159,17 @@ ensure_torchmem() {
   say "Building torchmem"
   rm -rf "$library/00LOCK-torchmem"
   logged torchmem R CMD INSTALL --library="$library" .
-  grep '^torchmem:' "$build/logs/torchmem.log"
+  grep '^torchmem:' "$logs/torchmem.log"
 }
 
 # own_files PATTERN...: those that are not generated.
 own_files() { git ls-files --cached --others --exclude-standard "$@" | grep -v '/exports[.]'; }
+
+# The translation units that ensure_torchmem's configure wrote, and every source that is in none of them.
+translation_units() {
+  ls src/generated/UnifiedSource_*.cpp
+  own_files 'src/*.cpp' | grep -vFf <(sed -n 's/^#include "\(.*\)".*/\1/p' src/generated/UnifiedSource_*.cpp)
+}
 
 # The options with which another compiler than R's finds the private R's headers, and LibTorch's.
 r_headers() {
@@ -179,10 +186,11 @@ copy_sources() {
 
 # build_tarball [OPTIONS...]: builds the source package in the current folder.
 build_tarball() {
+  local copy=$build/package-for-${results##*/}
   say "Building the source package"
-  rm -rf "$build/package"
-  copy_sources "$build/package"
-  logged tarball R CMD build "$@" "$build/package"
+  rm -rf "$copy"
+  copy_sources "$copy"
+  logged tarball R CMD build "$@" "$copy"
 }
 
 # build_cpp FOLDER TARGETS [CMAKE OPTIONS...]
@@ -198,7 +206,7 @@ build_cpp() {
 # run_ctest FOLDER LABELS [CTEST OPTIONS...]: runs the tests whose labels match, and records their counts.
 # CTest's exit status is the judge. None of these tests may skip.
 run_ctest() {
-  local report=$build/logs/ctest-$1.xml status=0 total failed
+  local report=$logs/ctest-$1.xml status=0 total failed
   say "Running the C++ tests in .build/$1"
   : >"$report"
   # Idle OpenMP teams would spin on the cores of the tests beside them.

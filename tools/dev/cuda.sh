@@ -7,7 +7,6 @@ if r_has_torch; then runtime=$(torch_runtime); fi
 own_environment=$(export -p)
 
 use_private_tools
-export MAKEFLAGS=-j$jobs
 ensure_torch
 ensure_cuda
 

@@ -9,7 +9,6 @@ trap 'rm -rf "$scratch"' EXIT
 libtorch=$build/libtorch-zip
 (
   use_private_tools
-  export MAKEFLAGS=-j$jobs
   ensure_torch
   cd "$scratch" && build_tarball --no-build-vignettes
   lay_out_zip "$libtorch" "$build/main"

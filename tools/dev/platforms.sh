@@ -21,7 +21,7 @@ wineserver --kill || true
 link_dll() {
   local copy=$build/windows-package
   copy_sources "$copy" && cd "$copy" && mkdir -p inst &&
-    Rscript -e 'for (file in c("compiler", "makevars")) source(sprintf("tools/configure/%s.R", file))' \
+    Rscript -e 'for (file in c("compiler", "makevars", "units")) source(sprintf("tools/configure/%s.R", file))' \
       -e 'write_makevars(list(kind = "portable", allocator = FALSE), "x86_64-w64-mingw32")' &&
     cd src &&
     { echo EXPORTS && nm -D --defined-only "$build/main/lib/R/lib/libR.so" | cut -d ' ' -f 3; } >R.def &&
@@ -45,8 +45,8 @@ check_for() {
     -fno-sanitize=all -Werror -Wno-nullability-completeness -Isrc $(r_headers) $(libtorch_headers) -c -o /dev/null
 }
 # shellcheck disable=SC2046
-expect apple-silicon check_for aarch64-macos.11.0 apple_m1 $(own_files 'src/*.cpp' | grep -v libtorch/memory/cuda/) \
-  src/exports.cpp src/generated/saved_fields.cpp
+expect apple-silicon check_for aarch64-macos.11.0 apple_m1 $(translation_units | grep -v libtorch/memory/cuda/) \
+  src/generated/saved_fields.cpp
 # Unlike clang itself, zig turns off each feature that is not named, and with it the long vectors of AVX-512.
 expect intel-mac check_for x86_64-macos.11.0 core2+evex512 src/core/kernels/*.cpp
 tally

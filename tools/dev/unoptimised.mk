@@ -1,2 +1,3 @@
+CFLAGS += -O0 -g0
 CXXFLAGS += -O0 -g0
 CXX17FLAGS += -O0 -g0

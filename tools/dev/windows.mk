@@ -5,5 +5,5 @@ include Makevars
 %.o: %.cpp
 	$(CXX) -std=gnu++17 -O1 $(PKG_CPPFLAGS) $(HEADERS) $(PKG_CXXFLAGS) -c $< -o $@
 
-torchmem.dll: $(filter-out core/% generated/kernel_headers.o,$(OBJECTS))
+torchmem.dll: $(filter-out core/% generated/UnifiedSource_core.o generated/kernel_headers.o,$(OBJECTS))
 	$(CXX) -shared -static -o $@ $(filter %.o,$^) -Wl,--whole-archive $(CORE) -Wl,--no-whole-archive $(PKG_LIBS) libR.a

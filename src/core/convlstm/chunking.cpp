@@ -11,7 +11,7 @@ constexpr Index kLeastBudget = Index{32} << 20;
 constexpr Index kMostBudget = Index{256} << 20;
 
 // A workspace leaves as much again free, for the convolutions' own and for fragmentation.
-constexpr Index kHeadroomShare = 2;
+constexpr Index kHeadroomPerWorkspace = 2;
 
 // The gate values that a CPU's cache takes.
 constexpr Index kCpuValues = Index{1} << 20;
@@ -75,9 +75,10 @@ Chunking choose_chunking(const ChunkedLayer& layer, const Work& work, Host& host
   Chunking chunking = largest_within(
       layer, work, std::clamp(series * size_of(layer.type), kLeastBudget, kMostBudget));
 
-  const Index wanted = kHeadroomShare * (chunking.bytes + chunking.group * work.sample_bytes);
+  const Index wanted =
+      kHeadroomPerWorkspace * (chunking.bytes + chunking.group * work.sample_bytes);
   if (const Index room = host.headroom(wanted); room < wanted) {
-    chunking = largest_within(layer, work, room / kHeadroomShare);
+    chunking = largest_within(layer, work, room / kHeadroomPerWorkspace);
   }
   // The weight in the library's layout, and one chunk's share of its gradient.
   chunking.bytes += (work.parameter_gradients ? 2 : 1) * shape.weight_size() * size_of(layer.type);

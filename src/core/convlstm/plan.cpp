@@ -8,7 +8,7 @@ namespace torchmem::convlstm {
 namespace {
 
 // Memory::kAuto stores a tape that fits this many times in the memory that is left.
-constexpr Index kHeadroomShare = 4;
+constexpr Index kHeadroomPerTape = 4;
 
 // Up to here, a tape for one group costs less than checkpoints for the whole batch.
 constexpr Index kShortestSegment = 8;
@@ -16,7 +16,7 @@ constexpr Index kShortestSegment = 8;
 }  // namespace
 
 Index headroom_to_store(const LayerShape& shape, const Backend& backend) {
-  return kHeadroomShare * shape.batch * shape.steps * backend.tape_size() *
+  return kHeadroomPerTape * shape.batch * shape.steps * backend.tape_size() *
          size_of(state_type(backend.type()));
 }
 

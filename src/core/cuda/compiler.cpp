@@ -8,15 +8,15 @@
 namespace torchmem::cuda {
 namespace {
 
-void check(int status, const char* what) {
+void check_nvrtc(int status, const char* what) {
   if (status != 0) throw Failure("NVRTC gave error ", status, " when asked for ", what);
 }
 
 std::string fetch(void* program, int (*get_size)(void*, std::size_t*), int (*get)(void*, char*)) {
   std::size_t size = 0;
-  check(get_size(program, &size), "a result's size");
+  check_nvrtc(get_size(program, &size), "a result's size");
   std::string bytes(size, '\0');
-  check(get(program, bytes.data()), "a result");
+  check_nvrtc(get(program, bytes.data()), "a result");
   return bytes;
 }
 
@@ -36,15 +36,15 @@ std::string KernelSource::text() const {
 std::string nvrtc_version() {
   int major = 0;
   int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor), "its version");
+  check_nvrtc(nvrtc().nvrtcVersion(&major, &minor), "its version");
   return concatenate(major, ".", minor);
 }
 
 int target_for(int capability) {
   int count = 0;
-  check(nvrtc().nvrtcGetNumSupportedArchs(&count), "its architectures");
+  check_nvrtc(nvrtc().nvrtcGetNumSupportedArchs(&count), "its architectures");
   std::vector<int> known(count);
-  check(nvrtc().nvrtcGetSupportedArchs(known.data()), "its architectures");
+  check_nvrtc(nvrtc().nvrtcGetSupportedArchs(known.data()), "its architectures");
   int target = 0;
   for (const int architecture : known) {
     if (architecture <= capability) target = std::max(target, architecture);
@@ -62,9 +62,9 @@ Binary compile(const KernelSource& source, int capability) {
     texts.push_back(header.text);
   }
   void* program = nullptr;
-  check(api.nvrtcCreateProgram(&program, source.text().c_str(), "torchmem.cu",
-                               static_cast<int>(names.size()), texts.data(), names.data()),
-        "a program");
+  check_nvrtc(api.nvrtcCreateProgram(&program, source.text().c_str(), "torchmem.cu",
+                                     static_cast<int>(names.size()), texts.data(), names.data()),
+              "a program");
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, api.nvrtcDestroyProgram);
 
   // Machine code runs on later cards of its own generation, and needs no driver as new as NVRTC.

@@ -20,6 +20,11 @@ constexpr std::uint64_t kMegabytesPerReading = 4;
 // True while this thread allocates only to purge, which is no request of the user's.
 thread_local bool is_purging = false;
 
+struct Purging {
+  Purging() { is_purging = true; }
+  ~Purging() { is_purging = false; }
+};
+
 std::shared_ptr<void> tensor_memory(Bytes size) {
   try {
     const auto tensor =
@@ -34,10 +39,9 @@ std::shared_ptr<void> tensor_memory(Bytes size) {
 void return_free_pages() {
   trim_heap();
   if (!lantern::is_bound()) return;
-  is_purging = true;
+  const Purging purging;
   static const bool needs_purging = keeps_free_pages(tensor_memory);
   if (needs_purging) purge_free_pages(tensor_memory);
-  is_purging = false;
 }
 
 class ResidentPool final : public SampledPool {

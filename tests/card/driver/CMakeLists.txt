@@ -5,6 +5,7 @@ include_directories(../../../src)
 
 add_library(card_driver SHARED driver.cpp emulator.cpp fiber.cpp kernels.cpp)
 set_target_properties(card_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+target_compile_options(card_driver PRIVATE ${unrolled_options})
 target_link_options(card_driver PRIVATE "LINKER:-Bsymbolic")
 
 add_library(card_builtins SHARED builtins.cpp)

@@ -45,16 +45,23 @@ Request with_override(Request request) {
   return request;
 }
 
-std::string layer_key(const Request& request, GpuPath path) {
-  return describe_layer(request) + (path == GpuPath::kFused ? ", pinned" : "");
-}
+// What a verdict is kept under.
+struct Key {
+  Key(const Request& request, GpuPath path)
+      : layer(describe_layer(request) + (path == GpuPath::kFused ? ", pinned" : "")),
+        call(describe_call(request)) {}
 
-// The final verdicts on a layer, by call.
-std::map<std::string, Verdict> recall(const Request& request, GpuPath path) {
-  const std::string layer = layer_key(request, path);
+  std::string text() const { return layer + call; }
+
+  std::string layer;
+  std::string call;
+};
+
+// The final verdicts on a key's layer, by call.
+std::map<std::string, Verdict> recall(const Key& key) {
   const Lock lock(registry().mutex);
   std::map<std::string, Verdict> found;
-  for (const auto& [call, verdict] : registry().verdicts[layer]) {
+  for (const auto& [call, verdict] : registry().verdicts[key.layer]) {
     if (verdict.is_final) found.emplace(call, verdict);
   }
   return found;
@@ -75,7 +82,8 @@ Verdict judge(const Request& request, GpuPath path, Arena& arena) {
   const std::optional<Tilings> tilings = tilings_for(request, device);
   if (!tilings) return {nullptr, "its patches do not fit in the card's shared memory"};
 
-  const torchmem::cuda::CrashGuard guard(device, describe_layer(request) + describe_call(request));
+  // Pinning the kernels does not make a crash less likely.
+  const torchmem::cuda::CrashGuard guard(device, Key(request, GpuPath::kAuto).text());
   const auto program = std::make_shared<const Program>(
       load_program(device, *tilings, request.trains, request.peephole));
   if (!trial.has_room()) return {program, "it is pinned, and there was no room to check it"};
@@ -104,10 +112,9 @@ std::shared_ptr<const Backend> choose_backend(const Request& given, GpuPath path
   }
   if (rules_out_fused(path)) return nullptr;
   const Request request = with_override(given);
-  const std::string call = describe_call(request);
-  const auto layer = [&] { return layer_key(request, path) + call; };
+  const Key key(request, path);
   std::optional<Verdict> verdict;
-  if (auto known = recall(request, path).extract(call)) verdict = std::move(known.mapped());
+  if (auto known = recall(key).extract(key.call)) verdict = std::move(known.mapped());
   if (!verdict) {
     try {
       verdict = judge(request, path, arena);
@@ -116,20 +123,20 @@ std::shared_ptr<const Backend> choose_backend(const Request& given, GpuPath path
     }
     if (verdict->is_fault && path == GpuPath::kAuto) {
       leave_notice(Topic::kFault, concatenate("The fused CUDA kernels are not used for a layer (",
-                                              layer(), "), because ", verdict->reason, "."));
+                                              key.text(), "), because ", verdict->reason, "."));
     }
     const Lock lock(registry().mutex);
-    registry().verdicts[layer_key(request, path)][call] = *verdict;
+    registry().verdicts[key.layer][key.call] = *verdict;
   }
   if (verdict->is_fault && path == GpuPath::kFused) {
-    throw Failure("The fused CUDA kernels are pinned, but cannot run a layer (", layer(),
+    throw Failure("The fused CUDA kernels are pinned, but cannot run a layer (", key.text(),
                   "), because ", verdict->reason, ".");
   }
   return verdict->program ? make_fused(request.shape, verdict->program) : nullptr;
 }
 
 std::shared_ptr<const Backend> tried_backend(const Request& request, GpuPath path) {
-  for (const auto& [call, verdict] : recall(with_override(request), path)) {
+  for (const auto& [call, verdict] : recall({with_override(request), path})) {
     if (verdict.program) return make_fused(request.shape, verdict.program);
   }
   return nullptr;
@@ -138,7 +145,7 @@ std::shared_ptr<const Backend> tried_backend(const Request& request, GpuPath pat
 std::shared_ptr<const Backend> foreseen_backend(const Request& given, GpuPath path) {
   if (rules_out_fused(path)) return nullptr;
   const Request request = with_override(given);
-  if (const auto verdicts = recall(request, path); !verdicts.empty()) {
+  if (const auto verdicts = recall({request, path}); !verdicts.empty()) {
     const auto is_fused = [](const auto& entry) { return entry.second.program != nullptr; };
     return std::all_of(verdicts.begin(), verdicts.end(), is_fused) ? tried_backend(given, path)
                                                                    : nullptr;

@@ -19,7 +19,7 @@ constexpr Index kTimedSteps = 4;
 constexpr int kTimedRounds = 3;  // after one to warm up
 
 // A trial leaves as much again free.
-constexpr Index kHeadroomShare = 2;
+constexpr Index kHeadroomPerTrial = 2;
 
 // The floats that the hungrier path holds for each of x's, of h's and of the weight's.
 constexpr Index kInputCopies = 4;
@@ -61,7 +61,7 @@ Trial::Trial(const Request& request, Arena& arena)
   const Index fixed = kWeightCopies * shape.weight_size() * size_of(Type::kFloat32);
   const Index each = (shape.steps > 1 ? kTimedSteps : 1) * frame_bytes(shape);
   const Index wanted = fixed + each * shape.batch;
-  samples_ = (arena.headroom(kHeadroomShare * wanted) / kHeadroomShare - fixed) / each;
+  samples_ = (arena.headroom(kHeadroomPerTrial * wanted) / kHeadroomPerTrial - fixed) / each;
 }
 
 double Trial::difference(const std::shared_ptr<const Program>& program) {

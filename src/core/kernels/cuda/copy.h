@@ -16,14 +16,14 @@ TORCHMEM_DEVICE void copy_frames(const Plain& spec, const CopyArguments& a) {
   const int step = block_index() / frame_blocks % a.steps;
   const int first = block_index() % frame_blocks * kCopyBlock + thread_index();
   Word bits[kCopiedEach] = {};
-  TORCHMEM_UNROLL
+  TORCHMEM_DEVICE_UNROLL
   for (int i = 0; i < kCopiedEach; ++i) {
     const int index = first + i * kPlainThreads;
     if (index < a.size && a.from.defined()) {
       bits[i] = load_bits(spec.format, a.from.at(sample, step), index);
     }
   }
-  TORCHMEM_UNROLL
+  TORCHMEM_DEVICE_UNROLL
   for (int i = 0; i < kCopiedEach; ++i) {
     const int index = first + i * kPlainThreads;
     if (index < a.size) store_bits(spec.format, a.to.at(sample, step), index, bits[i]);

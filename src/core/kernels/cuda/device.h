@@ -5,14 +5,14 @@
 
 #if defined(__CUDACC_RTC__)
 #define TORCHMEM_DEVICE __device__ __forceinline__
-#define TORCHMEM_UNROLL _Pragma("unroll")
-#define TORCHMEM_NO_UNROLL _Pragma("unroll 1")
+#define TORCHMEM_DEVICE_UNROLL _Pragma("unroll")
+#define TORCHMEM_DEVICE_NO_UNROLL _Pragma("unroll 1")
 #else
 #include <cmath>
 #include <cstring>
 #define TORCHMEM_DEVICE inline
-#define TORCHMEM_UNROLL
-#define TORCHMEM_NO_UNROLL
+#define TORCHMEM_DEVICE_UNROLL
+#define TORCHMEM_DEVICE_NO_UNROLL
 #endif
 
 namespace torchmem::kernels::gpu {
@@ -82,7 +82,7 @@ TORCHMEM_DEVICE void warp_multiply(int format, const Words<4>& a, const Words<2>
   if (format == kBFloat16) TORCHMEM_MMA("m16n8k16.row.col.f32.bf16.bf16");
 #elif __CUDA_ARCH__ >= 750
   if (format != kFloat16) __trap();
-  TORCHMEM_UNROLL
+  TORCHMEM_DEVICE_UNROLL
   for (int half = 0; half < 2; ++half) {
     asm volatile(
         "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "

@@ -92,7 +92,7 @@ struct ForwardThread {
       cell.add(c, at.state);
       if (tape != nullptr) cell.store(tape, at.tape + kGates * hidden);
 
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int i = 0; i < kWidth; ++i) {
         const Gates<Math> gates{z[0].lane[i], z[1].lane[i], z[2].lane[i], z[3].lane[i]};
         const Peepholes<Math> weights{p[0].lane[i], p[1].lane[i], p[2].lane[i]};
@@ -136,7 +136,7 @@ struct BackwardThread {
       dout.add(dh, at.state).add(dy, at.state);
       dcell.add(dc, at.state);
 
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int i = 0; i < kWidth; ++i) {
         const Gates<Math> gates{a[0].lane[i], a[1].lane[i], a[2].lane[i], a[3].lane[i]};
         const Peepholes<Math> weights{p[0].lane[i], p[1].lane[i], p[2].lane[i]};

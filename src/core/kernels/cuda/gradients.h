@@ -20,7 +20,7 @@ class Correlator {
         lane_(thread_index() % kWarp),
         row_(thread_index() / kWarp % p.row_warps * p.rows_each),
         channel_(thread_index() / kWarp / p.row_warps * kStrip) {
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < p.thread_sums(); ++i) sums_[i] = 0;
   }
 
@@ -31,9 +31,9 @@ class Correlator {
   TORCHMEM_DEVICE void add(const Word* dz, const Word* patches) {
     const Window& w = p_.window;
     const int across = w.x.tile / kStrip;
-    TORCHMEM_NO_UNROLL
+    TORCHMEM_DEVICE_NO_UNROLL
     for (int strip = 0; strip < across * (w.y.tile / p_.run); ++strip) {
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int i = 0; i < p_.run; ++i) {
         const int y = strip / across * p_.run + i;
         const int x = strip % across * kStrip;
@@ -52,12 +52,12 @@ class Correlator {
   // Calls visit(row, channel, tap, sum), counting within the block.
   template <class Visit>
   TORCHMEM_DEVICE void for_each(const Visit& visit) const {
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < p_.tap_sums(); ++i) {
       const bool fragments = p_.precision.tensor_cores != 0;
       const int row = fragments ? i / 2 * 8 + lane_ / 4 : 4 * i + lane_ / kStrip;
       const int channel = fragments ? lane_ % 4 * 2 + i % 2 : lane_ % kStrip;
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int tap = 0; tap < p_.window.taps(); ++tap) {
         visit(row_ + row, channel_ + channel, tap, sums_[tap * p_.tap_sums() + i]);
       }
@@ -70,15 +70,15 @@ class Correlator {
   // In both of these, eight pixels of one row of the tile.
 
   TORCHMEM_DEVICE void add_pixels(const Word* rows, const Word* cells) {
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int first = 0; first < kStrip; first += 4) {
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int i = 0; i < p_.tap_sums(); ++i) {
         const Words<4> dz = load_operands<4>(rows + 4 * i * dz_plane() + first);
-        TORCHMEM_UNROLL
+        TORCHMEM_DEVICE_UNROLL
         for (int tap = 0; tap < p_.window.taps(); ++tap) {
           const Word* cell = cells + p_.window.tap_offset(tap) + first;
-          TORCHMEM_UNROLL
+          TORCHMEM_DEVICE_UNROLL
           for (int x = 0; x < 4; ++x) {
             sums_[tap * p_.tap_sums() + i] +=
                 as_float(dz.word[x]) * as_float(load_operand(cell + x));
@@ -89,13 +89,13 @@ class Correlator {
   }
 
   TORCHMEM_DEVICE void add_fragments(const Word* rows, const Word* cells) {
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < p_.rows_each / kFragmentRows; ++i) {
       const Word* upper = rows + i * kFragmentRows * dz_plane();
       const Word* lower = upper + 8 * dz_plane();
       const Words<4> a{{load_operand(upper), load_operand(lower), load_operand(upper + 4),
                         load_operand(lower + 4)}};
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int tap = 0; tap < p_.window.taps(); ++tap) {
         const Word* cell = cells + p_.window.tap_offset(tap);
         warp_multiply(p_.precision.format, a, {{load_operand(cell), load_operand(cell + 4)}},
@@ -114,7 +114,7 @@ TORCHMEM_DEVICE float row_total(const Correlation& p, const Word* row) {
   float total = 0;
   for (int first = 0; first < p.window.tile_pixels(); first += 4) {
     const Words<4> four = load_words<4>(row + first);
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (const Word word : four.word) {
       total += p.precision.pack() == 1 ? as_float(word)
                                        : decode(p.precision.format, word & 0xffff) +
@@ -151,12 +151,12 @@ TORCHMEM_DEVICE void weight_gradient(const Correlation& p, const GradientArgumen
   // As in convolve(), one tile is fetched while the one before is multiplied.
   Word* filling = shared_memory();
   Word* full = filling + p.buffer_words();
-  TORCHMEM_NO_UNROLL
+  TORCHMEM_DEVICE_NO_UNROLL
   for (int next = split; next < items + a.splits; next += a.splits) {
     if (next < items) {
       Channels dz[2] = {};
       Channels inputs[2] = {};
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int part = 0; part < pack; ++part) {
         const int frame = next / p.window.tiles() * pack + part;
         const int sample = frame / a.steps;
@@ -231,19 +231,19 @@ TORCHMEM_DEVICE void peephole_gradients(const Correlation& p, const GradientArgu
 
   Word* const own = shared_memory() + thread_index();
   for (int half = kPlainThreads / 2; half > 0; half /= 2) {
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < kPeepholes; ++i) {
       if (thread_index() >= half && thread_index() < 2 * half) {
         own[i * kPlainThreads] = as_word(sums[i]);
       }
     }
     barrier();
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < kPeepholes; ++i) {
       if (thread_index() < half) sums[i] += as_float(own[i * kPlainThreads + half]);
     }
   }
-  TORCHMEM_UNROLL
+  TORCHMEM_DEVICE_UNROLL
   for (int i = 0; i < kPeepholes; ++i) {
     if (thread_index() == 0) deposit(a, split, a.sums.peephole + i * p.hidden + unit, sums[i]);
   }

@@ -70,7 +70,7 @@ class Accumulator {
     group_ = owner % p.row_groups;
     slice_ = p.slices == 1 ? 0 : thread_index() / p.slice_threads();
     corner_ = {strip / p.strips_across() * p.run, strip % p.strips_across() * kStrip};
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < p.thread_sums(); ++i) sums_[i] = 0;
   }
 
@@ -79,7 +79,7 @@ class Accumulator {
     const bool on_tensor_cores = p_.precision.tensor_cores != 0;
     const int end = lesser((slice_ + 1) * p_.depth, words);
     patches += corner_.y * p_.window.pitch + corner_.x;
-    TORCHMEM_NO_UNROLL
+    TORCHMEM_DEVICE_NO_UNROLL
     for (int word = slice_ * p_.depth; word < end; word += on_tensor_cores ? kFragmentWords : 1) {
       if (on_tensor_cores) {
         add_fragments(
@@ -97,10 +97,10 @@ class Accumulator {
     const int pitch = p_.sum_pitch();
     const int width = p_.window.x.tile;
     shared += slice_ * p_.rows() * pitch + corner_.y * width + corner_.x;
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int y = 0; y < p_.run; ++y) {
       if (p_.precision.tensor_cores != 0) {
-        TORCHMEM_UNROLL
+        TORCHMEM_DEVICE_UNROLL
         for (int i = 0; i < p_.rows_each / 8; ++i) {
           const int pair = (i / 2 * p_.run + y) * 4 + i % 2 * 2;
           const int row = group_ * p_.rows_each + 8 * i + lane_ / 4;
@@ -108,7 +108,7 @@ class Accumulator {
               {as_word(sums_[pair]), as_word(sums_[pair + 1])}};
         }
       } else {
-        TORCHMEM_UNROLL
+        TORCHMEM_DEVICE_UNROLL
         for (int i = 0; i < p_.rows_each; ++i) {
           const int row = i * p_.row_groups + group_;
           shared[row * pitch + y * width + lane_] = as_word(sums_[y * p_.rows_each + i]);
@@ -121,20 +121,20 @@ class Accumulator {
   // In both of these a thread's pixels are a column, so taps above each other share their loads.
 
   TORCHMEM_DEVICE void add_channel(const Word* weights, const Word* patch) {
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int tap = 0; tap < p_.stage_taps; ++tap) {
       const Word* rows = weights + tap * p_.tap_words();
       const Word* column = patch + p_.window.tap_offset(tap);
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int first = 0; first < p_.rows_each; first += 4) {
         const Words<4> w =
             p_.rows_each % 4 == 0
                 ? load_operands<4>(rows + first)
                 : Words<4>{{load_operand(rows), load_operand(rows + p_.rows_each - 1)}};
-        TORCHMEM_UNROLL
+        TORCHMEM_DEVICE_UNROLL
         for (int y = 0; y < p_.run; ++y) {
           const float value = as_float(load_operand(column + y * p_.window.pitch));
-          TORCHMEM_UNROLL
+          TORCHMEM_DEVICE_UNROLL
           for (int i = 0; i < lesser(4, p_.rows_each); ++i) {
             sums_[y * p_.rows_each + first + i] += as_float(w.word[i]) * value;
           }
@@ -144,18 +144,18 @@ class Accumulator {
   }
 
   TORCHMEM_DEVICE void add_fragments(const Word* weights, const Word* patch) {
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int tap = 0; tap < p_.stage_taps; ++tap) {
       Words<2> b[kMostRun];
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int y = 0; y < p_.run; ++y) {
         const Word* cell = patch + p_.window.tap_offset(tap) + y * p_.window.pitch;
         b[y] = {{load_operand(cell), load_operand(cell + 4 * p_.window.plane)}};
       }
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int i = 0; i < p_.rows_each / kFragmentRows; ++i) {
         const Words<4> a = load_operands<4>(weights + tap * p_.tap_words() + i * 4 * kWarp);
-        TORCHMEM_UNROLL
+        TORCHMEM_DEVICE_UNROLL
         for (int y = 0; y < p_.run; ++y) {
           warp_multiply(p_.precision.format, a, b[y], &sums_[(i * p_.run + y) * 4]);
         }
@@ -187,7 +187,7 @@ TORCHMEM_DEVICE void convolve(const Product& p, const Tile& tile, const Word* pa
   Accumulator sums(p, registers);
   packed += tile.row_block * p.block_words();
 
-  TORCHMEM_NO_UNROLL
+  TORCHMEM_DEVICE_NO_UNROLL
   for (int next = 0; next <= stages; ++next) {
     const int next_chunk = next / p.chunk_stages();
     const bool opens_chunk = next < stages && next % p.chunk_stages() == 0;
@@ -201,7 +201,7 @@ TORCHMEM_DEVICE void convolve(const Product& p, const Tile& tile, const Word* pa
           patches(next_chunk));
     }
     if (next < stages) {
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int first = 0; first < p.stage_words(); first += 4 * p.threads()) {
         const int at = first + 4 * thread_index();
         if (first + 4 * p.threads() <= p.stage_words() || at < p.stage_words()) {
@@ -233,7 +233,7 @@ struct Output {
 TORCHMEM_DEVICE float sum_at(const Product& p, int row, int place) {
   const Word* first = shared_memory() + row * p.sum_pitch() + place;
   float sum = as_float(*first);
-  TORCHMEM_UNROLL
+  TORCHMEM_DEVICE_UNROLL
   for (int slice = 1; slice < p.slices; ++slice) {
     sum += as_float(first[slice * p.rows() * p.sum_pitch()]);
   }
@@ -249,11 +249,11 @@ TORCHMEM_DEVICE void for_each_output(const Product& p, const Tile& tile, int uni
   const Window& w = p.window;
   const int count = units * w.tile_pixels();
   const int at_once = lesser(kMostAtOnce, pieces(count, p.threads()));
-  TORCHMEM_NO_UNROLL
+  TORCHMEM_DEVICE_NO_UNROLL
   for (int first = thread_index(); first < count; first += at_once * p.threads()) {
     Output outputs[kMostAtOnce];
     decltype(read(outputs[0])) values[kMostAtOnce] = {};
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < at_once; ++i) {
       const int row = (first + i * p.threads()) / w.tile_pixels();
       const int place = (first + i * p.threads()) % w.tile_pixels();
@@ -264,7 +264,7 @@ TORCHMEM_DEVICE void for_each_output(const Product& p, const Tile& tile, int uni
       outputs[i] = {row, place, unit, exists ? unit * w.pixels() + y * w.x.size + x : -1};
       if (exists) values[i] = read(outputs[i]);
     }
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < at_once; ++i) {
       if (outputs[i].index >= 0) finish(outputs[i], values[i]);
     }

@@ -56,12 +56,12 @@ class Stager {
   TORCHMEM_DEVICE void fetch(Origin origin, const Source& source, Word* shared) {
     if (!s_.prefetches()) return copy(origin, source, shared);
     const int pack = s_.precision.pack();
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < s_.places_each(); ++i) {
       const int cell = has_place(i) ? cell_of(origin, i) : -1;
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int j = 0; j < s_.planes_each(); ++j) {
-        TORCHMEM_UNROLL
+        TORCHMEM_DEVICE_UNROLL
         for (int part = 0; part < pack; ++part) {
           held_[(i * s_.planes_each() + j) * pack + part] =
               source(plane(j), part, has_plane(j) ? cell : -1);
@@ -73,9 +73,9 @@ class Stager {
   TORCHMEM_DEVICE void commit(Word* shared) const {
     if (!s_.prefetches()) return;
     const int pack = s_.precision.pack();
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int i = 0; i < s_.places_each(); ++i) {
-      TORCHMEM_UNROLL
+      TORCHMEM_DEVICE_UNROLL
       for (int j = 0; j < s_.planes_each(); ++j) {
         const int first = (i * s_.planes_each() + j) * pack;
         if (has_place(i) && has_plane(j)) {
@@ -89,7 +89,7 @@ class Stager {
   // For patches that are too large for registers.
   template <class Source>
   TORCHMEM_DEVICE void copy(Origin origin, const Source& source, Word* shared) const {
-    TORCHMEM_NO_UNROLL
+    TORCHMEM_DEVICE_NO_UNROLL
     for (int i = 0; i < s_.places_each() && has_place(i); ++i) {
       const int cell = cell_of(origin, i);
       for (int j = 0; j < s_.planes_each() && has_plane(j); ++j) {

@@ -47,7 +47,7 @@ TORCHMEM_DEVICE void step_forward(const Product& p, const ForwardArguments& a) {
   const int state = p.hidden * p.window.pixels();
   const auto read = [&](const Output& at) {
     Read in{a.c.floats(sample)[at.index], {}, peepholes_of(a.peephole, p.hidden, at.unit)};
-    TORCHMEM_UNROLL
+    TORCHMEM_DEVICE_UNROLL
     for (int gate = 0; gate < kGates; ++gate) {
       if (a.bias != nullptr) in.bias[gate] = a.bias[gate * p.hidden + at.unit];
     }
