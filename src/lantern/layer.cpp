@@ -106,7 +106,7 @@ Settings with_accuracy(Settings settings, const Inputs& inputs, bool x_is_output
   const convlstm::InputViews views = views_of(inputs);
   settings.allowed_amplification = convlstm::cpu::allowed_amplification(
       settings.shape, settings.options, resources(inputs, settings),
-      {x_is_output ? convlstm::View{} : views.x, views.h, views.parameters.weight});
+      {views.x, views.h, views.parameters.weight, x_is_output});
   return settings;
 }
 

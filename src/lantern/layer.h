@@ -31,7 +31,7 @@ Type type_of(Input input, Type type);
 Inputs conform(const Inputs& inputs);
 
 // `settings` with the rounding that the values of `inputs` allow. An `x` that is another layer's
-// output is small, and is not read.
+// output is small, and only its ends are read.
 Settings with_accuracy(Settings settings, const Inputs& inputs, bool x_is_output);
 
 // There is no plan for a layer on a GPU that is to run on torch's own operations.

@@ -99,6 +99,20 @@ TEST_CASE("NaN or Inf in one sample reaches no other") {
   }
 }
 
+TEST_CASE("a NaN spreads through a stack no further than direct convolution takes it") {
+  for (const Index step : {0, 1, 2}) {
+    Problem p = make_problem({2, 3, 4, {16, 16}, {24, 24}}, at::kFloat);
+    p.x.detach()[1][step][0][12][12].fill_(NAN);
+    const auto missing_under = [&](Convolution convolution) {
+      p.stack.options = {Memory::kStore, convolution};
+      return run_core(p)[3].isnan();  // the second layer's outputs
+    };
+    const at::Tensor expected = missing_under(Convolution::kPlanar);
+    CHECK(expected.any().item<bool>());
+    CHECK(missing_under(Convolution::kWinograd).equal(expected));
+  }
+}
+
 TEST_CASE("the same inputs and thread count give the same bits") {
   const Threads three(3);
   for (const Index batch : {1, 7}) {

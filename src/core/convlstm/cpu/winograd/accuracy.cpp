@@ -31,8 +31,9 @@ double larger(double known, double found) {
   return std::isnan(found) ? HUGE_VAL : std::max(known, found);
 }
 
-// Frames past a sample's length are never read, so they may hold anything.
-double largest_magnitude(const LayerShape& shape, const View& view,
+// Frames past a sample's length are never read, so they may hold anything. `ends_only` reads just
+// the first and the last of the others.
+double largest_magnitude(const LayerShape& shape, const View& view, bool ends_only,
                          const kernels::CpuKernels& kernels, int threads) {
   const auto of_frame = transfers(kernels, view.type).largest_magnitude;
   const Index count = view.samples * view.steps;
@@ -43,7 +44,8 @@ double largest_magnitude(const LayerShape& shape, const View& view,
     for (Index i = begin; i < end; ++i) {
       const Index sample = i / view.steps;
       const Index step = i % view.steps;
-      if (step < shape.length(sample)) {
+      const Index last = shape.length(sample) - 1;
+      if (step <= last && (!ends_only || step == 0 || step == last)) {
         own = larger(own, of_frame(frames(view, step).at(sample), view.size));
       }
     }
@@ -88,11 +90,13 @@ Index allowed_amplification(const LayerShape& shape, const Operands& operands,
                             const kernels::CpuKernels& kernels, int threads) {
   // A transform adds up to some thousands of times its largest input, which must stay finite.
   constexpr double kLargestInput = 1e30;
-  const auto size = [&](const View& view) {
-    return view.defined() ? largest_magnitude(shape, view, kernels, threads) : 1;
+  const auto size = [&](const View& view, bool ends_only) {
+    return view.defined() ? largest_magnitude(shape, view, ends_only, kernels, threads) : 0;
   };
-  const double x = size(operands.x);
-  const double h = std::max(size(operands.h), 1.0);  // every later h may reach 1
+  // A NaN stays in a layer's state, so it shows at the end of either direction.
+  const double x =
+      operands.x_is_output ? std::max(size(operands.x, true), 1.0) : size(operands.x, false);
+  const double h = std::max(size(operands.h, false), 1.0);  // every later h may reach 1
   const double x_norm = largest_norm(shape, operands.weight, 0, shape.inputs);
   const double h_norm = largest_norm(shape, operands.weight, shape.inputs, shape.hidden);
   const double sum_size = x * x_norm + h * h_norm;

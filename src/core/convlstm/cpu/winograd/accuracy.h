@@ -13,9 +13,10 @@ namespace torchmem::convlstm::cpu::winograd {
 
 // What a layer convolves.
 struct Operands {
-  View x;       // undefined stands for another layer's output, which lies between -1 and 1
-  View h;       // the initial state, or undefined for zeros
-  View weight;  // in float32
+  View x;
+  View h;                    // the initial state, or undefined for zeros
+  View weight;               // in float32
+  bool x_is_output = false;  // of another layer, and so between -1 and 1 unless it is NaN
 };
 
 // No layer gets more, whatever its values.
