@@ -22,7 +22,9 @@
 #'
 #' @details
 #' The limit counts the memory that tensors reserve, and not R's own objects or
-#' the libraries. So a share of a container should leave room for those.
+#' the libraries. So a share of a container should leave room for those. The scratch
+#' space that one CPU operation takes on its worker threads may pass the limit until that
+#' operation ends, because R cannot collect meanwhile.
 #'
 #' Collections within a step keep it near the memory that is really live, as in
 #' PyTorch. They may take a tenth of the time, or the share that

@@ -191,6 +191,21 @@ TEST_CASE_METHOD(FakeSession, "at the limit it drops the cache, collects, and on
   CHECK(stats().allocated == base + 30 * kMiB);
 }
 
+TEST_CASE_METHOD(FakeSession, "a parallel loop, which cannot collect, is not refused for garbage") {
+  const Threads two(2);
+  const auto ask_in_parallel = [](Bytes count) {
+    at::parallel_for(0, 2, 1, [&](std::int64_t, std::int64_t) { mib(count); });
+  };
+  cpu().set_limit(base + 31 * kMiB);
+  young.push_back(mib(30));
+  ask_in_parallel(4);
+  CHECK(collections.empty());
+  const at::Tensor kept = mib(30);
+  CHECK(collections == "m");
+  CHECK(stats().reserved <= base + 31 * kMiB);
+  CHECK_THROWS_AS(ask_in_parallel(64), c10::OutOfMemoryError);
+}
+
 TEST_CASE_METHOD(FakeSession, "a request that no system could meet is an error") {
   CHECK_THROWS_AS(c10::GetCPUAllocator()->allocate(std::size_t{1} << 60), c10::OutOfMemoryError);
   CHECK_THROWS_AS(c10::GetCPUAllocator()->allocate(~std::size_t{0}), c10::OutOfMemoryError);

@@ -62,10 +62,20 @@ Bytes CpuPool::take_peak() {
   return std::exchange(peak_, allocated_);
 }
 
-c10::DataPtr CpuPool::allocate(Bytes size) {
+c10::DataPtr CpuPool::allocate(Bytes size) { return allocate(size, false); }
+
+c10::DataPtr CpuPool::overdraw(Bytes size) {
+  try {
+    return allocate(size, true);
+  } catch (const c10::OutOfMemoryError&) {
+    return {};
+  }
+}
+
+c10::DataPtr CpuPool::allocate(Bytes size, bool may_overdraw) {
   if (size == 0) return {nullptr, nullptr, deleter, c10::kCPU};
   Live live{size, size, Source::kUpstream};
-  void* data = obtain(live);
+  void* data = obtain(live, may_overdraw);
   const Lock lock(*this);
   if (data == nullptr) {
     uncount(live);
@@ -78,7 +88,7 @@ c10::DataPtr CpuPool::allocate(Bytes size) {
 }
 
 // Counts the request before it asks the system, so that threads cannot pass the limit together.
-void* CpuPool::obtain(Live& live) {
+void* CpuPool::obtain(Live& live, bool may_overdraw) {
   {
     Lock lock(*this);
     draining_ = false;
@@ -86,7 +96,8 @@ void* CpuPool::obtain(Live& live) {
     if (caching_) live.source = live.size < kSmallestCached ? Source::kHeap : Source::kPages;
     const bool paged = live.source == Source::kPages;
     if (paged) live.footprint = whole_pages(live.size);
-    if (live.footprint > limit_ - in_use_) refuse(live.size, allocated_, limit_);
+    if (live.footprint > limit_ - (may_overdraw ? 0 : in_use_))
+      refuse(live.size, allocated_, limit_);
     allocated_ += live.size;
     in_use_ += live.footprint;
     if (void* cached = paged ? cache_.take(live.footprint) : nullptr) return cached;

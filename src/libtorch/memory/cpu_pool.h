@@ -24,6 +24,7 @@ class CpuPool final : public AllocatingPool {
   Capacity capacity() override;
   Bytes take_peak() override;
   c10::DataPtr allocate(Bytes size) override;
+  c10::DataPtr overdraw(Bytes size) override;
   void set_limit(Bytes limit) override;
   void set_caching(bool on) override;
   void start_step(std::int64_t step) override;
@@ -42,7 +43,8 @@ class CpuPool final : public AllocatingPool {
   class Lock;
 
   CpuPool();
-  void* obtain(Live& live);
+  c10::DataPtr allocate(Bytes size, bool may_overdraw);
+  void* obtain(Live& live, bool may_overdraw);
   void* from_source(const Live& live);
   void free(void* data);
   void uncount(const Live& live);

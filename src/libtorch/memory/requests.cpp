@@ -46,6 +46,12 @@ c10::DataPtr request(Manager& manager, AllocatingPool& pool, Bytes size) {
       return pool.allocate(size);
     } catch (const c10::OutOfMemoryError& error) {
       if (manager.relieve(pool, size, attempt, caller)) continue;
+      // The room may be there, as garbage. The first request after the loop collects it, or fails.
+      if (c10::DataPtr data =
+              caller == Caller::kParallelLoop ? pool.overdraw(size) : c10::DataPtr{}) {
+        manager.note_recovery();
+        return data;
+      }
       const std::string failure = SpillStore::instance().last_stop_text();
       throw WatchedError(
           manager,

@@ -12,6 +12,8 @@ class AllocatingPool : public Pool {
   using Pool::Pool;
   // Throws c10::OutOfMemoryError if the limit or the system refuses, even with an empty cache.
   virtual c10::DataPtr allocate(Bytes size) = 0;
+  // As if nothing else were allocated, and so perhaps past the limit. Null where that fails too.
+  virtual c10::DataPtr overdraw(Bytes /*size*/) { return {}; }
 };
 
 // Tries again for as long as the manager can collect or spill.
