@@ -9,40 +9,13 @@
 namespace torchmem::lantern {
 namespace {
 
-using Box = std::unique_ptr<void, void (*)(void*)>;
-using Unary = Function<void*(void*)>;
-
-namespace c {
-
-const Unary detach("_lantern_Tensor_detach_tensor");
-const Unary lazy_clone("_lantern_Tensor__lazy_clone_tensor");
-const Unary contiguous("_lantern_Tensor_contiguous");
-const Unary abs("_lantern_abs_tensor");
-const Unary is_complex("_lantern_Tensor_is_complex_tensor");
-const Function<bool(void*)> flag_value("_lantern_bool_get");
-const Function<void(void*)> delete_flag("_lantern_bool_delete");
-const Unary version("_lantern_Tensor__version_tensor");
-const Function<Index(void*)> index_value("_lantern_int64_t_get");
-const Function<void(void*)> delete_index("_lantern_int64_t_delete");
-
-}  // namespace c
-
-Tensor apply(const Unary& operation, const Tensor& tensor) {
-  return Tensor::adopt(operation(tensor.handle()));
-}
-
-Tensors detach_input(void* /*context*/, const Tensors& inputs) {
-  return {apply(c::detach, inputs.at(0))};
-}
+Tensors detach_input(void* /*context*/, const Tensors& inputs) { return {inputs.at(0).detach()}; }
 
 Tensors hand_on(void* /*context*/, const Tensors& upstream) { return upstream; }
 
 Tensor as_dense_floats(const Tensor& tensor) {
-  Tensor values = apply(c::detach, tensor);
-  if (c::flag_value(Box(c::is_complex(values.handle()), c::delete_flag.unchecked()).get())) {
-    values = apply(c::abs, values);
-  }
-  return apply(c::contiguous, values.to(Type::kFloat32).reshape({-1}));
+  const Tensor values = tensor.is_complex() ? tensor.detach().abs() : tensor.detach();
+  return values.to(Type::kFloat32).reshape({-1}).contiguous();
 }
 
 // On the values' bits, so that the compiler vectorises it.
@@ -61,13 +34,13 @@ void add_row(const float* values, std::uint32_t sign, Fingerprint& sums) {
 }  // namespace
 
 Tensor stand_in(const Tensor& tensor) {
-  if (!tensor.requires_grad()) return apply(c::detach, tensor);
+  if (!tensor.requires_grad()) return tensor.detach();
   return apply_function<detach_input, hand_on>({tensor}).at(0);
 }
 
 Tensor snapshot(const Tensor& tensor) {
   try {
-    return apply(c::lazy_clone, tensor);
+    return tensor.lazy_clone();
   } catch (const Error&) {  // its memory is borrowed, or it is sparse
     return tensor.clone();
   }
@@ -75,10 +48,6 @@ Tensor snapshot(const Tensor& tensor) {
 
 bool has_changed(const Tensor& tensor, const Tensor& earlier) {
   return tensor.storage() != earlier.storage() && fingerprint(tensor) != fingerprint(earlier);
-}
-
-Index version_of(const Tensor& tensor) {
-  return c::index_value(Box(c::version(tensor.handle()), c::delete_index.unchecked()).get());
 }
 
 std::optional<std::vector<int>> ends_reached(const Tensor& result,

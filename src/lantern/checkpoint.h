@@ -17,8 +17,6 @@ Tensor snapshot(const Tensor& tensor);
 // Whether `tensor` has been written to since `earlier` was its snapshot, and now has other values.
 bool has_changed(const Tensor& tensor, const Tensor& earlier);
 
-Index version_of(const Tensor& tensor);
-
 // The places among `ends` of the nodes at which the graph of `result` ends. There is no answer if
 // it also ends at some other leaf.
 std::optional<std::vector<int>> ends_reached(const Tensor& result,

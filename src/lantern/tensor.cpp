@@ -42,6 +42,7 @@ const Function<Handle()> new_gpu_autocast_dtype("_lantern_amp_autocast_get_gpu_d
 
 // Lantern's operators take every argument in a box, which the caller makes and deletes.
 const Function<Handle(Index)> new_index("_lantern_int64_t");
+const Function<Index(Handle)> index_value("_lantern_int64_t_get");
 const Deleter delete_index("_lantern_int64_t_delete");
 const Function<Handle(const Index*, std::size_t)> new_sizes("_lantern_vector_int64_t");
 const Deleter delete_sizes("_lantern_vector_int64_t_delete");
@@ -83,11 +84,16 @@ const Unary storage_data("_lantern_Storage_data_ptr");
 const Deleter delete_storage("_lantern_Storage_delete");
 const Function<Index(Handle)> element_size("_lantern_Tensor_element_size");
 const Question requires_grad("_lantern_Tensor_requires_grad");
+const Unary version("_lantern_Tensor__version_tensor");
+const Unary is_complex("_lantern_Tensor_is_complex_tensor");
 const Unary is_neg("_lantern_Tensor_is_neg_tensor");
 const Unary is_zero("_lantern_Tensor__is_zerotensor_tensor");
 
 const Unary contiguous("_lantern_Tensor_contiguous");
 const Unary clone("_lantern_Tensor_clone");
+const Unary lazy_clone("_lantern_Tensor__lazy_clone_tensor");
+const Unary detach("_lantern_Tensor_detach_tensor");
+const Unary abs("_lantern_abs_tensor");
 const Unary alias("_lantern_alias_tensor");
 const Unary sigmoid("_lantern_sigmoid_tensor");
 const Unary tanh("_lantern_tanh_tensor");
@@ -220,6 +226,12 @@ std::optional<Type> Tensor::type() const {
   return {};
 }
 
+Index Tensor::version() const {
+  return c::index_value(own(c::version(handle()), c::delete_index).get());
+}
+
+bool Tensor::is_complex() const { return holds(c::is_complex, *this); }
+
 bool Tensor::is_cpu() const { return get(c::device_type, *this) == c::cpu(); }
 
 std::optional<int> Tensor::card() const {
@@ -255,7 +267,7 @@ Tensor Tensor::with_dense_frames(convlstm::Leading leading) const {
   // A tensor may only be flagged as negated or as all zeros, with other values or none in memory.
   const bool lazy = holds(c::is_neg, *this) || holds(c::is_zero, *this);
   const Tensor plain = lazy ? clone() : *this;
-  return has_dense_frames(plain.layout(), leading) ? plain : adopt(c::contiguous(plain.handle()));
+  return has_dense_frames(plain.layout(), leading) ? plain : plain.contiguous();
 }
 
 convlstm::View Tensor::view(convlstm::Leading leading) const {
@@ -301,6 +313,10 @@ void Tensor::copy_(const Tensor& source) const {
 
 Tensor Tensor::clone() const { return adopt(c::clone(handle())); }
 
+Tensor Tensor::lazy_clone() const { return adopt(c::lazy_clone(handle())); }
+Tensor Tensor::detach() const { return adopt(c::detach(handle())); }
+Tensor Tensor::contiguous() const { return adopt(c::contiguous(handle())); }
+Tensor Tensor::abs() const { return adopt(c::abs(handle())); }
 Tensor Tensor::alias() const { return adopt(c::alias(handle())); }
 
 Tensor Tensor::reshape(const Sizes& sizes) const {

@@ -28,8 +28,11 @@ class Tensor {
   void* new_handle() const;
 
   bool requires_grad() const;
+  // How often autograd has seen it change in place.
+  Index version() const;
   // There is none unless it is dense, and in float32 or a 16-bit type.
   std::optional<Type> type() const;
+  bool is_complex() const;
   bool is_cpu() const;
   // The number of its CUDA device, if it is on one.
   std::optional<int> card() const;
@@ -55,12 +58,17 @@ class Tensor {
   Tensor to(Type wanted) const;
   void copy_(const Tensor& source) const;
   Tensor clone() const;
+  // A clone that shares the memory until either is written to.
+  Tensor lazy_clone() const;
   Tensor alias() const;
+  Tensor detach() const;
+  Tensor contiguous() const;
   Tensor reshape(const Sizes& sizes) const;
   Tensor narrow(Index dim, Index start, Index length) const;
   Tensor index_select(Index dim, const Tensor& indices) const;
   Tensor flip(Index dim) const;
   Tensor dropout(double probability) const;
+  Tensor abs() const;
   Tensor sigmoid() const;
   Tensor tanh() const;
 

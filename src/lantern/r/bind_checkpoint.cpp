@@ -56,7 +56,7 @@ SEXP native_watch_tensors(const Rcpp::List& tensors) {
     Watch watch(new std::vector<Watched>);
     for (const SEXP each : tensors) {
       const lantern::Tensor tensor = as_tensor(each);
-      watch->push_back({lantern::snapshot(tensor), lantern::version_of(tensor)});
+      watch->push_back({lantern::snapshot(tensor), tensor.version()});
     }
     return watch;
   });
@@ -71,7 +71,7 @@ Rcpp::List native_changed_tensors(SEXP watch, const Rcpp::List& tensors) {
     for (R_xlen_t i = 0; i < tensors.size(); ++i) {
       const lantern::Tensor tensor = as_tensor(tensors[i]);
       const auto& [snapshot, version] = watched.at(i);
-      if (lantern::version_of(tensor) != version || lantern::has_changed(tensor, snapshot)) {
+      if (tensor.version() != version || lantern::has_changed(tensor, snapshot)) {
         earlier[i] = wrap_like(snapshot.clone(), tensors[i]);
       }
     }
