@@ -158,11 +158,15 @@ test_that("the cosine schedule halves the second of two steps", {
 test_that("a batch job whose fit runs out of time exits with an error", {
   skip_without_fits()
   script <- withr::local_tempfile(lines = c(
-    "fit <- torchmem::convlstm_fit(torchmem::moving_beams(2), hidden_dims = 1, epochs = 1, progress = FALSE)",
+    "beams <- torchmem::moving_beams(20)",
+    "fit <- torchmem::convlstm_fit(beams, hidden_dims = c(16, 1), epochs = 1, progress = FALSE)",
     "setTimeLimit(elapsed = 2)",
-    "torchmem::convlstm_fit(torchmem::moving_beams(2), resume = fit, epochs = 1e9, progress = FALSE)"
+    "tryCatch(",
+    "  torchmem::convlstm_fit(beams, resume = fit, epochs = 1e9, progress = FALSE),",
+    "  error = function(error) quit(status = 3)",
+    ")"
   ))
-  expect_gt(callr::rscript(script, show = FALSE, fail_on_status = FALSE, timeout = 120)$status, 0)
+  expect_equal(callr::rscript(script, show = FALSE, fail_on_status = FALSE, timeout = 120)$status, 3)
 })
 
 test_that("an update on few samples takes as many times fewer epochs, unless it is told", {

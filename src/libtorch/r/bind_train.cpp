@@ -8,6 +8,14 @@ using namespace torchmem::r;
 
 namespace {
 
+// Rcpp's own check would turn the error of setTimeLimit() into an interrupt.
+void check_interrupt() {
+  Rcpp::unwindProtect([] {
+    R_CheckUserInterrupt();
+    return R_NilValue;
+  });
+}
+
 at::Tensor array_on(SEXP array, at::Device device) {
   return Rf_isNull(array) ? at::Tensor() : train::upload(borrow_array(array), device);
 }
@@ -84,9 +92,8 @@ SEXP native_trainer(const Rcpp::List& network, const Rcpp::List& samples,
 // `rows` count from zero, here and below.
 // [[Rcpp::export(rng = false)]]
 double native_trainer_evaluate(SEXP trainer, SEXP rows, int piece) {
-  return guarded([&] {
-    return as_trainer(trainer).evaluate({as_indices(rows), piece, {}}, Rcpp::checkUserInterrupt);
-  });
+  return guarded(
+      [&] { return as_trainer(trainer).evaluate({as_indices(rows), piece, {}}, check_interrupt); });
 }
 
 // [[Rcpp::export(rng = false)]]
@@ -95,7 +102,7 @@ double native_trainer_differentiate(SEXP trainer, SEXP rows, int piece, SEXP tea
   return guarded([&] {
     const train::Batch batch{as_indices(rows), piece,
                              Rf_isNull(teaching) ? at::Tensor() : borrow_array(teaching)};
-    return as_trainer(trainer).differentiate(batch, total_weight, Rcpp::checkUserInterrupt);
+    return as_trainer(trainer).differentiate(batch, total_weight, check_interrupt);
   });
 }
 
@@ -135,7 +142,7 @@ Rcpp::NumericVector native_forecast(const Rcpp::List& network, const Rcpp::List&
   return guarded([&] {
     Rcpp::NumericVector out = new_array(as_indices(sizes));
     train::forecast(as_network(network), as_inputs(samples), piece, borrow_array(out),
-                    Rcpp::checkUserInterrupt);
+                    check_interrupt);
     return out;
   });
 }
