@@ -158,6 +158,8 @@ test_that("the cosine schedule halves the second of two steps", {
 test_that("a batch job whose fit runs out of time exits with an error", {
   skip_without_fits()
   script <- withr::local_tempfile(lines = c(
+    # R's compiler swallows an error that falls in it, and an install may have left the compiling to it.
+    "compiler::enableJIT(0)",
     "beams <- torchmem::moving_beams(20)",
     "fit <- torchmem::convlstm_fit(beams, hidden_dims = c(16, 1), epochs = 1, progress = FALSE)",
     "setTimeLimit(elapsed = 2)",
