@@ -1,3 +1,4 @@
+#include <ATen/TensorIterator.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 #include <c10/core/CPUAllocator.h>
@@ -193,8 +194,11 @@ TEST_CASE_METHOD(FakeSession, "at the limit it drops the cache, collects, and on
 
 TEST_CASE_METHOD(FakeSession, "a parallel loop, which cannot collect, is not refused for garbage") {
   const Threads two(2);
+  // This loop is compiled into LibTorch, whereas at::parallel_for() would need OpenMP here.
   const auto ask_in_parallel = [](Bytes count) {
-    at::parallel_for(0, 2, 1, [&](std::int64_t, std::int64_t) { mib(count); });
+    at::Tensor items = at::empty({2});
+    at::TensorIterator::nullary_op(items).for_each(
+        [&](char**, const std::int64_t*, std::int64_t) { mib(count); }, 1);
   };
   cpu().set_limit(base + 31 * kMiB);
   young.push_back(mib(30));
