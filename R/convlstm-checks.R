@@ -181,7 +181,3 @@ check_type <- function(tensor, name, weight, call, is_cell = FALSE) {
     )
   }
 }
-
-is_autocasting <- function(device_type) {
-  any(vapply(autocast_state(), function(state) state$enabled && state$device == device_type, TRUE))
-}

@@ -227,10 +227,20 @@ set_module_slots <- function(instance, slots, now = module_slots(instance)) {
   set_fields(private, slots$private, now$private)
 }
 
-# The type to which autocast converts on the CPU, or NULL while it is off. R torch has no getter.
-cpu_autocast <- function() {
+# R torch has no getter for autocast.
+is_autocasting <- function(device_type) {
   torch <- asNamespace("torch")
-  if (torch$cpp_amp_is_autocast_cpu_enabled()) torch$cpp_amp_autocast_get_cpu_dtype()
+  switch(
+    device_type,
+    cpu = torch$cpp_amp_is_autocast_cpu_enabled(),
+    cuda = torch$cpp_amp_is_autocast_gpu_enabled(),
+    FALSE
+  )
+}
+
+# The type to which autocast converts on the CPU, or NULL while it is off.
+cpu_autocast <- function() {
+  if (is_autocasting("cpu")) asNamespace("torch")$cpp_amp_autocast_get_cpu_dtype()
 }
 
 # Whether the backward pass that has called R was started with `create_graph = TRUE`. Its gradient

@@ -123,6 +123,8 @@ test_that("R torch's allocator gets back the user's settings, as many as it take
 test_that("autocast's type is read, and a module's private fields count among its slots", {
   skip_without_torch()
   expect_null(cpu_autocast())
+  on_cpu <- torch::with_autocast(vapply(c("cpu", "cuda", "mps"), is_autocasting, TRUE), device_type = "cpu")
+  expect_equal(unname(on_cpu), c(TRUE, FALSE, FALSE))
   expect_true(torch::with_autocast(cpu_autocast(), device_type = "cpu") == torch::torch_bfloat16())
   instance <- module_instance(torch::nn_module(private = list(count = 1, method = function() NULL))())
   expect_equal(module_slots(instance)$private, list(count = 1))
