@@ -36,7 +36,7 @@ std::optional<winograd::Tiling> winograd_tiling(const LayerShape& shape, const O
   const bool is_forced = options.convolution == Convolution::kWinograd;
   if (allowed == 0 || !(is_forced || options.convolution == Convolution::kAuto)) return {};
   const kernels::CpuKernels& kernels = find_kernels(options.isa);
-  const winograd::Tiling tiling = winograd::choose_tiling(shape, kernels, allowed);
+  winograd::Tiling tiling = winograd::choose_tiling(shape, kernels, allowed);
   if (is_forced || cost(tiling) < direct_cost(shape, kernels, resources)) return tiling;
   return {};
 }
