@@ -5,7 +5,10 @@ arm_sentinel <- function() {
     return(invisible())
   }
   the$sentinel_armed <- TRUE
-  reg.finalizer(new.env(parent = emptyenv()), on_collection)
+  # The finalizer reads gc(), which is an error if it has interrupted the lazy loading of that.
+  force(base::gc)
+  sentinel <- new.env(parent = emptyenv()) # reachable until its anchor is there
+  reg.finalizer(sentinel, on_collection)
   # R drops whatever a finalizer registers unless a live entry precedes that finalizer in its list.
   the$sentinel_anchor <- new.env(parent = emptyenv())
   reg.finalizer(the$sentinel_anchor, identity)
@@ -15,16 +18,20 @@ arm_sentinel <- function() {
 on_collection <- function(sentinel) {
   the$sentinel_armed <- FALSE
   if (the$managing) {
-    # A finalizer runs on top of the frames of whatever started the collection.
-    caller <- sys.nframe() - 1
-    # R torch calls gc() too, from C++, and so without its name.
-    by_user <- caller > 0 && identical(sys.function(caller), base::gc) && !is.function(sys.call(caller)[[1]])
+    # First, as an error in what follows must not end the chain.
     arm_sentinel()
+    # A finalizer runs on top of the frames of whatever started the collection.
+    by_user <- is_users_gc(sys.nframe() - 1)
     native_host_collected(by_user)
     if (by_user && length(native_devices()) > 1 && !"torchmem" %in% getTaskCallbackNames()) {
       addTaskCallback(finish_release, name = "torchmem")
     }
   }
+}
+
+# R torch calls gc() too, from C++, and so without its name.
+is_users_gc <- function(frame) {
+  frame > 0 && identical(sys.function(frame), base::gc) && !is.function(sys.call(frame)[[1]])
 }
 
 # Other finalizers of the same collection may run after the sentinel's. A GPU returns what they
