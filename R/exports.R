@@ -152,6 +152,14 @@ native_dry_run <- function(stack, input, device) {
     .Call('_torchmem_native_dry_run', PACKAGE = 'torchmem', stack, input, device)
 }
 
+native_start_meter <- function(device, peaks, marked) {
+    invisible(.Call('_torchmem_native_start_meter', PACKAGE = 'torchmem', device, peaks, marked))
+}
+
+native_stop_meter <- function() {
+    .Call('_torchmem_native_stop_meter', PACKAGE = 'torchmem')
+}
+
 native_holdings <- function(tensors, device, seconds) {
     .Call('_torchmem_native_holdings', PACKAGE = 'torchmem', tensors, device, seconds)
 }

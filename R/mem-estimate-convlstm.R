@@ -10,6 +10,7 @@ convlstm_step_model <- function(model, device, budget, fixed, call) {
     is_cpu = device == "cpu",
     has_aten = the$build$native_stack,
     fills_gradients = !the$build$native_stack,
+    spills = FALSE,
     fused_gates = startsWith(device, "cuda") && (the$build$cuda_kernels || !the$build$native_stack),
     card = if (startsWith(device, "cuda")) card_number(device)
   )
@@ -36,7 +37,8 @@ outline_stack <- function(stack, call) {
       weight = parameters$weight$shape,
       dilation = layer$dilation,
       directions = length(layer$directions),
-      peephole = !is.null(parameters$peephole)
+      peephole = !is.null(parameters$peephole),
+      trains = any(need_gradients(split_tensors(layer$directions)$tensors))
     )
   })
   stack

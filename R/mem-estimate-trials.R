@@ -62,9 +62,7 @@ extrapolate_trials <- function(model, example, objective, along, device, call, m
     coefficients[, "least"] <- fit_least(results[, "least"], tried, coefficients[, "activations"])
   }
   function(shape) {
-    step <- pmax(drop(terms(shape[[1]], if (is.na(along)) 1 else shape[[along]]) %*% coefficients), 0)
-    # Times are too noisy for a curve, so they follow the memory of the largest trial.
-    replace(step, "seconds", results[1, "seconds"] * step[["peak"]] / max(results[1, "peak"], 1))
+    pmax(drop(terms(shape[[1]], if (is.na(along)) 1 else shape[[along]]) %*% coefficients), 0)
   }
 }
 

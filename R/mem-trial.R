@@ -86,7 +86,7 @@ allocated_on <- function(device) {
   native_stats(device$name)[["allocated"]]
 }
 
-# Bytes over the level before it: the step's peak, and what it leaves as garbage; and its seconds. A
+# Bytes over the level before it: the step's peak, and what it leaves as garbage. A
 # step in which R happened to collect reads too low, and is run again.
 measure_step <- function(objective, batch, device, attempts = 3) {
   force(batch)
@@ -94,19 +94,12 @@ measure_step <- function(objective, batch, device, attempts = 3) {
   base <- allocated_on(device)
   take_peak <- watch_peak(device$name)
   collected <- watch_collections()
-  seconds <- seconds_of(objective(batch)$backward())
-  sizes <- c(c(peak = take_peak(), garbage = allocated_on(device)) - base, seconds = seconds)
+  objective(batch)$backward()
+  sizes <- c(peak = take_peak(), garbage = allocated_on(device)) - base
   if (!collected() || attempts == 1) {
     return(sizes)
   }
-  again <- measure_step(objective, batch, device, attempts - 1)
-  replace(pmax(sizes, again), "seconds", min(seconds, again[["seconds"]]))
-}
-
-seconds_of <- function(code) {
-  started <- Sys.time()
-  force(code)
-  as.double(Sys.time() - started, units = "secs")
+  pmax(sizes, measure_step(objective, batch, device, attempts - 1))
 }
 
 # What the forward pass keeps for backward, and the peak of a step that has no garbage.
@@ -180,56 +173,17 @@ search_room <- function(probe, low, high) {
   needed
 }
 
-# The garbage that a managed loop lets stand before it collects, on top of one step's peak.
-carried_garbage <- function(step, update, least) {
-  level <- most <- 0
-  for (i in 1:16) {
-    most <- max(most, level)
-    level <- level + step[["garbage"]]
-    level <- update + if (level < least) level else 0
-    most <- max(most, level - step[["peak"]])
-    level <- if (level < least) level else 0
-  }
-  most
-}
+# The level under which the manager holds a loop whose live peak is `live`.
+managed_goal <- function(live) 1.15 * live + 48 * 2^20
 
-# About this much of a paced step's garbage is promoted, and stays until backward. The benchmarks' GPT,
-# ResNet and hand-written ConvLSTM gave the figure.
-promoted_part <- 1 / 6
-
-# A step's peak under the collections that the manager would run within it. The arithmetic for our own
-# op gives no `live`, as that leaves nothing to collect.
-paced_peak <- function(step, device) {
-  if (!"live" %in% names(step)) {
-    return(step[["peak"]])
-  }
-  live <- max(step[["live"]], step[["peak"]] - step[["garbage"]])
-  minor <- min(replicate(3, seconds_of(collect_garbage(full = FALSE))))
-  # The manager sees only a part of the garbage, so a step that is just large enough may not be paced.
-  doubt <- 1.125
-  sizes <- c(step[["peak"]], live) / doubt
-  paced <- doubt *
-    native_paced_ceiling(
-      sizes[[1]],
-      sizes[[2]],
-      step[["seconds"]],
-      minor,
-      device == "cpu",
-      collection_budget()
-    )
-  min(step[["peak"]], max(paced, live + promoted_part * (step[["peak"]] - live)))
-}
-
-# The parts of a managed loop's peak. `step` is c(peak, garbage, activations), and what trials add.
+# The parts of a managed loop's peak. `step` is c(peak, garbage, activations, live).
 peak_parts <- function(fixed, input, step, device) {
-  peak <- paced_peak(step, device) + carried_garbage(step, fixed[["update"]], native_least_garbage())
+  held <- c(fixed[c("parameters", "gradients", "optimizer")], input = input)
+  live <- max(step[["live"]], step[["peak"]] - step[["garbage"]], fixed[["least_update"]])
+  uncollected <- max(step[["peak"]], step[["garbage"]] + fixed[["update"]])
+  peak <- min(managed_goal(sum(held) + live) - sum(held), uncollected)
   activations <- min(step[["activations"]], peak)
-  c(
-    fixed[c("parameters", "gradients", "optimizer")],
-    input = input,
-    activations = activations,
-    temporaries = peak - activations
-  )
+  c(held, activations = activations, temporaries = peak - activations)
 }
 
 # The least limit under which the loop runs. Arithmetic may leave `least` out.

@@ -400,6 +400,26 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_start_meter
+void native_start_meter(const std::string& device, const std::vector<double>& peaks, const std::vector<bool>& marked);
+RcppExport SEXP _torchmem_native_start_meter(SEXP deviceSEXP, SEXP peaksSEXP, SEXP markedSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< const std::string& >::type device(deviceSEXP);
+    Rcpp::traits::input_parameter< const std::vector<double>& >::type peaks(peaksSEXP);
+    Rcpp::traits::input_parameter< const std::vector<bool>& >::type marked(markedSEXP);
+    native_start_meter(device, peaks, marked);
+    return R_NilValue;
+END_RCPP
+}
+// native_stop_meter
+SEXP native_stop_meter();
+RcppExport SEXP _torchmem_native_stop_meter() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_stop_meter());
+    return rcpp_result_gen;
+END_RCPP
+}
 // native_holdings
 Rcpp::List native_holdings(const Rcpp::List& tensors, const std::string& device, double seconds);
 RcppExport SEXP _torchmem_native_holdings(SEXP tensorsSEXP, SEXP deviceSEXP, SEXP secondsSEXP) {
@@ -760,6 +780,8 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_cuda_notices", (DL_FUNC) &_torchmem_native_cuda_notices, 0},
     {"_torchmem_native_cuda_choices", (DL_FUNC) &_torchmem_native_cuda_choices, 0},
     {"_torchmem_native_dry_run", (DL_FUNC) &_torchmem_native_dry_run, 3},
+    {"_torchmem_native_start_meter", (DL_FUNC) &_torchmem_native_start_meter, 3},
+    {"_torchmem_native_stop_meter", (DL_FUNC) &_torchmem_native_stop_meter, 0},
     {"_torchmem_native_holdings", (DL_FUNC) &_torchmem_native_holdings, 3},
     {"_torchmem_native_open_journal", (DL_FUNC) &_torchmem_native_open_journal, 2},
     {"_torchmem_native_close_journal", (DL_FUNC) &_torchmem_native_close_journal, 0},

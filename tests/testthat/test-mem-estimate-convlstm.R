@@ -1,11 +1,11 @@
 test_that("the dry run needs neither tensors nor the device", {
   step <- function(memory, shape = c(100, 5, 1, 24, 24), fills = FALSE, gates = c(256, 4)) {
     layers <- lapply(gates, function(rows) {
-      list(weight = c(rows, 65, 3, 3), directions = 1, peephole = FALSE)
+      list(weight = c(rows, 65, 3, 3), directions = 1, peephole = FALSE, trains = TRUE)
     })
     stack <- c(new_stack(layers, NULL, memory), type = match("Float", names(op_dtype_bytes)))
     card <- list(is_cpu = FALSE, has_aten = FALSE, fused_gates = TRUE, fills_gradients = fills, room = Inf)
-    with_native_errors(native_dry_run(stack, shape, card))
+    with_native_errors(native_dry_run(stack, shape, c(card, spills = FALSE)))
   }
   states <- 100 * 65 * 24 * 24 * 4
   expect_equal(step("store")[c("garbage", "activations")], c(garbage = 7, activations = 30) * states)

@@ -1,9 +1,11 @@
 #include "core/convlstm/dry_run.h"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <utility>
 
+#include "core/convlstm/batching.h"
 #include "core/convlstm/chunking.h"
 #include "core/convlstm/sequence.h"
 #include "core/error.h"
@@ -70,6 +72,7 @@ struct DryTensor {
   Index bytes = 0;
   Lease data;
   std::shared_ptr<Lease> gradient;  // where it waits for its node; null if none is wanted
+  bool is_spilled = false;
 };
 
 // The operations of wiring.h. As in autograd, each leaves a node that holds what backward needs,
@@ -95,29 +98,32 @@ class DryOperations {
   LayerResult<DryTensor> run(std::size_t index, Index /*direction*/, const DryTensor& x) {
     const DryLayer& layer = stack_.layers[index];
     const LayerShape shape = layer_shape(layer.weight, layer.dilation, stack_.circular, x_);
-    const Plan plan = training_plan(shape, backend(shape, layer.peephole), stack_.options.memory,
-                                    device_.room - host_.allocated);
+    const bool has_node = layer.trains || x.gradient;
+    const Plan plan = has_node
+                          ? training_plan(shape, backend(shape, layer.peephole),
+                                          stack_.options.memory, device_.room - host_.allocated)
+                          : inference_plan(shape, backend(shape, layer.peephole));
     const Index width = size_of(stack_.type);
     const Index state_width = size_of(state_type(stack_.type));
     const Index state = shape.batch * shape.state_size();
-    const LayerResult<DryTensor> out{tensor(shape.steps * state * width), tensor(state * width),
-                                     tensor(state * state_width)};
+    const LayerResult<DryTensor> out{tensor(shape.steps * state * width, has_node),
+                                     tensor(state * width, has_node),
+                                     tensor(state * state_width, has_node)};
     const Index widened = plan.backend->weight_type() != stack_.type ? shape.weight_size() : 0;
-    const Lease kept = host_.lease((shape.batch * plan.kept_size() + widened) * state_width);
+    const DryTensor kept = tensor((shape.batch * plan.kept_size() + widened) * state_width, false);
     rehearse_forward(plan, layer.peephole, host_);
+    if (!has_node) return out;
 
     const bool returns_y = index + 1 < stack_.layers.size() || stack_.returns != Returns::kNone;
     // Backward needs the data of y, but not those of h and c.
-    const auto unheld = [](const DryTensor& held) {
-      return DryTensor{held.bytes, {}, held.gradient};
-    };
-    nodes_.emplace_back([this, &layer, plan, x, state_width, returns_y, kept, y = out.y,
-                         h = unheld(out.h), c = unheld(out.c)] {
+    nodes_.emplace_back([this, &layer, plan, x = save(x), state_width, returns_y, kept = save(kept),
+                         y = save(out.y), h = unheld(out.h), c = unheld(out.c)] {
+      const Lease saved[] = {unpack(x), unpack(y), unpack(kept)};
       const Lease upstream[] = {returns_y ? take_gradient(y) : Lease(), take_gradient(h),
                                 take_gradient(c)};
       const Lease dx = host_.lease(x.gradient ? x.bytes : 0);
-      const Lease dweight = host_.lease(plan.shape.weight_size() * state_width);
-      rehearse_backward(plan, layer.peephole, true, host_);
+      const Lease dweight = host_.lease(layer.trains ? plan.shape.weight_size() * state_width : 0);
+      rehearse_backward(plan, layer.peephole, layer.trains, host_);
       pass_on(dx, x.gradient);
     });
     return out;
@@ -128,12 +134,13 @@ class DryOperations {
   DryTensor drop(const DryTensor& series) {
     if (!stack_.dropout) return series;
     // The mask has the series' type on a CPU, and one byte for each value elsewhere.
-    return map(series, host_.lease(series.bytes / (device_.is_cpu ? 1 : size_of(stack_.type))));
+    return map(series, tensor(series.bytes / (device_.is_cpu ? 1 : size_of(stack_.type)), false));
   }
 
   // The parts' gradients are views of the whole's.
   DryTensor join(const DryTensor& first, const DryTensor& second, Index /*dim*/) {
-    DryTensor whole = tensor(first.bytes + second.bytes);
+    DryTensor whole = tensor(first.bytes + second.bytes, first.gradient != nullptr);
+    if (!whole.gradient) return whole;
     nodes_.emplace_back([from = whole.gradient, a = first.gradient, b = second.gradient] {
       const Lease gradient = std::move(*from);
       pass_on(gradient, a);
@@ -153,16 +160,29 @@ class DryOperations {
     return std::move(*output.gradient);
   }
 
-  DryTensor tensor(Index bytes) { return {bytes, host_.lease(bytes), std::make_shared<Lease>()}; }
+  DryTensor tensor(Index bytes, bool takes_gradient) {
+    return {bytes, host_.lease(bytes), takes_gradient ? std::make_shared<Lease>() : nullptr};
+  }
+
+  static DryTensor unheld(const DryTensor& held) { return {held.bytes, {}, held.gradient}; }
+
+  // What a node keeps of a tensor, and the data again when it runs.
+  DryTensor save(const DryTensor& held) const {
+    return device_.spills && held.data ? DryTensor{held.bytes, {}, held.gradient, true} : held;
+  }
+  Lease unpack(const DryTensor& saved) {
+    return saved.is_spilled ? host_.lease(saved.bytes) : saved.data;
+  }
 
   // An operation whose result, and whose gradient, are new tensors of its input's size.
-  DryTensor map(const DryTensor& input, const Lease& saved) {
-    DryTensor result = tensor(input.bytes);
-    if (!input.gradient) return {result.bytes, result.data, {}};
-    nodes_.emplace_back(
-        [this, saved, bytes = input.bytes, from = result.gradient, to = input.gradient] {
-          if (const Lease gradient = std::move(*from)) pass_on(host_.lease(bytes), to);
-        });
+  DryTensor map(const DryTensor& input, const DryTensor& mask) {
+    DryTensor result = tensor(input.bytes, input.gradient != nullptr);
+    if (!input.gradient) return result;
+    nodes_.emplace_back([this, mask = save(mask), bytes = input.bytes, from = result.gradient,
+                         to = input.gradient] {
+      const Lease saved = unpack(mask);
+      if (const Lease gradient = std::move(*from)) pass_on(host_.lease(bytes), to);
+    });
     return result;
   }
 
@@ -204,16 +224,48 @@ void check(const DryStack& stack, const Sizes& x) {
   }
 }
 
+// As run_streamed() takes it: a chunk of the steps at a time, where outputs are left out.
+StepMemory dry_inference(const DryStack& stack, const Sizes& x, const DryDevice& device) {
+  Index widest = 1;
+  Index last = 0;
+  bool streams = stack.returns != Returns::kAll;
+  for (const DryLayer& layer : stack.layers) {
+    last = x[0] * layer_shape(layer.weight, layer.dilation, stack.circular, x).state_size();
+    widest = std::max(widest, last);
+    streams = streams && layer.directions == 1;
+  }
+  Sizes chunk = x;
+  if (streams) chunk[1] = std::min(x[1], streamed_steps(widest));
+
+  CountingHost host(device.room);
+  std::vector<LayerResult<DryTensor>> outputs = DryOperations(stack, chunk, device, host).forward();
+  if (chunk[1] < x[1]) {
+    outputs.back().y = {};
+    if (stack.returns == Returns::kLast) {
+      outputs.back().y.data = host.lease(x[1] * last * size_of(stack.type));
+    }
+    DryOperations(stack, chunk, device, host).forward();
+  }
+  return {host.peak, host.peak, host.allocated, 0};
+}
+
 }  // namespace
 
 StepMemory dry_run(const DryStack& stack, const Sizes& x, const DryDevice& device) {
   check(stack, x);
+  const auto trains = [](const DryLayer& layer) { return layer.trains; };
+  if (std::none_of(stack.layers.begin(), stack.layers.end(), trains)) {
+    return dry_inference(stack, x, device);
+  }
   CountingHost host(device.room);
   StepMemory memory{};
   {
     DryOperations graph_alone(stack, x, device, host);
-    graph_alone.forward();
+    DryTensor root = graph_alone.forward().back().h;
+    root.data = nullptr;
     memory.activations = host.allocated;
+    graph_alone.backward(root);
+    memory.live = host.peak;
   }
   DryOperations step(stack, x, device, host);
   const std::vector<LayerResult<DryTensor>> outputs = step.forward();

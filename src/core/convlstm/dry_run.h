@@ -15,6 +15,7 @@ struct DryLayer {
   Sizes weight, dilation;
   std::size_t directions = 1;
   bool peephole = false;
+  bool trains = true;  // whether its parameters take gradients
 };
 
 struct DryStack {
@@ -36,17 +37,20 @@ struct DryDevice {
       {};
   // Whether autograd makes zeros for the gradient of an output that the loss leaves out.
   bool fills_gradients = false;
+  // Whether saved tensors leave the device until their node runs.
+  bool spills = false;
 };
 
 // Bytes, beside the input, the parameters and their accumulated gradients.
 struct StepMemory {
   Index peak;
+  Index live;         // the peak where the caller drops the outputs before backward
   Index outputs;      // what the caller still holds after backward
   Index activations;  // what forward leaves for backward
 };
 
-// Forward, and backward from the last layer's final h. `x` is (batch, time, channel, grid...), and
-// takes no gradient. Throws InputError.
+// Forward, and backward from the last layer's final h if any layer trains. `x` is (batch, time,
+// channel, grid...), and takes no gradient. Throws InputError.
 StepMemory dry_run(const DryStack& stack, const Sizes& x, const DryDevice& device);
 
 }  // namespace torchmem::convlstm

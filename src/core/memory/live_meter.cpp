@@ -1,0 +1,86 @@
+#include "core/memory/live_meter.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace torchmem::memory {
+namespace {
+
+// Full collections are slow. After this many, each further one lets the meter overlook another
+// thousandth of the peak.
+constexpr Bytes kExactCollections = 16;
+
+struct ActiveMeter {
+  std::atomic<bool> is_set{false};
+  std::mutex mutex;
+  std::shared_ptr<LiveMeter> meter;
+};
+
+ActiveMeter& active_meter() {
+  static auto* const active = new ActiveMeter;
+  return *active;
+}
+
+}  // namespace
+
+std::shared_ptr<LiveMeter> LiveMeter::exchange(std::shared_ptr<LiveMeter> meter) {
+  ActiveMeter& active = active_meter();
+  const std::lock_guard<std::mutex> lock(active.mutex);
+  active.is_set = meter != nullptr;
+  return std::exchange(active.meter, std::move(meter));
+}
+
+void LiveMeter::report(Pool& pool, Bytes size, Caller caller, Spiller& spiller) {
+  ActiveMeter& active = active_meter();
+  if (!active.is_set) return;
+  std::unique_lock<std::mutex> lock(active.mutex);
+  const std::shared_ptr<LiveMeter> meter = active.meter;
+  lock.unlock();
+  if (meter && &meter->pool_ == &pool) meter->measure(size, caller, spiller);
+}
+
+void LiveMeter::measure(Bytes size, Caller caller, Spiller& spiller) {
+  // These cannot collect, so a limit lets them pass too.
+  if (caller == Caller::kParallelLoop) return;
+  std::unique_lock<std::mutex> lock(mutex_);
+  const std::size_t index = reading_.requests.size();
+  reading_.requests.push_back(size);
+  const bool is_marked = index < marked_.size() && marked_[index];
+  const Bytes record = is_marked ? reading_.marked_peak : reading_.peak;
+  lock.unlock();
+  if (record == kNoLimit) return;
+
+  const Bytes slack = record / 1000 * std::max<Bytes>(full_collections_ - kExactCollections, 0);
+  if (makes_room(size, record + slack, caller, spiller)) return;
+  const Bytes live = pool_.usage().allocated + size;
+  lock.lock();
+  reading_.peak = std::max(reading_.peak, live);
+  if (is_marked) reading_.marked_peak = std::max(reading_.marked_peak, live);
+}
+
+// Whether the request can be kept within `level`. If not, all that is still allocated is live.
+bool LiveMeter::makes_room(Bytes size, Bytes level, Caller caller, Spiller& spiller) {
+  const auto fits = [&] {
+    if (pool_.usage().allocated + size > level) spiller.move_out(pool_, kNoLimit);
+    return pool_.usage().allocated + size <= level;
+  };
+  for (const Collection kind : {Collection::kMinor, Collection::kMiddle}) {
+    if (fits()) return true;
+    manager_.collect(kind, caller);
+  }
+  // Finalizers let go of more, so this goes on until nothing is freed.
+  while (!fits()) {
+    const Bytes before = pool_.usage().allocated;
+    ++full_collections_;
+    manager_.collect(Collection::kFull, caller);
+    if (pool_.usage().allocated >= before) return fits();
+  }
+  return true;
+}
+
+LiveMeter::Reading LiveMeter::reading() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  return reading_;
+}
+
+}  // namespace torchmem::memory
