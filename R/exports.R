@@ -296,3 +296,15 @@ native_watch_take <- function(watch) {
     .Call('_torchmem_native_watch_take', PACKAGE = 'torchmem', watch)
 }
 
+native_connect_phases <- function(on) {
+    invisible(.Call('_torchmem_native_connect_phases', PACKAGE = 'torchmem', on))
+}
+
+native_phase <- function() {
+    .Call('_torchmem_native_phase', PACKAGE = 'torchmem')
+}
+
+native_take_phase_peaks <- function(device) {
+    .Call('_torchmem_native_take_phase_peaks', PACKAGE = 'torchmem', device)
+}
+

@@ -4,6 +4,7 @@ start_memory <- function() {
   the$managing <- FALSE
   the$hooks <- if (the$build$has_torch && the$build$cpu_allocator) lapply(0:2, collection_hook)
   native_connect(as.list(the$hooks))
+  native_connect_phases(TRUE)
   reset_log(devices = list())
 }
 
@@ -11,6 +12,7 @@ start_memory <- function() {
 stop_memory <- function() {
   set_managing(FALSE)
   native_disconnect()
+  native_connect_phases(FALSE)
 }
 
 # Versions of R torch after 0.17 keep freed CPU blocks in a cache of their own, behind ours.

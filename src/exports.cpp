@@ -740,6 +740,34 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_connect_phases
+void native_connect_phases(bool on);
+RcppExport SEXP _torchmem_native_connect_phases(SEXP onSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< bool >::type on(onSEXP);
+    native_connect_phases(on);
+    return R_NilValue;
+END_RCPP
+}
+// native_phase
+Rcpp::String native_phase();
+RcppExport SEXP _torchmem_native_phase() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_phase());
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_take_phase_peaks
+Rcpp::NumericVector native_take_phase_peaks(const std::string& device);
+RcppExport SEXP _torchmem_native_take_phase_peaks(SEXP deviceSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const std::string& >::type device(deviceSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_take_phase_peaks(device));
+    return rcpp_result_gen;
+END_RCPP
+}
 
 static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_watch_tensors", (DL_FUNC) &_torchmem_native_watch_tensors, 1},
@@ -816,6 +844,9 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_least_garbage", (DL_FUNC) &_torchmem_native_least_garbage, 0},
     {"_torchmem_native_watch", (DL_FUNC) &_torchmem_native_watch, 1},
     {"_torchmem_native_watch_take", (DL_FUNC) &_torchmem_native_watch_take, 1},
+    {"_torchmem_native_connect_phases", (DL_FUNC) &_torchmem_native_connect_phases, 1},
+    {"_torchmem_native_phase", (DL_FUNC) &_torchmem_native_phase, 0},
+    {"_torchmem_native_take_phase_peaks", (DL_FUNC) &_torchmem_native_take_phase_peaks, 1},
     {NULL, NULL, 0}
 };
 

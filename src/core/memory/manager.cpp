@@ -112,6 +112,9 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
     close(tracker_.take_finished(now));
     close(tracker_.follow(now));
     step_marks_.note_request(now.nodes);
+    phases_.note_request(now, tracker_.completed_passes(), size);
+  } else if (tracker_.running_passes() > 0 && asides_ == 0) {
+    phases_.note_backward();
   }
   const bool is_paced = in_loop || (caller == Caller::kBackward && asides_ == 0);
   bool overdue = false;
@@ -121,6 +124,9 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
   {
     const Lock lock(mutex_);
     Device& asked = device(pool);
+    if (knows_phases_) {
+      for (Device& each : devices_) each.recorder.note_phase(phase());
+    }
     if (tracker_.running_passes() > 0) asked.recorder.note_backward(size);
     if (!managing_) return;
     journal_.note_request(pool, size);
@@ -181,7 +187,7 @@ bool Manager::run_collection(Collection kind, Caller caller, bool for_growth) {
     for (const Bytes was : before) {
       const Bytes now = each->pool.usage().allocated;
       each->policy.collected(kind, was, now, started, finished, for_growth);
-      each->recorder.note_collection(std::max<Bytes>(was - now, 0));
+      each->recorder.note_collection(std::max<Bytes>(was - now, 0), finished - started);
       ++each;
     }
     if (managing_) release_idle();
@@ -329,6 +335,12 @@ Bytes Manager::close_epoch(Pool& pool) {
   return device(pool).recorder.close_epoch();
 }
 
+PhasePeaks Manager::take_phase_peaks(Pool& pool) {
+  phases_.end_evaluation();
+  const Lock lock(mutex_);
+  return device(pool).recorder.take_phase_peaks();
+}
+
 std::vector<StepRecord> Manager::steps(Pool& pool) {
   close_finished_step();
   const Lock lock(mutex_);
@@ -347,6 +359,7 @@ void Manager::with_journal(FunctionRef<void(Journal&)> use) {
 
 void Manager::clear_log() {
   tracker_.restart();
+  phases_.restart(tracker_.completed_passes());
   const Lock lock(mutex_);
   for (Device& each : devices_) {
     each.recorder.restart();

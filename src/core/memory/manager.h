@@ -32,8 +32,9 @@ class Manager {
   struct Device;
 
  public:
-  explicit Manager(std::function<Activity()> activity = [] { return Activity{}; })
-      : activity_(std::move(activity)) {}
+  // Without `activity` it cannot tell a loop's phases apart.
+  explicit Manager(const std::function<Activity()>& activity = {})
+      : activity_(activity ? activity : [] { return Activity{}; }), knows_phases_(activity) {}
 
   void add(Pool& pool);
   std::vector<Pool*> pools();
@@ -50,6 +51,10 @@ class Manager {
   // With a spiller, it makes room by spilling too. Null ends that.
   void set_spiller(Spiller* spiller);
   StepTracker& tracker() { return tracker_; }
+  PhaseTracker& phases() { return phases_; }
+  bool knows_phases() const { return knows_phases_; }
+  // That of the loop's latest request. It is cheap, and safe on any thread.
+  Phase phase() const { return phases_.phase(); }
   // For the main thread, which alone changes them.
   const StepMarks& step_marks() const { return step_marks_; }
 
@@ -85,6 +90,8 @@ class Manager {
   std::int64_t mark_step();
   // Returns the peak since the last call. No later mark_step() extends a step of this epoch.
   Bytes close_epoch(Pool& pool);
+  // The peaks by phase since the last call.
+  PhasePeaks take_phase_peaks(Pool& pool);
   // The log, with the open step last if a request failed in it.
   std::vector<StepRecord> steps(Pool& pool);
   void clear_log();
@@ -169,7 +176,9 @@ class Manager {
   Bytes spill(Pool& pool, Bytes size, Bytes at_least);
 
   const std::function<Activity()> activity_;
+  const bool knows_phases_;
   StepTracker tracker_;
+  PhaseTracker phases_;
   StepMarks step_marks_;
   Collector collector_;
   std::atomic<bool> managing_{false};

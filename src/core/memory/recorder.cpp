@@ -5,7 +5,27 @@
 
 namespace torchmem::memory {
 
-void Recorder::note_collection(Bytes freed) {
+void Recorder::note_phase(Phase phase) {
+  if (phase_ == phase) return;
+  end_phase();
+  phase_ = phase;
+}
+
+void Recorder::end_phase() {
+  const Bytes peak = take(phase_peak_);
+  if (!phase_) return;
+  open_.phase_peaks.raise(*phase_, peak);
+  epoch_phases_.raise(*phase_, peak);
+  phase_.reset();
+}
+
+PhasePeaks Recorder::take_phase_peaks() {
+  end_phase();
+  return std::exchange(epoch_phases_, {});
+}
+
+void Recorder::note_collection(Bytes freed, double seconds) {
+  open_.collection_seconds += seconds;
   garbage_freed_ += freed;
   open_.garbage_freed += freed;
   ++open_.collections;
@@ -42,6 +62,7 @@ StepRecord Recorder::open_record(const StepEnd& end) {
   record.managed = end.managed;
   record.resident = end.resident;
   record.peak = read(step_peak_);
+  if (phase_) record.phase_peaks.raise(*phase_, *phase_peak_);
   if (!has_refusal()) {
     record.set_levels(pool_.usage());
     record.exact = end.exact;
@@ -50,6 +71,7 @@ StepRecord Recorder::open_record(const StepEnd& end) {
 }
 
 void Recorder::log_step(const StepEnd& end) {
+  end_phase();
   end.extends ? log_.extend_last(open_record(end)) : log_.append(open_record(end));
   open_ = {};
   *step_peak_ = 0;
@@ -88,8 +110,14 @@ Bytes Recorder::take(Watch watch) {
   return std::exchange(*watch, 0);
 }
 
+Recorder::Suspended Recorder::suspend() {
+  end_phase();
+  return {open_, read(step_peak_), read(epoch_peak_), epoch_phases_};
+}
+
 void Recorder::resume(const Suspended& was) {
-  read(peak_);
+  end_phase();
+  epoch_phases_ = was.epoch_phases;
   open_ = was.step;
   *step_peak_ = was.step_peak;
   *epoch_peak_ = was.epoch_peak;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <optional>
 
 #include "core/memory/pool.h"
 #include "core/memory/step_log.h"
@@ -22,9 +23,13 @@ class Recorder {
  public:
   explicit Recorder(Pool& pool) : pool_(pool) {}
 
+  // A request is about to be made in this phase.
+  void note_phase(Phase phase);
   void note_backward(Bytes size) { open_.backward += size; }
   void note_spill(Bytes size, SpillStop stop = {});
-  void note_collection(Bytes freed);
+  void note_collection(Bytes freed, double seconds);
+  // A collection was due, and was put off to save time.
+  void note_postponed() { ++open_.postponed; }
   // `exact` says that garbage was collected first.
   void note_refusal(Bytes size, bool exact, SpillStop stop);
   // The step has gone on after its refusal.
@@ -52,13 +57,16 @@ class Recorder {
   Bytes peak() { return read(peak_); }
   Bytes reset_peak() { return take(peak_); }
   Bytes close_epoch() { return take(epoch_peak_); }
+  // The peaks since the last call.
+  PhasePeaks take_phase_peaks();
 
   // What happens between these two leaves no mark on the step or the epoch.
   struct Suspended {
     StepRecord step;
     Bytes step_peak, epoch_peak;
+    PhasePeaks epoch_phases;
   };
-  Suspended suspend() { return {open_, read(step_peak_), read(epoch_peak_)}; }
+  Suspended suspend();
   void resume(const Suspended& was);
 
   Bytes garbage_freed() const { return garbage_freed_; }
@@ -66,10 +74,14 @@ class Recorder {
 
  private:
   StepRecord open_record(const StepEnd& end);
+  void end_phase();
 
   Pool& pool_;
   std::list<Bytes> watches_;
   const Watch peak_ = add_watch(), epoch_peak_ = add_watch(), step_peak_ = add_watch();
+  const Watch phase_peak_ = add_watch();
+  std::optional<Phase> phase_;  // the one that `phase_peak_` is watching
+  PhasePeaks epoch_phases_;
   StepLog log_;
   StepRecord open_;
   Bytes garbage_freed_ = 0;

@@ -8,6 +8,8 @@ void StepRecord::merge(const StepRecord& later) {
   const StepRecord earlier = *this;
   if (later.peak > earlier.peak || later.refused > earlier.refused) *this = later;
   peak = std::max(earlier.peak, later.peak);
+  phase_peaks = earlier.phase_peaks;
+  phase_peaks.merge(later.phase_peaks);
   refused = std::max(earlier.refused, later.refused);
   recovered = std::max(earlier.recovered, later.recovered);
   managed = earlier.managed && later.managed;
@@ -16,6 +18,8 @@ void StepRecord::merge(const StepRecord& later) {
   garbage_freed = earlier.garbage_freed + later.garbage_freed;
   spilled = earlier.spilled + later.spilled;
   collections = earlier.collections + later.collections;
+  collection_seconds = earlier.collection_seconds + later.collection_seconds;
+  postponed = earlier.postponed + later.postponed;
   seconds = earlier.seconds + later.seconds;
 }
 
@@ -37,6 +41,11 @@ void StepLog::extend_last(const StepRecord& rest) {
   const StepRecord first = last;
   last.merge(rest);
   last.steps = first.steps;
+  // What ran with gradients on after backward, as clipping does, was a part of the update.
+  if (first.phase_peaks[Phase::kForward] != kUnknown) {
+    last.phase_peaks[Phase::kForward] = first.phase_peaks[Phase::kForward];
+    last.phase_peaks.raise(Phase::kUpdate, rest.phase_peaks[Phase::kForward]);
+  }
   // The levels stay those of the step's first close, unless a full collection has bettered them.
   last.allocated = first.allocated;
   last.left = rest.exact ? rest.left : first.left;

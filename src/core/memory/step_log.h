@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/memory/phases.h"
 #include "core/memory/types.h"
 
 namespace torchmem::memory {
@@ -19,6 +20,7 @@ struct StepRecord {
   std::int64_t step = 0;   // counts from 1; in a merged record, the step that reached the peak
   std::int64_t steps = 1;  // how many the record covers
   Bytes peak = 0;
+  PhasePeaks phase_peaks;
   Bytes allocated = 0;  // as the step ended, before any collection there
   Bytes left = 0;       // after that collection
   Bytes cached = 0;
@@ -32,7 +34,9 @@ struct StepRecord {
   Bytes spilled = 0;          // moved off the device, to make room
   SpillStop spill_stop;       // at the refusal, or else at the last attempt to spill
   std::int64_t collections = 0;
-  bool exact = false;  // a full collection ended the step, so `left` holds no garbage
+  double collection_seconds = 0;
+  std::int64_t postponed = 0;  // times that a collection was due, and was put off to save time
+  bool exact = false;          // a full collection ended the step, so `left` holds no garbage
   bool managed = false;
   double seconds = 0;
 
@@ -69,6 +73,12 @@ struct StepRecord {
     visit("seconds", seconds);
     visit("spill_stop", static_cast<std::int64_t>(spill_stop.reason));
     visit("spill_cap", spill_stop.cap);
+    visit("forward_peak", phase_peaks[Phase::kForward]);
+    visit("backward_peak", phase_peaks[Phase::kBackward]);
+    visit("update_peak", phase_peaks[Phase::kUpdate]);
+    visit("eval_peak", phase_peaks[Phase::kEvaluation]);
+    visit("postponed", postponed);
+    visit("collection_time", collection_seconds);
   }
 };
 

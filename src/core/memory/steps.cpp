@@ -5,7 +5,10 @@
 namespace torchmem::memory {
 
 void StepTracker::end_pass(bool ends_step) {
-  if (ends_step && passes_ == 1) finished_ = true;
+  if (ends_step && passes_ == 1) {
+    finished_ = true;
+    ++completed_passes_;
+  }
   --passes_;
 }
 
@@ -15,34 +18,34 @@ Boundary StepTracker::take_finished(const Activity& now) {
     has_pieces_ = true;
     return Boundary::kPiece;
   }
-  phase_ = Phase::kAfterBackward;
+  stage_ = Stage::kAfterBackward;
   nodes_at_step_end_ = now.nodes;
   markable_ = true;
   return Boundary::kStep;
 }
 
 Boundary StepTracker::follow(const Activity& now) {
-  if (phase_ == Phase::kForward) return Boundary::kNone;
+  if (stage_ == Stage::kForward) return Boundary::kNone;
   // An update runs with gradients off. So does a custom autograd node, but that has been counted.
   const bool made_nodes = now.nodes != nodes_at_step_end_;
   if (!now.gradients && !made_nodes) {
-    phase_ = Phase::kUpdate;
+    stage_ = Stage::kUpdate;
     return Boundary::kNone;
   }
-  if (phase_ == Phase::kAfterBackward && !made_nodes) return Boundary::kNone;
-  return std::exchange(phase_, Phase::kForward) == Phase::kUpdate ? Boundary::kUpdate
+  if (stage_ == Stage::kAfterBackward && !made_nodes) return Boundary::kNone;
+  return std::exchange(stage_, Stage::kForward) == Stage::kUpdate ? Boundary::kUpdate
                                                                   : Boundary::kNone;
 }
 
 Boundary StepTracker::mark() {
   const bool finished = has_finished();
-  phase_ = Phase::kForward;
+  stage_ = Stage::kForward;
   return std::exchange(markable_, false) && !finished ? Boundary::kUpdate : Boundary::kStep;
 }
 
 Boundary StepTracker::settle() {
   markable_ = false;
-  return std::exchange(phase_, Phase::kForward) == Phase::kUpdate ? Boundary::kUpdate
+  return std::exchange(stage_, Stage::kForward) == Stage::kUpdate ? Boundary::kUpdate
                                                                   : Boundary::kNone;
 }
 

@@ -25,12 +25,14 @@ struct Activity {
 
 class StepTracker {
  public:
-  // These three are for any thread.
+  // These four are for any thread.
   void begin_pass() { ++passes_; }
   // `ends_step` is false for a pass that failed, and for one whose gradients will be
   // differentiated.
   void end_pass(bool ends_step);
   int running_passes() const { return passes_; }
+  // How many outermost passes have ended a step, or a piece of one.
+  std::uint64_t completed_passes() const { return completed_passes_; }
 
   // The rest is for the main thread. Each says which boundary, if any, to close now.
 
@@ -50,13 +52,14 @@ class StepTracker {
   void restart();
 
  private:
-  enum class Phase : std::uint8_t { kForward, kAfterBackward, kUpdate };
+  enum class Stage : std::uint8_t { kForward, kAfterBackward, kUpdate };
 
   bool has_finished() { return passes_ == 0 && finished_.exchange(false); }
 
   std::atomic<int> passes_{0};
+  std::atomic<std::uint64_t> completed_passes_{0};
   std::atomic<bool> finished_{false};
-  Phase phase_ = Phase::kForward;
+  Stage stage_ = Stage::kForward;
   std::uint64_t nodes_at_step_end_ = 0;
   bool markable_ = false;
   int holds_ = 0;
