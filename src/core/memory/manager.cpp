@@ -358,6 +358,7 @@ void Manager::with_journal(FunctionRef<void(Journal&)> use) {
 }
 
 void Manager::clear_log() {
+  ++log_number_;
   tracker_.restart();
   phases_.restart(tracker_.completed_passes());
   const Lock lock(mutex_);

@@ -46,6 +46,9 @@ class Manager {
   // Switching it off lifts every limit.
   void set_managing(bool on);
   bool is_managing() const { return managing_; }
+  bool is_aside() const { return asides_ > 0; }
+  // How often the log has been cleared.
+  std::int64_t log_number() const { return log_number_; }
   // See Policy::set_budget().
   void set_budget(double share);
   // With a spiller, it makes room by spilling too. Null ends that.
@@ -183,6 +186,7 @@ class Manager {
   Collector collector_;
   std::atomic<bool> managing_{false};
   std::atomic<int> asides_{0};
+  std::atomic<std::int64_t> log_number_{0};
   std::atomic<Spiller*> spiller_{nullptr};
 
   std::mutex mutex_;  // guards what follows
