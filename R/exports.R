@@ -308,3 +308,15 @@ native_take_phase_peaks <- function(device) {
     .Call('_torchmem_native_take_phase_peaks', PACKAGE = 'torchmem', device)
 }
 
+native_start_trace <- function(device, minor_every, full_every, ceiling) {
+    invisible(.Call('_torchmem_native_start_trace', PACKAGE = 'torchmem', device, minor_every, full_every, ceiling))
+}
+
+native_trace_length <- function() {
+    .Call('_torchmem_native_trace_length', PACKAGE = 'torchmem')
+}
+
+native_stop_trace <- function() {
+    .Call('_torchmem_native_stop_trace', PACKAGE = 'torchmem')
+}
+

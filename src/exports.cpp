@@ -768,6 +768,36 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
+// native_start_trace
+void native_start_trace(const std::string& device, double minor_every, double full_every, double ceiling);
+RcppExport SEXP _torchmem_native_start_trace(SEXP deviceSEXP, SEXP minor_everySEXP, SEXP full_everySEXP, SEXP ceilingSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< const std::string& >::type device(deviceSEXP);
+    Rcpp::traits::input_parameter< double >::type minor_every(minor_everySEXP);
+    Rcpp::traits::input_parameter< double >::type full_every(full_everySEXP);
+    Rcpp::traits::input_parameter< double >::type ceiling(ceilingSEXP);
+    native_start_trace(device, minor_every, full_every, ceiling);
+    return R_NilValue;
+END_RCPP
+}
+// native_trace_length
+double native_trace_length();
+RcppExport SEXP _torchmem_native_trace_length() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_trace_length());
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_stop_trace
+Rcpp::List native_stop_trace();
+RcppExport SEXP _torchmem_native_stop_trace() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_stop_trace());
+    return rcpp_result_gen;
+END_RCPP
+}
 
 static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_watch_tensors", (DL_FUNC) &_torchmem_native_watch_tensors, 1},
@@ -847,6 +877,9 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_connect_phases", (DL_FUNC) &_torchmem_native_connect_phases, 1},
     {"_torchmem_native_phase", (DL_FUNC) &_torchmem_native_phase, 0},
     {"_torchmem_native_take_phase_peaks", (DL_FUNC) &_torchmem_native_take_phase_peaks, 1},
+    {"_torchmem_native_start_trace", (DL_FUNC) &_torchmem_native_start_trace, 4},
+    {"_torchmem_native_trace_length", (DL_FUNC) &_torchmem_native_trace_length, 0},
+    {"_torchmem_native_stop_trace", (DL_FUNC) &_torchmem_native_stop_trace, 0},
     {NULL, NULL, 0}
 };
 
