@@ -7,15 +7,17 @@ largest_log <- 2^26
 required_columns <- function() {
   step <- c("device", setdiff(c(step_columns, step_internals), c("epoch", "live")))
   now <- c(step, "requested", "reserved", "free", "total", "sampled", "time")
-  c(written_columns(), list(step = step, now = now))
+  c(lapply(written_columns(), setdiff, optional_columns()), list(step = step, now = now))
 }
 
-# Columns of steps that early files of version 1 lack.
-optional_columns <- c("spill_stop", "spill_cap")
+# Columns that early files of version 1 lack.
+optional_columns <- function() {
+  c("spill_stop", "spill_cap", "postponed", "collection_seconds", "train_peak", step_phase_columns)
+}
 
 text_columns <- c("device", "host", "name", "value", "type")
-# Those where the system may not say.
-unknowable_columns <- c("split", "resident", "free", "total")
+# Those where the system may not say, or a phase may not have run.
+unknowable_columns <- function() c("split", "resident", "free", "total", "train_peak", step_phase_columns)
 
 # The cells of each whole line.
 read_log_lines <- function(path, call) {
@@ -64,7 +66,7 @@ parse_log_rows <- function(cells, lines, labels, wanted) {
     text <- rows[[label]] <- table[match(label, labels) + 1, ]
     if (!label %in% text_columns) {
       number <- rows[[label]] <- suppressWarnings(as.double(text))
-      is_word <- (text == "Inf" & label == "limit") | (text == "NA" & label %in% unknowable_columns)
+      is_word <- (text == "Inf" & label == "limit") | (text == "NA" & label %in% unknowable_columns())
       is_sound <- is_sound & (is_word | (is.finite(number) & number >= 0))
     }
   }
@@ -82,7 +84,7 @@ read_log <- function(path, call = caller_env()) {
     if (!all(wanted %in% labels[[kind]])) {
       abort_input("{.file {path}} is cut or damaged in its heading, where it names the columns.", call = call)
     }
-    optional <- intersect(optional_columns, labels[[kind]])
+    optional <- intersect(optional_columns(), labels[[kind]])
     parse_log_rows(cells, which(kinds == kind), labels[[kind]], c(wanted, optional))
   })
   strange <- which(!kinds %in% c(NA, "columns", "end", names(labels)))[-1]
@@ -165,7 +167,7 @@ file_report <- function(x, by, device, reset, call = caller_env()) {
   now <- last_seen(log, device)
 
   epochs <- latest_rows(log$epoch, device, "epoch")
-  columns <- c(required_columns()$step[-1], Reduce(intersect, list(optional_columns, names(log$step), names(now))))
+  columns <- c(required_columns()$step[-1], Reduce(intersect, list(optional_columns(), names(log$step), names(now))))
   steps <- latest_rows(log$step, device, "step")[columns]
   if (now$is_open && (now$refused > 0 || !log$is_closed)) {
     steps <- rbind(steps, now[columns])
@@ -182,7 +184,7 @@ file_report <- function(x, by, device, reset, call = caller_env()) {
     sampled = now$sampled == 1,
     exact = now$sampled == 0,
     steps = steps,
-    epochs = epochs[c(epoch_columns, "managed", "last_step")],
+    epochs = epochs[setdiff(names(epochs), c("line", "device"))],
     capacity = now$reserved + now$free,
     total = now$total,
     ending = ending,
@@ -192,5 +194,5 @@ file_report <- function(x, by, device, reset, call = caller_env()) {
     return(new_report(public_steps(steps), by, about))
   }
   values <- mget(log_key(epochs$epoch), logged_tags(log$epoch_tag), ifnotfound = list(NULL))
-  new_report(list2DF(c(epochs[epoch_columns], rows_to_columns(values))), by, about)
+  new_report(public_epochs(epochs, rows_to_columns(values)), by, about)
 }

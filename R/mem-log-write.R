@@ -10,7 +10,7 @@ written_columns <- function() {
   tag <- c("number", "name", "value", "type")
   list(
     run = c("device", "host", "process"),
-    epoch = c("device", epoch_columns, "managed", "last_step"),
+    epoch = c("device", epoch_columns, epoch_phase_columns, "managed", "last_step"),
     step_tag = tag,
     epoch_tag = tag
   )

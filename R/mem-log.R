@@ -28,7 +28,7 @@ mem_epoch <- function(...) {
     now <- epoch_mark(device)
     since <- the$log$marks[[device$name]] %||% zero_mark(now)
     the$log$marks[[device$name]] <- now
-    epoch_row(epoch, peak, since, now)
+    c(epoch_row(epoch, peak, since, now), epoch_phase_row(native_take_phase_peaks(device$name)))
   })
   closed <- list(
     rows = rows,
@@ -44,7 +44,6 @@ mem_epoch <- function(...) {
 #' @rdname mem_epoch
 #' @export
 mem_step <- function(...) {
-  # A tag of this name is older than the column, and takes its place.
   tags <- check_tags(list(...), setdiff(step_columns, "spilled"))
   step <- native_mark_step()
   if (length(tags) > 0) {
@@ -116,12 +115,22 @@ epoch_columns <- c(
   "seconds"
 )
 
+epoch_phase_columns <- c("train_peak", "eval_peak")
+
+epoch_phase_row <- function(peaks) {
+  list(
+    train_peak = pmax(peaks[["forward"]], peaks[["backward"]], peaks[["update"]], na.rm = TRUE),
+    eval_peak = peaks[["evaluation"]]
+  )
+}
+
 epoch_row <- function(epoch, peak, since, now) {
   now[cumulative_counters] <- now[cumulative_counters] - since[cumulative_counters]
   now[c("epoch", "peak", "cached")] <- c(epoch, peak, now[["reserved"]] - now[["allocated"]])
   as.list(now[epoch_columns])
 }
 
+# Only the columns of the first release are `reserved`. A tag takes the place of any later one of its name.
 check_tags <- function(values, reserved, call = caller_env()) {
   labels <- rlang::names2(values)
   if (any(labels == "") || anyDuplicated(labels)) {

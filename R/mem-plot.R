@@ -4,6 +4,7 @@ memory_colours <- c(
   garbage = "#E69F00",
   cached = "#D5D5D5",
   peak = "#000000",
+  evaluation = "#009E73",
   limit = "#D55E00"
 )
 
@@ -67,6 +68,35 @@ draw_band <- function(at, low, high, colour) {
   graphics::polygon(c(at, rev(at)), c(low, rev(high)), col = colour, border = NA)
 }
 
+# The report's epochs, each with the place on the axis of `trace` at which it ends.
+epoch_ends <- function(trace, report) {
+  epochs <- epoch_trace(report)
+  epochs$end <- if (attr(trace, "unit") == "step") epochs$last_step %||% cumsum(epochs$steps) else epochs$epoch
+  epochs
+}
+
+# One for each epoch that had evaluation, and after the last epoch one for each such step. A loop that only
+# evaluates has none, as its line of peaks says it all.
+evaluation_peaks <- function(trace, epochs) {
+  later <- trace[trace$step > max(epochs$end, 0), ]
+  peaks <- data.frame(step = c(pmax(epochs$end, min(trace$step)), later$step), peak = c(epochs$eval_peak, later$eval_peak))
+  peaks[!is.na(peaks$peak) & any(!is.na(trace$train_peak)), ]
+}
+
+# A line up to `height` where each epoch ends, and its number above the plot. Of many epochs, only round ones get them.
+mark_epochs <- function(epochs, height) {
+  edges <- graphics::par("usr")[1:2]
+  middles <- (pmax(epochs$end - epochs$steps, edges[[1]]) + epochs$end) / 2
+  is_few <- nrow(epochs) <= 30
+  shown <- epochs$steps > 0 & (is_few | epochs$epoch %in% pretty(epochs$epoch, 10))
+  if (any(shown)) {
+    graphics::segments(epochs$end[shown], 0, y1 = height, col = "grey40", lty = 3)
+    at <- if (is_few) middles else epochs$end
+    graphics::axis(3, at[shown], epochs$epoch[shown], tick = FALSE, line = -0.8, cex.axis = 0.85)
+    graphics::mtext("epoch  ", 3, line = 0.2, at = edges[[1]], adj = 1, cex = 0.85 * graphics::par("cex"))
+  }
+}
+
 #' @rdname mem_report
 #' @param y Not used.
 #' @param main The plot's title.
@@ -78,9 +108,14 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
     abort_input("The report has no steps or epochs to plot.")
   }
   trace <- with_epoch_peaks(trace, x)
+  epochs <- epoch_ends(trace, x)
+  evaluations <- evaluation_peaks(trace, epochs)
+  # The line is training's wherever evaluation has marks of its own.
+  peak <- if (nrow(evaluations) > 0) trace$train_peak else trace$peak
   if (nrow(trace) == 1) {
     trace <- structure(trace[c(1, 1), ], unit = attr(trace, "unit"))
     trace$step <- trace$step + c(-0.5, 0.5)
+    peak <- rep(peak, 2)
   }
   # Where no collection ran, what is never freed afterwards stands in for what is live.
   live <- ifelse(is.na(trace$live), rev(cummin(rev(trace$kept))), trace$live)
@@ -93,6 +128,7 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
   top <- max(
     reserved,
     trace$peak,
+    evaluations$peak,
     limit,
     pmin(wanted, 4 * max(trace$peak, limit, na.rm = TRUE)),
     2^10,
@@ -109,15 +145,21 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
     las = 1,
     xlab = attr(trace, "unit"),
     ylab = names(unit),
-    main = main %||% memory_heading("Memory", about$device, about$managed, about$sampled),
     ...
   )
+  has_marks <- attr(trace, "unit") == "step" && nrow(epochs) > 0
+  main <- main %||% memory_heading("Memory", about$device, about$managed, about$sampled)
+  graphics::title(main, line = if (has_marks) 2.2 else NA)
   ticks <- unique(round(graphics::axTicks(1)))
   graphics::axis(1, ticks, format(ticks, scientific = FALSE, trim = TRUE))
   draw_band(trace$step, allocated / unit, reserved / unit, memory_colours[["cached"]])
   draw_band(trace$step, live / unit, allocated / unit, memory_colours[["garbage"]])
   draw_band(trace$step, 0 * live, live / unit, memory_colours[["live"]])
-  graphics::lines(trace$step, trace$peak / unit, col = memory_colours[["peak"]], lwd = 1.5)
+  if (has_marks) {
+    mark_epochs(epochs, 1.04 * top / unit)
+  }
+  graphics::lines(trace$step, peak / unit, col = memory_colours[["peak"]], lwd = 1.5)
+  graphics::points(evaluations$step, evaluations$peak / unit, pch = 17, col = memory_colours[["evaluation"]], xpd = TRUE)
   graphics::lines(trace$step, limit / unit, col = memory_colours[["limit"]], lwd = 2, lty = 2)
   graphics::points(
     trace$step[failed],
@@ -130,11 +172,15 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
   graphics::box()
 
   key <- data.frame(
+    row.names = c(names(memory_colours), "refused"),
     label = c(names(memory_colours), "refused"),
     colour = c(memory_colours, memory_colours[["limit"]]),
-    pch = c(15, 15, 15, NA, NA, 4),
-    lty = c(NA, NA, NA, 1, 2, NA)
-  )[c(TRUE, TRUE, TRUE, TRUE, any(!is.na(limit)), any(failed)), ]
+    pch = c(15, 15, 15, NA, 17, NA, 4),
+    lty = c(NA, NA, NA, 1, NA, 2, NA)
+  )[c(TRUE, TRUE, TRUE, TRUE, nrow(evaluations) > 0, any(!is.na(limit)), any(failed)), ]
+  if (nrow(evaluations) > 0) {
+    key[c("peak", "evaluation"), "label"] <- c("training peak", "evaluation peak")
+  }
   graphics::legend(
     "top",
     paste0(key$label, "   "),

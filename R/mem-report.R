@@ -3,7 +3,21 @@
 #' The log starts when torchmem is loaded, and again at each [mem_manage()].
 #' Steps are found from `backward()`, which the portable build hears of only while
 #' it manages. Epochs need [mem_epoch()]. `plot()` draws
-#' live tensors, garbage, the cache, the peak and the limit over time.
+#' live tensors, garbage, the cache, the peak and the limit over time, and marks the
+#' epochs and the peaks of their evaluation.
+#'
+#' @section Phases:
+#' Each request for memory belongs to one phase of the loop, and a phase's peak is the most that was
+#' allocated while it ran, garbage from earlier phases included.
+#'
+#' * **Forward** runs with gradients on. It includes what a model does without gradients inside its own `forward()`.
+#' * **Backward** is a backward pass.
+#' * **The update** is an optimizer's `step()`, or what follows backward with gradients off and calls no module.
+#' * **Evaluation** is the rest of what runs with gradients off, as under [torch::with_no_grad()]. Validation
+#'   that leaves gradients on counts as forward.
+#'
+#' A phase that asked for no memory has a peak of `NA`. So have all phases in the portable build, which cannot tell
+#' them apart. The report of a [convlstm_fit()] has no columns for them.
 #'
 #' @param x `NULL` for the running log, the path of a file that
 #'   `mem_manage(log = )` wrote, a fit from [convlstm_fit()], or one from luz that
@@ -19,12 +33,16 @@
 #'
 #'   By epoch: `allocated`, `cached`, `resident` and `limit` at its end; its
 #'   `peak`; and its `steps`, `garbage_freed`, `cache_released`, `collections`,
-#'   `collection_time` and `seconds`.
+#'   `collection_time` and `seconds`. `train_peak` is the peak of forward, backward
+#'   and the update, and `eval_peak` that of evaluation.
 #'
 #'   By step: its `epoch`; its exact `peak`; `allocated` as it ended, and `live`,
 #'   what a collection then left, if one ran; `cached`, `limit`, `garbage_freed`,
 #'   `collections` and `seconds`; `refused`, the size of a request that failed; and
-#'   `spilled`, what was moved off the device to make room.
+#'   `spilled`, what was moved off the device to make room. `forward_peak`,
+#'   `backward_peak`, `update_peak` and `eval_peak` are its peaks by phase; evaluation
+#'   between two steps counts towards one of them. `postponed` is how often a
+#'   collection was due, and was put off to save time.
 #'   The log holds 8192 rows. After that, old rows are merged: such a row covers
 #'   several `steps`, and shows the one with the highest peak.
 #'
@@ -64,10 +82,10 @@ session_report <- function(by, device, skipped = 0) {
     mget(log_key(seq_len(the$log$epoch)), the$log$epochs, ifnotfound = list(NULL))
   )
   epochs <- rows_to_columns(
-    lapply(closed, function(epoch) c(epoch$rows[[device$name]], epoch$values)),
-    epoch_columns
+    lapply(closed, function(epoch) c(epoch$rows[[device$name]], managed = as.double(epoch$managed))),
+    c(epoch_columns, epoch_phase_columns, "managed")
   )
-  managed <- as.double(vapply(closed, `[[`, TRUE, "managed"))
+  epoch_tags <- rows_to_columns(lapply(closed, `[[`, "values"))
   steps <- list2DF(native_steps(device$name))
   steps <- annotate_steps(
     steps,
@@ -81,22 +99,22 @@ session_report <- function(by, device, skipped = 0) {
     steps[c("step", "epoch")] <- list(steps$step - sum(epochs$steps[!is_kept]), steps$epoch - sum(!is_kept))
     epochs <- `row.names<-`(epochs[is_kept, ], NULL)
     epochs$epoch <- epochs$epoch - skipped
-    managed <- managed[is_kept]
+    epoch_tags <- epoch_tags[is_kept, , drop = FALSE]
   }
   stats <- device_stats(device)
   about <- list(
     device = device$name,
-    managed = utils::tail(c(stats$managed, managed, steps$managed), 1) == 1,
+    managed = utils::tail(c(stats$managed, epochs$managed, steps$managed), 1) == 1,
     sampled = stats$sampled,
     exact = device$exact,
     steps = steps,
-    epochs = cbind(epochs[epoch_columns], managed = managed),
+    epochs = epochs,
     log = the$log$id,
     step_count = stats$steps,
     capacity = as.double(stats$reserved + stats$free),
     total = as.double(stats$total)
   )
-  new_report(if (by == "epoch") epochs else public_steps(steps), by, about)
+  new_report(if (by == "epoch") public_epochs(epochs, epoch_tags) else public_steps(steps), by, about)
 }
 
 fit_report <- function(fit, by, call = caller_env()) {
@@ -113,7 +131,7 @@ fit_report <- function(fit, by, call = caller_env()) {
     capacity = NA,
     total = NA
   )
-  new_report(cbind(fit$memory, fit$history[-1]), by, about)
+  new_report(public_epochs(fit$memory, fit$history[-1]), by, about)
 }
 
 step_columns <- c(
@@ -131,6 +149,7 @@ step_columns <- c(
   "seconds",
   "spilled"
 )
+step_phase_columns <- c("forward_peak", "backward_peak", "update_peak", "eval_peak")
 # What the recorder logs besides.
 step_internals <- c("kept", "split", "backward", "exact", "managed", "resident", "recovered")
 
@@ -144,7 +163,9 @@ size_columns <- c(
   "garbage_freed",
   "cache_released",
   "refused",
-  "spilled"
+  "spilled",
+  "train_peak",
+  step_phase_columns
 )
 
 # A data frame from named rows, with NA where a row lacks a column.
@@ -166,16 +187,33 @@ annotate_steps <- function(steps, epoch, tags) {
   steps
 }
 
-public_steps <- function(steps) {
-  tags <- attr(steps, "tags")
-  list2DF(c(steps[setdiff(step_columns, names(tags))], tags), nrow = nrow(steps))
+# The public columns of `rows`, which may lack the later ones, and then the user's `tags`.
+public_rows <- function(rows, columns, tags) {
+  own <- setdiff(intersect(columns, names(rows)), names(tags))
+  structure(list2DF(c(rows[own], tags), nrow = nrow(rows)), tags = as.character(names(tags)))
 }
 
+public_steps <- function(steps) {
+  public_rows(steps, c(step_columns, step_phase_columns, "postponed"), attr(steps, "tags"))
+}
+
+public_epochs <- function(epochs, tags) {
+  public_rows(epochs, c(epoch_columns, epoch_phase_columns), tags)
+}
+
+# `rows` are from public_rows().
 new_report <- function(rows, by, about) {
-  own <- if (by == "epoch") epoch_columns else setdiff(step_columns, names(attr(about$steps, "tags")))
-  sizes <- intersect(size_columns, own)
+  about <- c(about, list(by = by, tags = attr(rows, "tags")))
+  sizes <- intersect(size_columns, setdiff(names(rows), about$tags))
   rows[sizes] <- lapply(rows[sizes], new_bytes)
-  structure(rows, about = c(about, by = by), class = c("torchmem_report", "data.frame"))
+  structure(rows, tags = NULL, about = about, class = c("torchmem_report", "data.frame"))
+}
+
+# The names of the user's columns. Reports of earlier releases do not list them.
+tag_names <- function(report) {
+  about <- attr(report, "about")
+  about[["tags"]] %||%
+    if (about$by == "epoch") setdiff(names(report), epoch_columns) else names(attr(about$steps, "tags"))
 }
 
 # A part of a report is plain data: what `about` says need not hold for it.
@@ -184,40 +222,4 @@ new_report <- function(rows, by, about) {
   attr(x, "about") <- NULL
   class(x) <- "data.frame"
   x[...]
-}
-
-#' @rdname mem_report
-#' @param n The most rows to print. They are spread over the run, and include the
-#'   highest peak.
-#' @export
-print.torchmem_report <- function(x, ..., n = 12) {
-  about <- attr(x, "about")
-  writeLines(memory_heading(paste("Memory by", about$by), about$device, about$managed, about$sampled))
-  writeLines(strwrap(ending_text(about$ending)))
-  if (nrow(x) == 0) {
-    writeLines(
-      if (about$by == "epoch") {
-        'No epochs yet. Call mem_epoch() at the end of each, or try mem_report(by = "step").'
-      } else if (about$sampled && !about$managed) {
-        "No steps yet. Here they end at mem_step(), or at backward() once mem_manage() is on."
-      } else {
-        "No steps yet. They end at backward(), or at mem_step()."
-      }
-    )
-    return(invisible(x))
-  }
-  n <- min(check_number(n, function(rows) rows >= 1, "at least 1"), nrow(x))
-  rows <- sort(unique(c(round(seq(1, nrow(x), length.out = n)), which.max(x$peak))))
-  shown <- x[rows, , drop = FALSE]
-  idle <- c(
-    limit = all(is.infinite(x$limit)),
-    steps = about$by == "step" && all(x$steps == 1),
-    refused = about$by == "step" && all(x$refused == 0),
-    spilled = about$by == "step" && all(x$spilled == 0)
-  )
-  print(shown[setdiff(names(shown), names(which(idle)))], row.names = FALSE, digits = 3)
-  if (length(rows) < nrow(x)) {
-    writeLines(sprintf("%d of %d rows. Use print(n = Inf) for all.", length(rows), nrow(x)))
-  }
-  invisible(x)
 }

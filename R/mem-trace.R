@@ -37,7 +37,7 @@ epoch_trace <- function(report) {
   trace <- with_defaults(list2DF(lapply(rows, as.double)), about)
   trace[c("step", "kept")] <- trace[c("epoch", "allocated")]
   trace$live <- ifelse(trace$collections > 0 | trace$managed == 1, trace$kept, NA_real_)
-  structure(trace, unit = "epoch", tags = if (is_by_epoch) report[setdiff(names(report), epoch_columns)])
+  structure(trace, unit = "epoch", tags = if (is_by_epoch) report[intersect(tag_names(report), names(report))])
 }
 
 with_defaults <- function(trace, about) {
@@ -49,10 +49,13 @@ with_defaults <- function(trace, about) {
     spilled = 0,
     backward = 0,
     exact = 0,
-    split = NA
+    split = NA,
+    postponed = 0
   )
+  defaults[c(epoch_phase_columns, step_phase_columns)] <- NA
   for (column in setdiff(names(defaults), names(trace))) {
     trace[[column]] <- rep(as.double(defaults[[column]]), nrow(trace))
   }
+  trace$train_peak <- do.call(pmax, c(trace[c("train_peak", setdiff(step_phase_columns, "eval_peak"))], na.rm = TRUE))
   trace
 }

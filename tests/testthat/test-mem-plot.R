@@ -26,3 +26,18 @@ test_that("a report of one step or two has whole steps on its axis", {
     expect_equal(unlist(ticks), seq_len(count))
   }
 })
+
+test_that("a plot by step marks where each epoch ends, and its evaluation", {
+  with_mem_manage(
+    for (steps in c(3, 2, 4)) {
+      replicate(steps, mem_step())
+      mem_epoch()
+    }
+  )
+  report <- mem_report(device = "cpu", reset = TRUE)
+  attr(report, "about")$steps$forward_peak <- mib
+  attr(report, "about")$epochs$eval_peak <- c(2, NA, 3) * mib
+  expect_equal(drawn(plot(report), "C_segments")[[1]][[1]], c(3, 5, 9))
+  trace <- memory_trace(report)
+  expect_equal(c(evaluation_peaks(trace, epoch_ends(trace, report))), list(step = c(3, 9), peak = c(2, 3) * mib))
+})

@@ -7,7 +7,7 @@ test_that("epochs and steps get rows, with the user's columns", {
     }
   )
   epochs <- mem_report()
-  expect_named(epochs, c(epoch_columns, "loss"))
+  expect_named(epochs, c(epoch_columns, "train_peak", "eval_peak", "loss"))
   expect_equal(
     as.list(epochs[c("epoch", "steps", "loss")]),
     list(epoch = 1:2, steps = c(2, 2), loss = c(1, 0.5))
@@ -123,6 +123,8 @@ test_that("a luz fit's report has its own epochs, and one peak with its validati
   report <- mem_report(fitted)
   expect_equal(c(report[c("epoch", "steps")]), list(epoch = 1, steps = 1))
   expect_equal(mem_report(fitted, "step")$step, 1)
+  expect_equal(report$eval_peak, report$peak)
+  expect_gte(as.double(report$eval_peak - report$train_peak), 8 * mib)
   expect_equal(nrow(mem_report(device = "cpu")), 4)
   expect_equal(max(with_epoch_peaks(memory_trace(report), report)$peak), as.double(report$peak))
   expect_match(mem_diagnose(report)$evidence, paste("peak was", format(report$peak)), fixed = TRUE, all = FALSE)

@@ -78,7 +78,7 @@ struct StepRecord {
     visit("update_peak", phase_peaks[Phase::kUpdate]);
     visit("eval_peak", phase_peaks[Phase::kEvaluation]);
     visit("postponed", postponed);
-    visit("collection_time", collection_seconds);
+    visit("collection_seconds", collection_seconds);
   }
 };
 
