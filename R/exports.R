@@ -48,6 +48,18 @@ native_lantern_backward <- function(loss) {
     invisible(.Call('_torchmem_native_lantern_backward', PACKAGE = 'torchmem', loss))
 }
 
+native_connect_census <- function(hook) {
+    invisible(.Call('_torchmem_native_connect_census', PACKAGE = 'torchmem', hook))
+}
+
+native_census_request <- function() {
+    .Call('_torchmem_native_census_request', PACKAGE = 'torchmem')
+}
+
+native_answer_census <- function(place) {
+    invisible(.Call('_torchmem_native_answer_census', PACKAGE = 'torchmem', place))
+}
+
 native_convlstm <- function(stack, x, states, lengths) {
     .Call('_torchmem_native_convlstm', PACKAGE = 'torchmem', stack, x, states, lengths)
 }
@@ -106,6 +118,10 @@ native_trainer_free <- function(trainer) {
 
 native_forecast <- function(network, samples, sizes, piece) {
     .Call('_torchmem_native_forecast', PACKAGE = 'torchmem', network, samples, sizes, piece)
+}
+
+native_census <- function(weights, optimizer, others, device, first_node) {
+    .Call('_torchmem_native_census', PACKAGE = 'torchmem', weights, optimizer, others, device, first_node)
 }
 
 native_bind_lantern <- function(path) {

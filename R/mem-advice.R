@@ -9,7 +9,7 @@ cause_titles <- c(
   fragmentation = "there is enough cached memory, but no piece of it is large enough",
   full = "tensors really fill the memory",
   limit = "a limit was reached before the device was full",
-  oversized_request = "a single tensor is too large for the device",
+  oversized_request = "a single tensor is too large for the room that there is",
   other_process = "something else holds much of the device",
   unknown = "there is too little to go on"
 )
@@ -17,7 +17,7 @@ cause_titles <- c(
 smaller_step_advice <- c(
   "Run each batch in pieces: mem_microbatch(batch, loss_fn, model$parameters).",
   paste(
-    "If one sample is too much, recompute activations: wrap each block in",
+    "If one sample is too much, recompute activations: wrap each of a deep model's blocks in",
     'nn_checkpoint(), or use nn_convlstm(memory = "recompute").'
   ),
   paste(
@@ -44,7 +44,7 @@ cause_advice <- list(
   ),
   spike = c(
     "Let that batch run in pieces: mem_microbatch(batch, loss_fn, model$parameters) retries with smaller ones.",
-    "Or cap its size: truncate long sequences, or batch them by length."
+    "Cap the size of a batch: truncate long sequences, or batch them by length."
   ),
   fragmentation = c(
     'Before torch loads, set Sys.setenv(PYTORCH_CUDA_ALLOC_CONF = "expandable_segments:True").',
@@ -128,17 +128,83 @@ spillable_causes <- c("full", "limit", "spike")
 
 # Spilling needs no change to the model, so it comes first wherever it would work.
 spill_advice <- function(cause, platform, has_spilled = FALSE) {
-  if (!switch(platform, cpu = the$build$cpu_allocator, cuda = the$build$cuda_allocator, FALSE)) {
-    return(NULL)
-  }
-  if (!cause %in% spillable_causes) {
+  if (!can_spill(platform) || !cause %in% spillable_causes) {
     NULL
   } else if (has_spilled || is.list(the$spill)) {
     "Spilling is on, but the weights, the optimizer's state and each operation's own tensors cannot move out."
   } else {
-    "Let activations move out when memory is short, with no change to the model: mem_manage(spill = TRUE)."
+    remedy_action(list(name = "spill"))
   }
 }
+
+can_spill <- function(platform) {
+  switch(platform, cpu = the$build$cpu_allocator, cuda = the$build$cuda_allocator, FALSE)
+}
+
+is_spilling <- function(run) {
+  is.list(the$spill) || any(run$trace$spilled > 0)
+}
+
+# A remedy from rank_remedies(), in words. `is_short` says that the step has to fit.
+remedy_text <- function(remedy, census, is_short) {
+  actions <- vapply(remedy$parts %||% list(remedy), remedy_action, "", census)
+  paste0(
+    if (length(actions) > 1) "Do two things. ",
+    paste(actions, collapse = " "),
+    with_sizes(" That saves about %s", remedy$saves),
+    if (!is_short) {
+      "."
+    } else if (!remedy$fits) {
+      ", which is not enough alone."
+    } else if (is_open_ended(census) && !identical(remedy$name, "no_grad")) {
+      ", which may be enough."
+    } else {
+      ", which should be enough."
+    }
+  )
+}
+
+remedy_action <- function(remedy, census = NULL) {
+  with <- remedy$parameters
+  samples <- function() if (is.na(with$size)) sprintf("1/%.0f of the size", 1 / with$batch_share) else sprintf("%.0f", with$size)
+  switch(
+    remedy$name,
+    broadcast = "Give both sides the same shape, as with $squeeze() or $view_as(): the broadcast looks unintended.",
+    no_grad = "If this code only evaluates or samples, run it inside with_no_grad(): it records a graph for backward.",
+    spill = "Let activations move out when memory is short, with no change to the model: mem_manage(spill = TRUE).",
+    microbatch = sprintf(
+      "Run each batch in pieces of %s, for the same gradients: mem_microbatch(batch, loss_fn, model$parameters).",
+      samples()
+    ),
+    checkpoint = sprintf(
+      "Recompute activations: wrap each of the %.0f `%s` modules of `%s` in nn_checkpoint().",
+      with$count,
+      with$class,
+      with$module
+    ),
+    smaller_batch = sprintf("Use batches of %s.", samples()),
+    release = sprintf("Remove `%s`, or keep it off the device and load a batch at a time.", with$variable),
+    optimizer = sprintf(
+      "Use %s, which keeps %s.",
+      if (with$optimizer == "optim_sgd") "optim_sgd() without momentum" else paste0(with$optimizer, "()"),
+      if (with$optimizer == "optim_sgd") "no state" else "one value of state for each weight"
+    ),
+    freeze = sprintf(
+      "Freeze %.0f%% of the weights that are trained, with $requires_grad_(FALSE), before making the optimizer.",
+      100 * with$frozen_share
+    )
+  )
+}
+
+# For garbage that stood although memory was managed.
+postponed_advice <- c(
+  "If the memory is needed, give mem_manage() a limit: it then collects whenever that is met, whatever the time.",
+  "Or let collections take more of the time: options(torchmem.collection_budget = 0.3), before mem_manage().",
+  "R collects slowly while it holds millions of strings or small objects. Remove those that the loop does not need."
+)
+
+# For a step that no remedy makes fit.
+no_room_advice <- "No one change is enough. Use a smaller model or smaller samples, half precision, or more memory."
 
 new_finding <- function(cause, evidence, ..., advice, class) {
   structure(

@@ -5,6 +5,10 @@ start_memory <- function() {
   the$hooks <- if (the$build$has_torch && the$build$cpu_allocator) lapply(0:2, collection_hook)
   native_connect(as.list(the$hooks))
   native_connect_phases(TRUE)
+  if (!is.null(the$hooks)) {
+    the$census_hook <- census_hook()
+    native_connect_census(the$census_hook)
+  }
   reset_log(devices = list())
 }
 
@@ -13,6 +17,9 @@ stop_memory <- function() {
   set_managing(FALSE)
   native_disconnect()
   native_connect_phases(FALSE)
+  if (!is.null(the$census_hook)) {
+    native_connect_census(NULL)
+  }
 }
 
 # Versions of R torch after 0.17 keep freed CPU blocks in a cache of their own, behind ours.

@@ -9,10 +9,10 @@
 #' | `$cause` | What the log shows |
 #' |---|---|
 #' | `leak` | What survives a full collection has grown, by more than two single steps explain. It takes 9 steps. |
-#' | `garbage` | Without [mem_manage()], more than 64 MiB, and more than half of what is live, was dead. |
+#' | `garbage` | Without [mem_manage()], more than 64 MiB, and more than half of what is live, was dead. With it, their sum was. |
 #' | `spike` | One step needed twice the usual, or failed after at least 5 that fitted. |
 #' | `fragmentation` | A CUDA request failed, although split segments held enough. |
-#' | `oversized_request` | One request was larger than the device. |
+#' | `oversized_request` | One request was larger than the device, or than a limit that was nearly unused, or came of a broadcast. |
 #' | `other_process` | A CUDA request failed, and others hold over 40% of the card. |
 #' | `full` | Live tensors fill the limit or the device, or 90% of it. |
 #' | `resident` | The process keeps growing, by over 64 MiB more than its tensors. |
@@ -31,11 +31,51 @@
 #' `healthy`. If main memory had run out, it is `full`, `oversized_request`,
 #' `resident` or `other_process`, by what had filled it.
 #'
+#' @section What held the memory:
+#' While [mem_manage()] is on, a failure and a loop's peak are split into weights,
+#' gradients, optimizer state, activations, other tensors and garbage. The diagnosis
+#' names the phase, the module and your own call, with its file and line if R kept the
+#' source, as `source(keep.source = TRUE)` does. The out-of-memory error names them too.
+#' A backward pass knows a module only by its weights, so there it is the nearest that has any.
+#'
+#' A peak that recurs is caught to within 3%, and a single one to within an eighth, or
+#' 4 MiB. A loop that grows by less than that has no split. Nor has a report of an earlier
+#' log, a file or a fit. The portable build does not see requests: it gives the weights,
+#' gradients, optimizer state and other tensors that it finds after the loop.
+#'
+#' @section Remedies:
+#' When a step does not fit, the advice is worked out from that split. Faults in the
+#' code come first, then the remedies that should be enough, the least intrusive first,
+#' and then the others by what they save. If only two together are enough, they are one
+#' remedy, such as `"optimizer+spill"`. The savings are estimates, as the rest of a step that
+#' failed was never seen.
+#'
+#' | `remedy` | What to do | `parameters` |
+#' |---|---|---|
+#' | `broadcast` | Give two operands the same shape. | `shapes` |
+#' | `no_grad` | Evaluate or sample inside `with_no_grad()`. | |
+#' | `spill` | Use `mem_manage(spill = TRUE)`. | |
+#' | `microbatch` | Use [mem_microbatch()]. | `size`, `batch_share` |
+#' | `checkpoint` | Wrap the like children of a module in [nn_checkpoint()]. | `module`, `class`, `count` |
+#' | `smaller_batch` | Use a smaller batch. | `size`, `batch_share` |
+#' | `release` | Remove a variable, or keep it off the device. | `variable` |
+#' | `optimizer` | Use an optimizer with less state. | `optimizer` |
+#' | `freeze` | Train fewer weights. | `frozen_share` |
+#'
+#' A `size` takes the first dimension of the model's input for the batch, and is `NA` if that was not seen.
+#'
 #' @param report A report from [mem_report()].
 #' @returns A list that prints well, with `$cause`, `$evidence` and `$advice`. For
 #'   a leak it has `$growth`, in bytes a step, and `$steps_left`, which is `Inf` if
 #'   the leak has stopped, and the names of its `$holders`. For a spike it has
 #'   `$step`, and that step's `$tags` from [mem_step()].
+#'
+#'   Where the memory could be split, `$split` is a data frame of each `kind` and its
+#'   `size`. `$where` is a list of the `step`, `phase`, `module`, `call`, `file` and `line`,
+#'   with `NA` for what is not known. The phase is `"forward"`, `"backward"`, `"update"`,
+#'   `"evaluation"`, or `"setup"` while a module is made. `$remedies` is a data frame, best
+#'   first, of each `remedy`, what it `saves`, whether the step then `fits`, its
+#'   `parameters` and its `advice`.
 #' @export
 #' @examplesIf torchmem_sitrep()$build == "full"
 #' model <- torch::nn_linear(256, 256)
@@ -56,6 +96,10 @@ mem_diagnose <- function(report = mem_report()) {
 diagnose_report <- function(report, settled, caller = NULL) {
   run <- read_run(report, settled)
   ending <- attr(report, "about")$ending
+  census <- run_census(report, run)
+  if (!is.null(run)) {
+    run$census <- census
+  }
   found <- if (is.null(run)) {
     find_shortage(ending) %||%
       find_cut(ending) %||%
@@ -73,26 +117,38 @@ diagnose_report <- function(report, settled, caller = NULL) {
   # The moment at which memory ran out, if it did.
   last <- run$failure %||% if (ran_short(ending)) ending
   spill_stop <- logged_spill_stop(last$spill_stop)
+  split <- explain_split(report, run, census, found$cause)
+  found[c("split", "where", "remedies")] <- list(split$split, split$where, split$remedies)
   found$evidence <- c(
     found$evidence,
+    split$evidence,
     spill_stop_evidence(spill_stop, last$spill_cap),
     blamed$evidence,
     ending_text(ending),
     if (!is.null(run)) run_notes(run, found$cause)
   )
-  found$advice <- found$advice %||%
-    c(
-      advice_for(
-        found$cause,
-        device_type(attr(report, "about")$device),
-        too_large = isTRUE(run$failure$refused > run$capacity),
-        spill_stop = spill_stop,
-        has_spilled = any(run$trace$spilled > 0)
-      ),
-      found$more_advice
-    )
+  found$advice <- diagnosis_advice(found, split, run, device_type(attr(report, "about")$device), spill_stop)
   found$more_advice <- NULL
   rlang::exec(new_finding, !!!found, class = "torchmem_diagnosis")
+}
+
+# Remedies that were worked out from the split take the place of the cause's general advice, or else come before it.
+diagnosis_advice <- function(found, split, run, platform, spill_stop) {
+  cause <- found$cause
+  if (!isTRUE(split$is_short)) {
+    general <- found$advice %||%
+      advice_for(cause, platform, isTRUE(run$failure$refused > run$capacity), spill_stop, is_spilling(run))
+    return(c(split$advice, if (length(split$advice) == 0 || cause != "healthy") general, found$more_advice))
+  }
+  c(
+    if (!is.na(spill_stop)) {
+      spill_stop_advice[[spill_stop]]
+    },
+    split$advice,
+    if (is.na(spill_stop) && is_spilling(run)) spill_advice(cause, platform, TRUE),
+    switch(cause, spike = cause_advice$spike[[2]], oversized_request = if (!split$is_enough) cause_advice[[cause]]),
+    if (cause == "full" && !split$is_enough) no_room_advice
+  )
 }
 
 find_cause <- function(run, ending) {
@@ -104,6 +160,7 @@ find_cause <- function(run, ending) {
     find_spike(run) %||%
     find_full(run) %||%
     find_resident(run) %||%
+    find_standing_garbage(run) %||%
     find_unexplained(run) %||%
     find_cut(ending) %||%
     find_healthy(run)
@@ -231,6 +288,45 @@ find_garbage <- function(run) {
   )
 }
 
+# Garbage that lifted the peak of a managed loop far above what was live.
+find_standing_garbage <- function(run) {
+  row <- run$trace[which.max(run$trace$peak), ]
+  is_postponed <- isTRUE(sum(run$trace$postponed) > 0)
+  has_split <- isTRUE(run$census$allocated >= 0.8 * run$peak) && !is.na(run$census$split[["garbage"]])
+  # A census takes an operation's scratch space for garbage, so the log has to bear it out.
+  usual_yield <- row$garbage_freed / max(row$collections, 1)
+  is_in_row <- row$peak >= run$peak
+  garbage <- if (has_split) {
+    min(run$census$split[["garbage"]], if (is_in_row && !is_postponed) 2 * usual_yield)
+  } else if (is_postponed) {
+    min(usual_yield, run$peak - row$kept)
+  }
+  peak <- if (has_split) run$census$allocated else run$peak
+  if (row$managed == 1 && isTRUE(garbage > 2 * standing_garbage + (peak - garbage) / 2)) {
+    verdict(
+      "garbage",
+      with_sizes("Although mem_manage() was on, about %s of a peak of %s was garbage.", garbage, peak),
+      advice = postponed_advice[if (is_postponed) TRUE else 1]
+    )
+  }
+}
+
+postponed_text <- function(run) {
+  rows <- run$trace[which(run$trace$postponed > 0), ]
+  if (nrow(rows) > 0) {
+    sprintf(
+      paste(
+        "Collections were put off in %.0f of %.0f steps, to keep to their share of the time: one took %.0f ms, and a",
+        "step %.0f ms. So the peak may be higher than the loop needs."
+      ),
+      sum(rows$steps),
+      sum(run$trace$steps),
+      1000 * sum(run$trace$collection_time) / max(sum(run$trace$collections), 1),
+      1000 * sum(run$trace$seconds - run$trace$collection_time) / sum(run$trace$steps)
+    )
+  }
+}
+
 spike_verdict <- function(run, step, evidence) {
   tags <- as.list(attr(run$trace, "tags")[match(step, run$trace$step), , drop = FALSE])
   tags <- tags[!is.na(tags)]
@@ -283,12 +379,16 @@ find_failure <- function(run) {
   fitted <- run$steps[run$steps$step < row$step, ]
   if (cause %in% c("fragmentation", "other_process")) {
     verdict(cause, c(event, failure_evidence(failure, cause)))
+  } else if (is_broadcast_to_blame(run$census) && isTRUE(row$refused > run$capacity / 8)) {
+    verdict("oversized_request", event)
   } else if (sum(fitted$steps) >= 5) {
     usual <- format_bytes(stats::median(fitted$peak))
     before <- sprintf("The %.0f steps before it fitted, with a median peak of %s.", sum(fitted$steps), usual)
     spike_verdict(run, row$step, c(event, before))
   } else if (cause == "oversized_request") {
     verdict(cause, c(event, known_sizes("The whole device has %s.", failure$total)))
+  } else if (isTRUE(row$refused > run$capacity && row$kept < 0.1 * run$capacity)) {
+    verdict("oversized_request", event)
   } else {
     # A message cannot tell what filled a limit, but the log can.
     verdict(
@@ -417,6 +517,7 @@ run_notes <- function(run, cause) {
         "refused, and a retry that needed less finished the step."
       )
     },
+    if (cause %in% c("garbage", "healthy", "spike")) postponed_text(run),
     if (!is.null(run$resident) && cause != "resident") resident_text(run),
     if (run$is_process) {
       with_sizes(

@@ -71,6 +71,10 @@ message_text <- function(x, call = caller_env()) {
   paste(text, collapse = "\n")
 }
 
+dwarfs_tensors <- function(failure) {
+  failure$has_broadcast || isTRUE(failure$requested > 8 * failure$allocated)
+}
+
 message_advice <- function(failure, cause) {
   if (cause == "unknown" && has_room_to_spare(failure)) {
     return(c(
@@ -80,6 +84,9 @@ message_advice <- function(failure, cause) {
   }
   too_large <- !failure$python && isTRUE(failure$requested > failure$limit)
   advice <- advice_for(cause, failure$platform, too_large, failure$spill_stop)
+  if (cause %in% c("full", "limit") && dwarfs_tensors(failure)) {
+    advice <- c(cause_advice$oversized_request[[1]], advice)
+  }
   if (failure$python) {
     advice <- setdiff(advice, spill_advice(cause, failure$platform))
     in_python <- "Use smaller batches and accumulate their gradients, or recompute activations. In R torch:"

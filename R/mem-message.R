@@ -142,6 +142,7 @@ read_message <- function(text) {
     failure <- message_failure("", bare_kill)
   }
   if (!is.null(failure)) {
+    failure$has_broadcast <- grepl("broadcasts\\([0-9,]+\\)and\\(", text)
     failure$python <- grepl("runtimeerror:|outofmemoryerror:|traceback\\(mostrecentcalllast\\)", text)
   }
   failure

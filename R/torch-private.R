@@ -74,6 +74,35 @@ forget_inputs <- function(ctx) {
   kept$variables <- NULL
 }
 
+# What a census reads of a module's instance. It runs inside the allocator, so this dispatches on nothing.
+module_parts <- function(instance) {
+  private <- .subset2(instance, ".__enclos_env__")$private
+  list(
+    weights = c(private$parameters_, private$buffers_),
+    children = private$modules_,
+    is_training = !isFALSE(private$training_)
+  )
+}
+
+# The private environment of an R6 object, or NULL.
+private_env <- function(object) {
+  .subset2(object, ".__enclos_env__")$private
+}
+
+requires_gradient <- function(tensor) {
+  asNamespace("torch")$cpp_tensor_requires_grad(tensor)
+}
+
+# An ignite optimizer's `state` is NULL, as it cannot be read without making tensors.
+optimizer_parts <- function(optimizer) {
+  groups <- optimizer$param_groups
+  list(
+    weights = unlist(lapply(groups, `[[`, "params"), use.names = FALSE),
+    settings = groups[[1]],
+    state = if (!has_class(optimizer, "optim_ignite")) as.list(unlist(optimizer$state$map, use.names = FALSE))
+  )
+}
+
 luz_context <- function(callback) {
   callback$.__enclos_env__$ctx
 }

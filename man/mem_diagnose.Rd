@@ -14,6 +14,13 @@ A list that prints well, with \verb{$cause}, \verb{$evidence} and \verb{$advice}
 a leak it has \verb{$growth}, in bytes a step, and \verb{$steps_left}, which is \code{Inf} if
 the leak has stopped, and the names of its \verb{$holders}. For a spike it has
 \verb{$step}, and that step's \verb{$tags} from \code{\link[=mem_step]{mem_step()}}.
+
+Where the memory could be split, \verb{$split} is a data frame of each \code{kind} and its
+\code{size}. \verb{$where} is a list of the \code{step}, \code{phase}, \code{module}, \code{call}, \code{file} and \code{line},
+with \code{NA} for what is not known. The phase is \code{"forward"}, \code{"backward"}, \code{"update"},
+\code{"evaluation"}, or \code{"setup"} while a module is made. \verb{$remedies} is a data frame, best
+first, of each \code{remedy}, what it \code{saves}, whether the step then \code{fits}, its
+\code{parameters} and its \code{advice}.
 }
 \description{
 Reads a report, names the cause, and gives the evidence and the line to change.
@@ -26,10 +33,10 @@ that hold a leak, as \code{\link[=mem_holders]{mem_holders()}} does.
 \tabular{ll}{
    \verb{$cause} \tab What the log shows \cr
    \code{leak} \tab What survives a full collection has grown, by more than two single steps explain. It takes 9 steps. \cr
-   \code{garbage} \tab Without \code{\link[=mem_manage]{mem_manage()}}, more than 64 MiB, and more than half of what is live, was dead. \cr
+   \code{garbage} \tab Without \code{\link[=mem_manage]{mem_manage()}}, more than 64 MiB, and more than half of what is live, was dead. With it, their sum was. \cr
    \code{spike} \tab One step needed twice the usual, or failed after at least 5 that fitted. \cr
    \code{fragmentation} \tab A CUDA request failed, although split segments held enough. \cr
-   \code{oversized_request} \tab One request was larger than the device. \cr
+   \code{oversized_request} \tab One request was larger than the device, or than a limit that was nearly unused, or came of a broadcast. \cr
    \code{other_process} \tab A CUDA request failed, and others hold over 40\% of the card. \cr
    \code{full} \tab Live tensors fill the limit or the device, or 90\% of it. \cr
    \code{resident} \tab The process keeps growing, by over 64 MiB more than its tensors. \cr
@@ -50,6 +57,43 @@ A report from a file that breaks off, as when the process was killed, is never
 \code{healthy}. If main memory had run out, it is \code{full}, \code{oversized_request},
 \code{resident} or \code{other_process}, by what had filled it.
 }
+\section{What held the memory}{
+
+While \code{\link[=mem_manage]{mem_manage()}} is on, a failure and a loop's peak are split into weights,
+gradients, optimizer state, activations, other tensors and garbage. The diagnosis
+names the phase, the module and your own call, with its file and line if R kept the
+source, as \code{source(keep.source = TRUE)} does. The out-of-memory error names them too.
+A backward pass knows a module only by its weights, so there it is the nearest that has any.
+
+A peak that recurs is caught to within 3\%, and a single one to within an eighth, or
+4 MiB. A loop that grows by less than that has no split. Nor has a report of an earlier
+log, a file or a fit. The portable build does not see requests: it gives the weights,
+gradients, optimizer state and other tensors that it finds after the loop.
+}
+
+\section{Remedies}{
+
+When a step does not fit, the advice is worked out from that split. Faults in the
+code come first, then the remedies that should be enough, the least intrusive first,
+and then the others by what they save. If only two together are enough, they are one
+remedy, such as \code{"optimizer+spill"}. The savings are estimates, as the rest of a step that
+failed was never seen.\tabular{lll}{
+   \code{remedy} \tab What to do \tab \code{parameters} \cr
+   \code{broadcast} \tab Give two operands the same shape. \tab \code{shapes} \cr
+   \code{no_grad} \tab Evaluate or sample inside \code{with_no_grad()}. \tab  \cr
+   \code{spill} \tab Use \code{mem_manage(spill = TRUE)}. \tab  \cr
+   \code{microbatch} \tab Use \code{\link[=mem_microbatch]{mem_microbatch()}}. \tab \code{size}, \code{batch_share} \cr
+   \code{checkpoint} \tab Wrap the like children of a module in \code{\link[=nn_checkpoint]{nn_checkpoint()}}. \tab \code{module}, \code{class}, \code{count} \cr
+   \code{smaller_batch} \tab Use a smaller batch. \tab \code{size}, \code{batch_share} \cr
+   \code{release} \tab Remove a variable, or keep it off the device. \tab \code{variable} \cr
+   \code{optimizer} \tab Use an optimizer with less state. \tab \code{optimizer} \cr
+   \code{freeze} \tab Train fewer weights. \tab \code{frozen_share} \cr
+}
+
+
+A \code{size} takes the first dimension of the model's input for the batch, and is \code{NA} if that was not seen.
+}
+
 \examples{
 \dontshow{if (torchmem_sitrep()$build == "full") withAutoprint(\{ # examplesIf}
 model <- torch::nn_linear(256, 256)

@@ -135,6 +135,33 @@ BEGIN_RCPP
     return R_NilValue;
 END_RCPP
 }
+// native_connect_census
+void native_connect_census(SEXP hook);
+RcppExport SEXP _torchmem_native_connect_census(SEXP hookSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< SEXP >::type hook(hookSEXP);
+    native_connect_census(hook);
+    return R_NilValue;
+END_RCPP
+}
+// native_census_request
+SEXP native_census_request();
+RcppExport SEXP _torchmem_native_census_request() {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_census_request());
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_answer_census
+void native_answer_census(const std::string& place);
+RcppExport SEXP _torchmem_native_answer_census(SEXP placeSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< const std::string& >::type place(placeSEXP);
+    native_answer_census(place);
+    return R_NilValue;
+END_RCPP
+}
 // native_convlstm
 Rcpp::List native_convlstm(const Rcpp::List& stack, SEXP x, const Rcpp::List& states, SEXP lengths);
 RcppExport SEXP _torchmem_native_convlstm(SEXP stackSEXP, SEXP xSEXP, SEXP statesSEXP, SEXP lengthsSEXP) {
@@ -292,6 +319,20 @@ BEGIN_RCPP
     Rcpp::traits::input_parameter< SEXP >::type sizes(sizesSEXP);
     Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
     rcpp_result_gen = Rcpp::wrap(native_forecast(network, samples, sizes, piece));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_census
+Rcpp::List native_census(const Rcpp::List& weights, const Rcpp::List& optimizer, const Rcpp::List& others, const std::string& device, double first_node);
+RcppExport SEXP _torchmem_native_census(SEXP weightsSEXP, SEXP optimizerSEXP, SEXP othersSEXP, SEXP deviceSEXP, SEXP first_nodeSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type weights(weightsSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type optimizer(optimizerSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type others(othersSEXP);
+    Rcpp::traits::input_parameter< const std::string& >::type device(deviceSEXP);
+    Rcpp::traits::input_parameter< double >::type first_node(first_nodeSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_census(weights, optimizer, others, device, first_node));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -812,6 +853,9 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
     {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},
     {"_torchmem_native_lantern_backward", (DL_FUNC) &_torchmem_native_lantern_backward, 1},
+    {"_torchmem_native_connect_census", (DL_FUNC) &_torchmem_native_connect_census, 1},
+    {"_torchmem_native_census_request", (DL_FUNC) &_torchmem_native_census_request, 0},
+    {"_torchmem_native_answer_census", (DL_FUNC) &_torchmem_native_answer_census, 1},
     {"_torchmem_native_convlstm", (DL_FUNC) &_torchmem_native_convlstm, 4},
     {"_torchmem_native_convlstm_cell", (DL_FUNC) &_torchmem_native_convlstm_cell, 3},
     {"_torchmem_native_start_spilling", (DL_FUNC) &_torchmem_native_start_spilling, 2},
@@ -827,6 +871,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_trainer_kept", (DL_FUNC) &_torchmem_native_trainer_kept, 1},
     {"_torchmem_native_trainer_free", (DL_FUNC) &_torchmem_native_trainer_free, 1},
     {"_torchmem_native_forecast", (DL_FUNC) &_torchmem_native_forecast, 4},
+    {"_torchmem_native_census", (DL_FUNC) &_torchmem_native_census, 5},
     {"_torchmem_native_bind_lantern", (DL_FUNC) &_torchmem_native_bind_lantern, 1},
     {"_torchmem_native_instruction_sets", (DL_FUNC) &_torchmem_native_instruction_sets, 0},
     {"_torchmem_native_threads", (DL_FUNC) &_torchmem_native_threads, 1},

@@ -112,7 +112,7 @@ test_that("the cap is named in the error and by the diagnosis, and gc() empties 
   # No cap would have made room for this one.
   held <- new_mib(6)
   expect_no_match(tryCatch(new_mib(6), error = conditionMessage), "cap")
-  expect_match(mem_diagnose(mem_report(device = "cpu"))$advice[[1]], "^Spilling is on, but the weights")
+  expect_match(mem_diagnose(mem_report(device = "cpu"))$advice, "^Spilling is on, but the weights", all = FALSE)
 })
 
 test_that("a spill file that cannot be written is blamed on its disk", {

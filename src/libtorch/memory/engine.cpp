@@ -5,6 +5,8 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include <unordered_set>
+
 #include "libtorch/memory/saved_hooks.h"
 
 namespace torchmem::memory {
@@ -17,10 +19,41 @@ using torch::autograd::variable_list;
 // starts on the main thread is C++'s own, and nobody would answer such a call.
 std::atomic<bool> host_is_waiting{false};
 
+// Those of the outermost pass, while it runs.
+std::atomic<const edge_list*> running_roots{nullptr};
+std::atomic<std::uint64_t> first_new_node{0};
+
+void note_finished_graph(const edge_list& roots) {
+  for (const auto& root : roots) {
+    const std::uint64_t last = root.function ? root.function->sequence_nr() : 0;
+    // A leaf has the highest number that there is.
+    if (last < first_new_node || last == std::numeric_limits<std::uint64_t>::max()) continue;
+    first_new_node = last + 1;
+  }
+}
+
+// It reads only the edges, which a pass leaves as they are.
+bool is_on_one_device(edge_list edges) {
+  std::unordered_set<const torch::autograd::Node*> seen;
+  std::unordered_set<c10::Device> devices;
+  while (!edges.empty()) {
+    const auto node = std::move(edges.back().function);
+    edges.pop_back();
+    if (!node || !seen.insert(node.get()).second) continue;
+    for (std::uint32_t i = 0; i < node->num_inputs(); ++i) {
+      const auto& input = node->input_metadata(i);
+      if (!input.was_default_constructed()) devices.insert(input.device());
+    }
+    edges.insert(edges.end(), node->next_edges().begin(), node->next_edges().end());
+  }
+  return devices.size() <= 1;
+}
+
 class Pass {
  public:
-  explicit Pass(Manager& manager) : tracker_(manager.tracker()) {
+  Pass(Manager& manager, const edge_list& roots) : tracker_(manager.tracker()), roots_(roots) {
     if (tracker_.running_passes() == 0) {
+      running_roots = &roots;
       host_is_waiting = !manager.on_main_thread();
     } else {
       // A GPU has one autograd thread. If an R function that it called has started this pass, it is
@@ -33,6 +66,10 @@ class Pass {
   Pass& operator=(const Pass&) = delete;
   ~Pass() {
     c10::AutogradState::get_tls_state().set_multithreading_enabled(was_multithreaded_);
+    if (running_roots == &roots_) {
+      running_roots = nullptr;
+      if (ends_step) note_finished_graph(roots_);
+    }
     tracker_.end_pass(ends_step);
   }
 
@@ -40,6 +77,7 @@ class Pass {
 
  private:
   StepTracker& tracker_;
+  const edge_list& roots_;
   const bool was_multithreaded_ = c10::AutogradState::get_tls_state().get_multithreading_enabled();
 };
 
@@ -51,7 +89,7 @@ class WatchingEngine final : public torch::autograd::Engine {
                         bool create_graph, bool accumulate_grad,
                         const edge_list& outputs) override {
     start_threads();
-    Pass pass(manager_);
+    Pass pass(manager_, roots);
     try {
       variable_list result =
           Engine::execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
@@ -103,5 +141,15 @@ bool is_in_hosts_backward() {
 }
 
 Activity autograd_activity() { return {c10::GradMode::is_enabled(), at::sequence_number::peek()}; }
+
+PassState pass_state() {
+  const edge_list* const roots = running_roots;
+  return {roots != nullptr, roots == nullptr || is_on_one_device(*roots), first_new_node};
+}
+
+std::uint64_t current_node() {
+  const auto node = torch::autograd::get_current_node();
+  return node ? node->sequence_nr() : at::sequence_number::peek();
+}
 
 }  // namespace torchmem::memory

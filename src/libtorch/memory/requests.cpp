@@ -2,6 +2,9 @@
 
 #include <ATen/Parallel.h>
 
+#include "core/memory/live_meter.h"
+#include "core/memory/request_trace.h"
+#include "libtorch/memory/census_call.h"
 #include "libtorch/memory/engine.h"
 #include "libtorch/memory/spill/store.h"
 
@@ -41,9 +44,13 @@ c10::DataPtr request(Manager& manager, AllocatingPool& pool, Bytes size) {
                         : is_in_hosts_backward() ? Caller::kBackward
                                                  : Caller::kOther;
   manager.before_request(pool, size, caller);
+  LiveMeter::report(pool, size, caller, SpillStore::instance());
+  if (const auto trace = RequestTrace::active()) trace->note(pool, size, caller, current_node());
   for (int attempt = 0;; ++attempt) {
     try {
-      return pool.allocate(size);
+      c10::DataPtr data = pool.allocate(size);
+      note_granted(manager, pool, size, caller);
+      return data;
     } catch (const c10::OutOfMemoryError& error) {
       if (manager.relieve(pool, size, attempt, caller)) continue;
       // The room may be there, as garbage. The first request after the loop collects it, or fails.
@@ -53,9 +60,11 @@ c10::DataPtr request(Manager& manager, AllocatingPool& pool, Bytes size) {
         return data;
       }
       const std::string failure = SpillStore::instance().last_stop_text();
-      throw WatchedError(
-          manager,
-          error.msg() + (failure.empty() ? "" : "\nSpilling stopped, as " + failure + "."));
+      const std::string place = note_refused(manager, pool, size, caller);
+      throw WatchedError(manager,
+                         error.msg() +
+                             (failure.empty() ? "" : "\nSpilling stopped, as " + failure + ".") +
+                             (place.empty() ? "" : "\n" + place));
     }
   }
 }
