@@ -3,7 +3,7 @@
 #' A callback that runs [mem_manage()] for the length of a fit, an evaluation or a
 #' prediction, and closes an epoch of [mem_report()] after each of the fit's.
 #' Afterwards managing is as it was before. `mem_report(fitted)` gives the fit's
-#' report, which is saved with it.
+#' report, which is saved with it. Its `eval_peak` is that of each epoch's validation.
 #'
 #' @inheritParams mem_manage
 #' @returns A `luz_callback`.

@@ -16,6 +16,15 @@ profile_colours <- c(
   temporaries = "#E69F00"
 )
 
+timeline_colours <- c(
+  weights = "#555555",
+  gradients = "#009E73",
+  optimizer = "#CC79A7",
+  activations = "#0072B2",
+  other = "#56B4E9",
+  garbage = "#E69F00"
+)
+
 # The unit for an axis that reaches `top` bytes, under its name.
 axis_unit <- function(top) {
   units <- c(KiB = 2^10, MiB = 2^20, GiB = 2^30)
@@ -68,6 +77,63 @@ draw_band <- function(at, low, high, colour) {
   graphics::polygon(c(at, rev(at)), c(low, rev(high)), col = colour, border = NA)
 }
 
+# Where each request of a timeline ends, from 0 to 1. Time cannot be used, as measuring slows the step. So larger
+# requests are wider, and no phase is too narrow to read.
+timeline_edges <- function(timeline) {
+  phase <- factor(timeline$phase, unique(timeline$phase))
+  sizes <- as.double(timeline$requested)
+  widths <- sizes + stats::ave(sizes, phase) / 10
+  totals <- stats::ave(widths, phase, FUN = sum)
+  widths <- widths / totals * pmax(totals / sum(widths), 0.2)
+  cumsum(widths) / sum(widths)
+}
+
+draw_timeline <- function(timeline, main) {
+  peak <- timeline_peak(timeline)
+  unit <- axis_unit(peak$bytes)
+  levels <- cbind(0, stacked_levels(timeline) / unit)
+  top <- peak$bytes / unit
+  ends <- timeline_edges(timeline)
+  starts <- c(0, utils::head(ends, -1))
+
+  graphics::plot.new()
+  graphics::plot.window(0:1, c(0, 1.15 * top), xaxs = "i", yaxs = "i")
+  # From the top down, each over the one before, which leaves no seams.
+  for (kind in rev(seq_along(timeline_kinds))) {
+    at <- c(rbind(starts, ends))
+    draw_band(at, 0 * at, rep(levels[, kind + 1], each = 2), timeline_colours[[kind]])
+  }
+  is_last <- !duplicated(timeline$phase, fromLast = TRUE)
+  borders <- c(0, ends[is_last])
+  graphics::segments(borders, 0, y1 = top, lty = 3)
+  graphics::axis(1, borders, labels = FALSE)
+  graphics::mtext(timeline$phase[is_last], 1, 0.7, at = borders[-1] - diff(borders) / 2, cex = graphics::par("cex"))
+  graphics::axis(2, las = 1)
+  graphics::box()
+  graphics::title(main, line = 2.9)
+  graphics::title(xlab = "requests for memory, in order", ylab = names(unit))
+
+  at <- (starts[[peak$row]] + ends[[peak$row]]) / 2
+  label <- paste("peak of", peak$text)
+  cex <- min(0.9, 0.96 / graphics::strwidth(label))
+  half <- graphics::strwidth(label, cex = cex) / 2 + 0.01
+  graphics::points(at, 1.02 * top, pch = 25, bg = "black", xpd = TRUE)
+  graphics::text(min(max(at, half), 1 - half), 1.09 * top, label, cex = cex)
+  graphics::legend(
+    graphics::grconvertX(0.5, "nfc"),
+    graphics::par("usr")[[4]],
+    c("weights", "gradients", "optimizer state", "activations", "other tensors", "garbage"),
+    fill = timeline_colours,
+    border = NA,
+    ncol = 3,
+    xjust = 0.5,
+    yjust = 0,
+    bty = "n",
+    cex = 0.85,
+    xpd = TRUE
+  )
+}
+
 # The report's epochs, each with the place on the axis of `trace` at which it ends.
 epoch_ends <- function(trace, report) {
   epochs <- epoch_trace(report)
@@ -79,7 +145,10 @@ epoch_ends <- function(trace, report) {
 # evaluates has none, as its line of peaks says it all.
 evaluation_peaks <- function(trace, epochs) {
   later <- trace[trace$step > max(epochs$end, 0), ]
-  peaks <- data.frame(step = c(pmax(epochs$end, min(trace$step)), later$step), peak = c(epochs$eval_peak, later$eval_peak))
+  peaks <- data.frame(
+    step = c(pmax(epochs$end, min(trace$step)), later$step),
+    peak = c(epochs$eval_peak, later$eval_peak)
+  )
   peaks[!is.na(peaks$peak) & any(!is.na(trace$train_peak)), ]
 }
 
@@ -159,7 +228,13 @@ plot.torchmem_report <- function(x, y, ..., main = NULL) {
     mark_epochs(epochs, 1.04 * top / unit)
   }
   graphics::lines(trace$step, peak / unit, col = memory_colours[["peak"]], lwd = 1.5)
-  graphics::points(evaluations$step, evaluations$peak / unit, pch = 17, col = memory_colours[["evaluation"]], xpd = TRUE)
+  graphics::points(
+    evaluations$step,
+    evaluations$peak / unit,
+    pch = 17,
+    col = memory_colours[["evaluation"]],
+    xpd = TRUE
+  )
   graphics::lines(trace$step, limit / unit, col = memory_colours[["limit"]], lwd = 2, lty = 2)
   graphics::points(
     trace$step[failed],

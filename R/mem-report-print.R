@@ -107,5 +107,5 @@ postponed_text <- function(steps) {
 }
 
 format_duration <- function(seconds) {
-  if (seconds < 1) paste(format(signif(1000 * seconds, 2), scientific = FALSE), "ms") else paste(signif(seconds, 2), "s")
+  if (seconds < 1) paste(round(signif(1000 * seconds, 2), 2), "ms") else sprintf("%.1f s", seconds)
 }

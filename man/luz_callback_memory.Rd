@@ -26,7 +26,7 @@ A \code{luz_callback}.
 A callback that runs \code{\link[=mem_manage]{mem_manage()}} for the length of a fit, an evaluation or a
 prediction, and closes an epoch of \code{\link[=mem_report]{mem_report()}} after each of the fit's.
 Afterwards managing is as it was before. \code{mem_report(fitted)} gives the fit's
-report, which is saved with it.
+report, which is saved with it. Its \code{eval_peak} is that of each epoch's validation.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$torch && rlang::is_installed("luz")) withAutoprint(\{ # examplesIf}

@@ -3,7 +3,7 @@
 \name{mem_profile}
 \alias{mem_profile}
 \alias{plot.torchmem_profile}
-\title{Split one step's peak by module}
+\title{Show where one step's memory goes}
 \usage{
 mem_profile(
   model,
@@ -15,7 +15,7 @@ mem_profile(
   depth = 2
 )
 
-\method{plot}{torchmem_profile}(x, y, ..., n = 20, main = NULL)
+\method{plot}{torchmem_profile}(x, y, ..., type = NULL, n = 20, main = NULL)
 }
 \arguments{
 \item{model}{An \code{nn_module}.}
@@ -41,29 +41,51 @@ what the rows of its children have.}
 
 \item{y}{Not used.}
 
-\item{n}{The most modules to draw. The smallest of the rest share a bar.}
+\item{type}{\code{"timeline"}, or \code{"modules"} for a bar for each row of the table. The default is the timeline, unless
+\code{n} or \code{...} is given, or \code{x} is only a part of a profile.}
+
+\item{n}{The most modules to draw as bars. The smallest of the rest share one.}
 
 \item{main}{The plot's title.}
 }
 \value{
 A data frame with a row for each module, whose \code{total} column adds up to
-the peak. \code{plot()} draws it as bars.
+the peak. Its attribute \code{timeline} is a data frame with a row for each request:
+its \code{phase}, its \code{module}, the size that was \code{requested}, and the six kinds.
 }
 \description{
-Runs a training step on the whole of \code{input}, twice, and divides the peak of a
-managed loop into parameters, gradients, optimizer state, activations and
-temporaries. Weights, gradients, buffers, random streams and the log are left as
+Runs a training step on the whole of \code{input}, a few times, and follows its memory as
+a managed loop would have it. It prints the peak by module, split into parameters,
+gradients, optimizer state, activations and temporaries, and \code{plot()} draws the
+step's timeline. Weights, gradients, buffers, random streams and the log are left as
 they were. If the step does not fit the limit or the device, the figures are
 extrapolated from smaller ones, as in \code{\link[=mem_estimate]{mem_estimate()}}, and a message says so.
 It needs exact figures (see \code{\link[=mem_stats]{mem_stats()}}), which the portable build lacks.
 }
 \details{
 A module's activations are what it leaves allocated when it returns, its output
-included. Its temporaries are the garbage that it makes, which R frees only when
-the step ends. The row \code{(model)} has the rest: the model's own operations, the
-input, the loss, and the workspace of the backward pass. Optimizer state is
-worked out, not measured.
+included. Its temporaries are its share of the garbage that stands at the peak. The
+row \code{(model)} has the rest: the model's own operations, the input, the loss, and the
+workspace of the backward pass. Optimizer state is worked out, not measured.
 }
+\section{The timeline}{
+
+It has the level at each request for memory in forward, backward and the update, stacked by kind.\tabular{ll}{
+   Kind \tab What it is \cr
+   \code{weights} \tab Parameters and buffers. \cr
+   \code{gradients}, \code{optimizer} \tab Gradients and the optimizer's state, as they are from the second step on. \cr
+   \code{activations} \tab What forward leaves allocated for backward, which frees it. \cr
+   \code{other} \tab The other live tensors: the input, workspace, and the results and gradients that are being passed on. \cr
+   \code{garbage} \tab What R has dropped and not yet collected. \cr
+}
+
+
+The line between activations and other tensors can be off by the tensor that is being passed on. In forward and
+the update, a tensor that R has only just dropped may still count among the others. Garbage is collected where the
+manager would collect it if time were no object, and forward and the update start with none. The update is that
+of a real optimizer, on copies of the weights.
+}
+
 \examples{
 \dontshow{if (torchmem_sitrep()$build == "full") withAutoprint(\{ # examplesIf}
 model <- torch::nn_sequential(
@@ -72,5 +94,6 @@ model <- torch::nn_sequential(
 profile <- mem_profile(model, c(1000, 100))
 profile
 plot(profile)
+plot(profile, type = "modules")
 \dontshow{\}) # examplesIf}
 }

@@ -41,3 +41,28 @@ test_that("a plot by step marks where each epoch ends, and its evaluation", {
   trace <- memory_trace(report)
   expect_equal(c(evaluation_peaks(trace, epoch_ends(trace, report))), list(step = c(3, 9), peak = c(2, 3) * mib))
 })
+
+test_that("a profile's timeline is drawn stacked, with its phases and its peak", {
+  rows <- data.frame(
+    phase = c("forward", "forward", "backward", "update"),
+    module = c("a", "b", "b", NA),
+    requested = mib,
+    activations = c(1, 3, 3, 0) * mib,
+    other = c(0, 1, 2, 1) * mib,
+    garbage = c(0, 0, 1, 0) * mib
+  )
+  fixed <- c(parameters = 1, gradients = 1, optimizer = 2) * mib
+  profile <- structure(
+    list2DF(c(list(module = c("a", "b")), lapply(profile_colours, function(colour) new_bytes(1:2 * mib)))),
+    timeline = new_timeline(rows, fixed, input = 0),
+    class = c("torchmem_profile", "data.frame")
+  )
+  expect_equal(vapply(drawn(plot(profile), "C_polygon"), function(band) max(band[[2]]), 0), c(10, 9, 7, 4, 2, 1))
+  expect_equal(drawn(plot(profile), "C_mtext")[[1]][[1]], c("forward", "backward", "update"))
+  expect_equal(drawn(plot(profile), "C_text")[[1]][[2]], "peak of 10.0 MiB, in backward of module b")
+  expect_length(drawn(plot(profile, type = "modules"), "C_polygon"), 0)
+  expect_length(drawn(plot(profile[1, ]), "C_polygon"), 0)
+  expect_input_error(plot(profile[1, ], type = "timeline"), "has no timeline")
+  expect_input_error(plot(profile, type = "timeline", n = 3), "not for the timeline")
+  expect_input_error(plot(profile, type = "pie"), "`type` must be")
+})
