@@ -1,8 +1,8 @@
-# A training step of nn_convlstm(), from a dry run of the op against an allocator that only counts.
+# A step of nn_convlstm(), from a dry run of the op against an allocator that only counts.
 
-# A function of the input's shape that gives c(peak, garbage, activations).
-convlstm_step_model <- function(model, device, budget, fixed, call) {
-  stack <- outline_stack(module_stack(model, call), call)
+# A function like the `at` of trial_step_model(). `room` is what the step may take, from which "auto" chooses.
+convlstm_step_model <- function(model, device, training, call) {
+  stack <- outline_stack(module_stack(model, call), training, call)
   if (!runs_fused(device, stack)) {
     warn_of_plain_operations(device, call)
   }
@@ -10,14 +10,14 @@ convlstm_step_model <- function(model, device, budget, fixed, call) {
     is_cpu = device == "cpu",
     has_aten = the$build$native_stack,
     fills_gradients = !the$build$native_stack,
-    spills = FALSE,
     fused_gates = startsWith(device, "cuda") && (the$build$cuda_kernels || !the$build$native_stack),
     card = if (startsWith(device, "cuda")) card_number(device)
   )
-  room <- as.double(budget %||% memory_room(device)) - fixed
-  function(shape) {
-    input <- prod(shape) * op_dtype_bytes[[stack$type]]
-    with_native_errors(native_dry_run(stack, shape, c(target, room = room - input)), call)
+  function(shape, spill = FALSE, recomputes = NULL, room = Inf) {
+    if ("store" %in% recomputes) {
+      stack$memory <- "recompute"
+    }
+    with_native_errors(native_dry_run(stack, shape, c(target, room = room, spills = !isFALSE(spill))), call)
   }
 }
 
@@ -25,7 +25,7 @@ convlstm_step_model <- function(model, device, budget, fixed, call) {
 op_dtype_bytes <- c(Half = 2, BFloat16 = 2, Float = 4, Double = 8)
 
 # A stack with sizes in place of its tensors.
-outline_stack <- function(stack, call) {
+outline_stack <- function(stack, training, call) {
   dtype <- as.character(stack$layers[[1]]$directions[[1]]$weight$dtype)
   stack$type <- match(dtype, names(op_dtype_bytes))
   if (is.na(stack$type)) {
@@ -38,9 +38,10 @@ outline_stack <- function(stack, call) {
       dilation = layer$dilation,
       directions = length(layer$directions),
       peephole = !is.null(parameters$peephole),
-      trains = any(need_gradients(split_tensors(layer$directions)$tensors))
+      trains = training && any(need_gradients(split_tensors(layer$directions)$tensors))
     )
   })
+  stack$dropout <- training * stack$dropout
   stack
 }
 
@@ -62,7 +63,7 @@ warn_of_plain_operations <- function(device, call) {
   )
 }
 
-# What "auto" would find left on a device, or Inf on one that is not here.
+# What tensors can have on a device, or Inf on one that is not here.
 memory_room <- function(device) {
   stats <- tryCatch(mem_stats(device), torchmem_error_input = function(error) NULL)
   min(Inf, as.double(stats$limit), as.double(stats$reserved + stats$free), na.rm = TRUE)

@@ -1,55 +1,92 @@
-#' Predict the memory of a training loop
+#' Predict the memory of a loop, and whether it fits
 #'
-#' Answers "what should this use, and does it fit?" before training: the peak of
-#' allocated memory in a loop under [mem_manage()], its parts, and the largest batch
-#' and sequence length within a budget.
-#'
-#' For [nn_convlstm()] it is arithmetic on the shape: nothing runs, and `device` may
-#' be one that you do not have. It assumes a loss on the last layer's final `h`.
-#' With a `loss` of your own, and for any other module, it runs a few small steps
-#' and extrapolates: linearly in the batch, and quadratically in the sequence
-#' length, as attention needs. No trial is larger than half the real input.
-#' Weights, gradients, buffers, random streams and the log are left as they were.
-#' Trials need exact figures (see [mem_stats()]), so the portable build has only the
-#' arithmetic.
+#' Answers "what should this use, and does it fit?" before training or inference. It
+#' gives the peak of allocated memory in a loop under [mem_manage()], its parts, and
+#' the least limit that the loop runs under. It ends with a conclusion: whether the
+#' loop fits, and if not, the least change that would.
 #'
 #' The peak includes the garbage that [mem_manage()] lets stand between its
-#' collections. A limit has all of it collected in time, so a loop can fit a budget
-#' that is below its peak. With a `budget`, the trials therefore also find the least
-#' limit that they run under, which takes some seconds. It counts the gradients
-#' throughout the step, as `zero_grad()` keeps them by default.
+#' collections, and can be higher where those are slow, as beside a fast GPU. A limit
+#' has all garbage collected in time, so a loop can fit a budget that is below its
+#' peak. The gradients count throughout the step, as `zero_grad()` keeps them by
+#' default. A loop that keeps the model's output in a variable needs room for that
+#' too.
 #'
-#' It may be called under a limit that has just been hit. The trials are then kept
-#' small, and the limit is lifted while they run.
+#' Frozen weights are those that do not require a gradient. They get no gradient and
+#' no optimizer state, and the layers before the first that trains keep no
+#' activations.
 #'
-#' A GPU also needs room for CUDA's context, some hundreds of MiB, and for cuDNN's
-#' workspace, and where its steps are very short, for up to 128 MiB more of
-#' garbage.
+#' The changes are tried in this order, alone and together: `memory = "recompute"` in
+#' a ConvLSTM, a smaller batch, spilling, an optimizer with less state, and a shorter
+#' sequence or a part of the image. The one that is named leaves 5% of the budget free.
+#' To see what [nn_checkpoint()] would save, wrap the blocks and estimate again.
+#'
+#' @section How it is found:
+#' For [nn_convlstm()] it is arithmetic on the shape, and nothing runs. It assumes a
+#' loss on the last layer's final `h`.
+#'
+#' With a `loss` of your own, and for any other module, it runs small trial steps,
+#' which take some seconds. It extrapolates linearly in the batch, and linearly or, as
+#' attention needs, quadratically in the length of a sequence. Large images are cut
+#' into strips in the same way. No trial is larger than half the real input, unless
+#' the batch has under four samples and they are small, or the model takes no smaller
+#' ones. Trials need exact figures (see [mem_stats()]), so the portable build has only
+#' the arithmetic.
+#'
+#' Weights, gradients, buffers, random streams and the log are left as they were. It
+#' may be called under a limit that has just been hit. The trials are then kept small,
+#' and the limit is lifted while they run.
+#'
+#' @section A card that you do not have:
+#' `card = "8 GiB"` asks whether the loop fits a card of that size. The trials run
+#' where the model is, and on the CPU they count the CPU's tensors. A card's differ
+#' somewhat, most of all in recurrent layers, attention and the scratch space of
+#' convolutions.
+#'
+#' A card also holds what no trial can see. So 512 MiB are allowed for CUDA's context,
+#' and a tenth of the card for the allocator's rounding and cuDNN's workspaces. These
+#' are round allowances, not measurements, and they leave nothing for a display or
+#' another process. To make your own, give what is left for tensors as `budget`, with
+#' `device = "cuda"`.
 #'
 #' @param model An `nn_module`.
 #' @param input The shape of a floating-point input; an example tensor, such as token
 #'   ids; or a list of the model's arguments. The batch is the first dimension.
 #' @param loss A function of the model's output that returns the loss. A second
 #'   argument gets `target`, or the input if there is none. `NULL` means a squared
-#'   error of the first output.
+#'   error of the first output, or no loss in inference.
 #' @param optimizer `"adam"`, `"adamw"`, `"rmsprop"`, `"adagrad"`, `"momentum"` or `"sgd"`.
-#' @param budget The memory to fit in: bytes, or text such as `"3 GiB"`.
+#' @param budget The memory that the loop's tensors may take: bytes, or text such as
+#'   `"3 GiB"`. `NULL` means the device's limit, or what it has free if that is less.
 #' @param ... Must be empty.
 #' @param target The labels for `loss`: a tensor, or a list of them, with the batch
 #'   first. Trials cut them along with the input.
+#' @param training `FALSE` for inference: the model in `eval()` mode, under
+#'   [torch::with_no_grad()].
+#' @param spill Whether activations may move out, as in [mem_manage()]. Weights,
+#'   gradients, optimizer state and the tensors of one operation still have to fit.
+#' @param card The size of a GPU, such as `"8 GiB"`, in place of `budget`.
 #' @param sequence_dim The dimension of `input` that is a sequence, or `NA` for none.
 #'   `NULL` means the second, for a ConvLSTM, for integer input and for input of three
-#'   dimensions. A batch of 1 or 2 needs one, which may be any that can shrink.
-#' @param device For the arithmetic only: `"cpu"` or `"cuda"`. `NULL` means the model's.
-#' @returns A list that prints well, with `$peak`, `$parts` and `$method`. With a budget
-#'   it also has `$least_limit`, `$fits`, `$max_batch` and `$max_length`, for a run
-#'   under that limit. The last two hold the other size as in `input`, and are 0 when
-#'   nothing fits.
+#'   dimensions.
+#' @param device The device that the loop will run on, which you need not have: `"cpu"`
+#'   or `"cuda"`. `NULL` means the model's, or `"cuda"` with a `card`.
+#' @returns A list that prints well, with `$peak`, `$parts`, `$least_limit`, `$method`
+#'   and `$conclusion`. Unless the device is absent and has no `budget` or `card`, it
+#'   also has these, for a run under the budget:
+#'
+#' * `$budget` and `$fits`.
+#' * `$max_batch` and `$max_length`. Each holds the other size as in `input`, and is 0
+#'   when nothing fits.
+#' * `$spilled`, the least that spilling has to move out.
+#' * `$change`, if it does not fit and a change would: the `shape`, `optimizer`, `spill`
+#'   and `recompute` to use, and the `least_limit` with them.
 #' @seealso [mem_profile()], which measures a real step by module.
 #' @export
 #' @examplesIf torchmem_sitrep()$build == "full"
 #' model <- nn_convlstm(1, c(64, 1), 3, memory = "store")
-#' mem_estimate(model, c(100, 5, 1, 24, 24), budget = "3 GiB", device = "cuda")
+#' mem_estimate(model, c(1000, 5, 1, 24, 24), card = "4 GiB")
+#' mem_estimate(model, c(1, 5, 1, 1024, 1024), budget = "3 GiB", training = FALSE)
 mem_estimate <- function(
   model,
   input,
@@ -58,52 +95,78 @@ mem_estimate <- function(
   budget = NULL,
   ...,
   target = NULL,
+  training = TRUE,
+  spill = FALSE,
+  card = NULL,
   sequence_dim = NULL,
   device = NULL
 ) {
+  call <- rlang::current_env()
   check_no_dots(...)
   need_torch("`mem_estimate()`")
   check_module(model)
+  check_flag(training)
+  check_estimate_spill(spill, training)
   budget <- if (!is.null(budget)) check_size(budget)
-  fixed <- fixed_sizes(model, optimizer)
+  card <- if (!is.null(card)) check_size(card)
+  device <- estimate_device(device, model, card, budget)
+  room <- find_budget(budget, card, device)
+  if (training) {
+    optimizer <- check_optimizer(optimizer, model)
+  }
   example <- new_example(input, model, target)
   along <- resolve_sequence_dim(sequence_dim, example, model)
 
   is_arithmetic <- inherits(model, "nn_convlstm") && is.null(loss) && is.null(model$.bare_forward)
-  if (!is_arithmetic && !is.null(device)) {
-    abort_input("Trial steps run where the model is, so {.arg device} must be NULL, not {describe(device)}.")
-  }
-  device <- device_name(device %||% first_parameter(model)$device, rlang::current_env())
-  step <- if (is_arithmetic) {
-    convlstm_step_model(model, device, budget, sum(fixed[1:3]), rlang::current_env())
+  if (is_arithmetic) {
+    step <- list(dim = along, is_image = FALSE, at = convlstm_step_model(model, device, training, call))
   } else {
-    trial_step_model(model, example, new_objective(model, loss, example), along, !is.null(budget))
+    objective <- new_objective(model, loss, example, training = training)
+    trials <- local_trials(model, training = training)
+    step <- trial_step_model(model, example, objective, along, trials, call)
   }
 
-  parts <- peak_parts(fixed, example$bytes(example$shape), step(example$shape), device)
+  plan <- list(shape = example$shape, optimizer = if (training) optimizer, spill = spill, recompute = FALSE)
+  loop <- loop_model(model, example, step$at)
+  parts <- loop$parts(plan, room$budget)
   result <- list(
     peak = new_bytes(sum(parts)),
     parts = new_bytes(parts),
+    least_limit = new_bytes(loop$least_limit(plan, room$budget)),
     shape = example$shape,
+    training = training,
     device = device,
     method = if (is_arithmetic) "arithmetic" else "trials"
   )
-  if (!is.null(budget)) {
-    limit_at <- function(shape) least_limit(fixed, example$bytes(shape), step(shape))
-    result <- c(result, judge_budget(budget, limit_at, example$shape, along))
+  result$measured_on <- if (!is_arithmetic) trials$name
+  result$card <- if (!is.null(card)) new_bytes(card)
+  if (is.finite(room$budget)) {
+    result <- c(result, judge_budget(model, plan, loop, step, room$budget))
   }
+  result$conclusion <- conclude(result, plan, room$place, sum(parts[c("parameters", "gradients")]))
   structure(result, class = "torchmem_estimate")
 }
 
-judge_budget <- function(budget, limit_at, shape, along) {
-  largest <- function(dim) largest_fitting(function(size) limit_at(replace(shape, dim, size)) <= budget)
-  list(
-    budget = new_bytes(budget),
-    least_limit = new_bytes(limit_at(shape)),
-    fits = limit_at(shape) <= budget,
-    max_batch = largest(1),
-    max_length = if (is.na(along)) NA else largest(along)
-  )
+check_estimate_spill <- function(spill, training, call = caller_env()) {
+  check_spill(spill %||% NA, find_device("cpu"), call)
+  if (!isFALSE(spill) && !training) {
+    abort_input("{.arg spill} must be FALSE in inference, which keeps no activations to move.", call = call)
+  }
+}
+
+estimate_device <- function(device, model, card, budget, call = caller_env()) {
+  own <- device_name(first_parameter(model, call)$device, call)
+  if (is.null(card)) {
+    return(device_name(device %||% own, call))
+  }
+  if (!is.null(budget)) {
+    abort_input("Give either {.arg budget} or {.arg card}, not both.", call = call)
+  }
+  device <- device_name(device %||% if (startsWith(own, "cuda")) own else "cuda", call)
+  if (!startsWith(device, "cuda")) {
+    abort_input('With a {.arg card}, {.arg device} must be "cuda", not {.val {device}}.', call = call)
+  }
+  device
 }
 
 resolve_sequence_dim <- function(sequence_dim, example, model, call = caller_env()) {
@@ -112,47 +175,85 @@ resolve_sequence_dim <- function(sequence_dim, example, model, call = caller_env
     is_sequence <- inherits(model, "nn_convlstm") || rank == 3 || (rank > 1 && !example$is_float)
     return(if (is_sequence) 2 else NA)
   }
-  if (rlang::is_na(sequence_dim)) NA else check_count(sequence_dim, 2, rank, call = call)
+  if (rlang::is_na(sequence_dim)) NA else as.double(check_count(sequence_dim, 2, rank, call = call))
 }
 
-# The largest size from 0 to 2^24 that `fits`.
-largest_fitting <- function(fits) {
-  low <- 0
-  high <- 1
-  while (high <= 2^24 && fits(high)) {
-    low <- high
-    high <- 2 * high
+# Functions of a plan and a limit, on which the op's choice of memory mode and workspaces depends.
+loop_model <- function(model, example, step_at) {
+  sizes <- new.env(parent = emptyenv())
+  fixed <- function(plan) {
+    rlang::env_cache(sizes, plan$optimizer %||% "none", fixed_sizes(model, plan$optimizer, training = !is.null(plan$optimizer)))
   }
-  while (high - low > 1 && low < 2^24) {
-    middle <- (low + high) %/% 2
-    if (fits(middle)) low <- middle else high <- middle
+  held <- function(plan) sum(fixed(plan)[held_parts]) + example$bytes(plan$shape)
+  need <- function(plan, limit) {
+    recomputes <- c("auto", if (plan$recompute) "store")
+    step <- step_at(plan$shape, plan$spill, recomputes, room = limit - held(plan))
+    held(plan) + max(step[["live"]], fixed(plan)[["least_update"]])
   }
-  low
+  list(
+    need = need,
+    # No trial has to run for a plan that is too large without its step.
+    fits = function(plan, limit, spare = 0) {
+      held(plan) <= (1 - spare) * limit && need(plan, limit) <= (1 - spare) * limit
+    },
+    least_limit = function(plan, budget) {
+      limit <- if (need(plan, budget) > budget) budget else 0
+      while ((needed <- ceiling(need(plan, limit))) > limit) {
+        limit <- needed
+      }
+      limit
+    },
+    parts = function(plan, limit) {
+      step <- step_at(plan$shape, room = limit - held(plan))
+      if (is.null(plan$optimizer)) {
+        step[["activations"]] <- step[["live"]]
+      }
+      peak_parts(fixed(plan), example$bytes(plan$shape), step)
+    }
+  )
+}
+
+judge_budget <- function(model, plan, loop, step, budget) {
+  fits <- function(plan) loop$fits(plan, budget)
+  verdict <- list(
+    budget = new_bytes(budget),
+    fits = fits(plan),
+    max_batch = largest_size(plan, 1, fits),
+    max_length = if (is.na(step$dim) || step$is_image) NA else largest_size(plan, step$dim, fits),
+    spilled = new_bytes(
+      if (isFALSE(plan$spill)) 0 else max(loop$need(replace(plan, "spill", FALSE), budget) - budget, 0)
+    )
+  )
+  if (!verdict$fits) {
+    trains <- !is.null(plan$optimizer)
+    can <- list(
+      recompute = trains && any(vapply(convlstms_in(model), \(convlstm) convlstm$memory == "store", TRUE)),
+      spill = trains && isFALSE(plan$spill) && find_device("cpu")$exact,
+      dim = step$dim,
+      stride = if (step$is_image) image_stride else 1
+    )
+    change <- least_change(plan, function(plan) loop$fits(plan, budget, spare_part), can)
+    verdict$change <- if (!is.null(change)) c(change, list(least_limit = new_bytes(loop$least_limit(change, budget))))
+  }
+  verdict
 }
 
 #' @export
 print.torchmem_estimate <- function(x, ...) {
   writeLines(c(
-    paste0(
-      "Estimated peak on ",
+    sprintf(
+      "Estimated peak%s on %s for input %s: %s (by %s)",
+      if (isFALSE(x$training)) " of inference" else "",
       x$device,
-      " for input ",
       shape_text(x$shape),
-      ": ",
       format(x$peak),
-      " (by ",
-      x$method,
-      ")"
+      x$method
     ),
-    format_sizes(x$parts)
+    format_sizes(x$parts[x$parts > 0]),
+    paste("Least limit that it runs under:", format(x$least_limit)),
+    if (!is.null(x$budget)) sprintf("Largest batch that fits: %.0f", x$max_batch),
+    if (isTRUE(x$max_length >= 0)) sprintf("Longest sequence that fits: %.0f", x$max_length),
+    strwrap(c(estimate_notes(x), x$conclusion), min(getOption("width"), 100))
   ))
-  if (!is.null(x$budget)) {
-    writeLines(c(
-      paste0("It ", if (x$fits) "fits" else "does not fit", " in ", format(x$budget), "."),
-      if (!is.null(x$least_limit)) paste("  least limit that it runs under:", format(x$least_limit)),
-      sprintf("  largest batch: %.0f", x$max_batch),
-      if (!is.na(x$max_length)) sprintf("  longest sequence: %.0f", x$max_length)
-    ))
-  }
   invisible(x)
 }

@@ -9,11 +9,7 @@ new_example <- function(input, model, target = NULL, call = caller_env()) {
   first <- if (is_shape) weight else first_samples(arguments$tensors, input, call)
   own <- as.double(if (is_shape) check_counts(input, call = call) else first$shape)
   targets <- split_target(target, own[[1]], call)
-  resized <- function(tensor, shape) {
-    sizes <- tensor$shape
-    dims <- which(sizes == own[seq_along(sizes)])
-    replace(sizes, dims, shape[dims])
-  }
+  resized <- function(tensor, shape) resize_like(tensor$shape, own, shape)
   remade <- function(parts, shape) {
     parts$rebuild(lapply(parts$tensors, function(tensor) {
       recycle_tensor(tensor$detach(), resized(tensor, shape))
@@ -40,6 +36,18 @@ new_example <- function(input, model, target = NULL, call = caller_env()) {
       )
     }
   )
+}
+
+# The sizes of a tensor that goes with an input of shape `from`, when that becomes `to`. An image's sides are
+# counted from the end, as a mask has no channels.
+resize_like <- function(sizes, from, to) {
+  for (dim in which(from != to)) {
+    from_end <- dim + length(sizes) - length(from)
+    places <- c(if (dim > 2 && from_end > 1) from_end, dim)
+    place <- places[which(sizes[places] == from[[dim]])]
+    sizes[utils::head(place, 1)] <- to[[dim]]
+  }
+  sizes
 }
 
 first_samples <- function(tensors, input, call) {
@@ -82,10 +90,10 @@ default_loss <- function(model) {
   }
 }
 
-# A function of what an example makes, which returns the loss.
-new_objective <- function(model, loss, example, call = caller_env()) {
+# A function of what an example makes, which returns the loss. Inference needs none.
+new_objective <- function(model, loss, example, call = caller_env(), training = TRUE) {
   force(call)
-  loss <- check_function(loss %||% default_loss(model), "loss", call)
+  loss <- check_function(loss %||% if (training) default_loss(model) else function(...) NULL, "loss", call)
   takes_two <- length(setdiff(names(formals(args(loss))), "...")) > 1
   # Through a name, as R would keep the tensors of a constructed call in any traceback.
   run_model <- function(...) model(...)
@@ -97,7 +105,7 @@ new_objective <- function(model, loss, example, call = caller_env()) {
       if (is.null(second)) loss(output) else loss(output, second),
       error = function(error) explain_failed_loss(error, batch, example, call)
     )
-    if (!is_tensor(value) || value$numel() != 1 || !value$requires_grad) {
+    if (training && (!is_tensor(value) || value$numel() != 1 || !value$requires_grad)) {
       abort_input(
         "{.arg loss} must return a tensor of one element that requires a gradient, not {describe(value)}.",
         call = call

@@ -53,11 +53,14 @@ Rcpp::NumericVector native_dry_run(const Rcpp::List& stack, SEXP input, const Rc
         static_cast<convlstm::Index>(std::clamp(get<double>(device, "room"), 0.0, kAmpleRoom))};
     target.fills_gradients = get<bool>(device, "fills_gradients");
     target.spills = get<bool>(device, "spills");
+    const bool trains = std::any_of(layers.layers.begin(), layers.layers.end(),
+                                    [](const convlstm::DryLayer& layer) { return layer.trains; });
     // The number of the card, where the fused kernels could run on it. R torch always allows TF32.
     for (const std::int64_t card : as_indices(field(device, "card"))) {
       target.fused_backend = [&, card](const convlstm::LayerShape& shape, bool peephole) {
         return convlstm::cuda::foreseen_backend(
-            {shape, layers.type, static_cast<int>(card), true, true, peephole}, layers.options.gpu);
+            {shape, layers.type, static_cast<int>(card), true, trains, peephole},
+            layers.options.gpu);
       };
     }
     const convlstm::StepMemory step = dry_run(layers, as_indices(input), target);

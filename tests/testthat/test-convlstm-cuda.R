@@ -143,7 +143,7 @@ test_that("mem_estimate() follows the path that is pinned", {
   x <- torch::torch_rand(8, 6, 1, 48, 48, device = "cuda")
   peaks <- vapply(c("fused", "cudnn"), FUN.VALUE = c(0, 0), function(path) {
     withr::local_options(torchmem.cuda = path)
-    estimate <- convlstm_step_model(model, "cuda", NULL, 0, NULL)(x$shape)[["peak"]]
+    estimate <- convlstm_step_model(model, "cuda", TRUE, NULL)(x$shape)[["peak"]]
     last_state_loss(model, x)$backward()
     before <- live_bytes("cuda")
     take_peak <- watch_peak("cuda")

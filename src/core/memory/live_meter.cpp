@@ -64,18 +64,17 @@ bool LiveMeter::makes_room(Bytes size, Bytes level, Caller caller, Spiller& spil
     if (pool_.usage().allocated + size > level) spiller.move_out(pool_, kNoLimit);
     return pool_.usage().allocated + size <= level;
   };
-  for (const Collection kind : {Collection::kMinor, Collection::kMiddle}) {
-    if (fits()) return true;
-    manager_.collect(kind, caller);
-  }
-  // Finalizers let go of more, so this goes on until nothing is freed.
-  while (!fits()) {
-    const Bytes before = pool_.usage().allocated;
-    ++full_collections_;
-    manager_.collect(Collection::kFull, caller);
-    if (pool_.usage().allocated >= before) return fits();
-  }
-  return true;
+  if (fits()) return true;
+  const Bytes before = pool_.usage().allocated;
+  manager_.collect(Collection::kMinor, caller);
+  // Backward makes garbage only where it calls the host, and then some of that is young.
+  const bool is_clean =
+      caller == Caller::kBackward && has_collected_backward_ && pool_.usage().allocated == before;
+  if (fits() || is_clean) return fits();
+  ++full_collections_;
+  manager_.collect(Collection::kFull, caller);
+  has_collected_backward_ = caller == Caller::kBackward;
+  return fits();
 }
 
 LiveMeter::Reading LiveMeter::reading() {

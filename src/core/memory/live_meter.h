@@ -42,6 +42,7 @@ class LiveMeter {
   Reading reading_;
   const std::vector<bool> marked_;
   std::atomic<Bytes> full_collections_{0};
+  std::atomic<bool> has_collected_backward_{false};
 };
 
 }  // namespace torchmem::memory
