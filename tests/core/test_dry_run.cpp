@@ -47,3 +47,26 @@ TEST_CASE("a dry run takes sizes that no machine has, and refuses those that it 
     CHECK_THROWS_AS(dry_run(stack, {8, 5, 24, 24}, device), torchmem::InputError);
   }
 }
+
+TEST_CASE("frozen first layers keep no tape, and spilling leaves one layer's") {
+  const Sizes x{100, 5, 1, 24, 24};
+  const Index state = 100 * 576 * 4;
+  DryStack stack = tutorial(Memory::kStore);
+  DryDevice spilling = kCard;
+  spilling.spills = true;
+  CHECK(dry_run(stack, x, spilling).activations == 0);
+  CHECK(dry_run(stack, x, spilling).live > 30 * 64 * state);
+  stack.layers[0].trains = false;
+  CHECK(dry_run(stack, x, kCard).activations == (5 * 64 + 30) * state);
+}
+
+TEST_CASE("inference that leaves the outputs out does not grow with the sequence") {
+  DryStack stack = tutorial(Memory::kStore);
+  for (DryLayer& layer : stack.layers) layer.trains = false;
+  const auto peak = [&](Index steps) {
+    return dry_run(stack, {100, steps, 1, 24, 24}, kCard).peak;
+  };
+  CHECK(peak(400) > 3 * peak(100));
+  stack.returns = Returns::kNone;
+  CHECK(peak(400) == peak(100));
+}

@@ -240,10 +240,10 @@ StepMemory dry_inference(const DryStack& stack, const Sizes& x, const DryDevice&
   CountingHost host(device.room);
   std::vector<LayerResult<DryTensor>> outputs = DryOperations(stack, chunk, device, host).forward();
   if (chunk[1] < x[1]) {
-    outputs.back().y = {};
     if (stack.returns == Returns::kLast) {
       outputs.back().y.data = host.lease(x[1] * last * size_of(stack.type));
     }
+    chunk[1] = std::min(chunk[1], x[1] - chunk[1]);
     DryOperations(stack, chunk, device, host).forward();
   }
   return {host.peak, host.peak, host.allocated, 0};
