@@ -2,7 +2,7 @@
 % Please edit documentation in R/mem-estimate.R
 \name{mem_estimate}
 \alias{mem_estimate}
-\title{Predict the memory of a training loop}
+\title{Predict the memory of a loop, and whether it fits}
 \usage{
 mem_estimate(
   model,
@@ -12,6 +12,9 @@ mem_estimate(
   budget = NULL,
   ...,
   target = NULL,
+  training = TRUE,
+  spill = FALSE,
+  card = NULL,
   sequence_dim = NULL,
   device = NULL
 )
@@ -24,61 +27,106 @@ ids; or a list of the model's arguments. The batch is the first dimension.}
 
 \item{loss}{A function of the model's output that returns the loss. A second
 argument gets \code{target}, or the input if there is none. \code{NULL} means a squared
-error of the first output.}
+error of the first output, or no loss in inference.}
 
 \item{optimizer}{\code{"adam"}, \code{"adamw"}, \code{"rmsprop"}, \code{"adagrad"}, \code{"momentum"} or \code{"sgd"}.}
 
-\item{budget}{The memory to fit in: bytes, or text such as \code{"3 GiB"}.}
+\item{budget}{The memory that the loop's tensors may take: bytes, or text such as
+\code{"3 GiB"}. \code{NULL} means the device's limit, or what it has free if that is less.}
 
 \item{...}{Must be empty.}
 
 \item{target}{The labels for \code{loss}: a tensor, or a list of them, with the batch
 first. Trials cut them along with the input.}
 
+\item{training}{\code{FALSE} for inference: the model in \code{eval()} mode, under
+\code{\link[torch:with_no_grad]{torch::with_no_grad()}}.}
+
+\item{spill}{Whether activations may move out, as in \code{\link[=mem_manage]{mem_manage()}}. Weights,
+gradients, optimizer state and the tensors of one operation still have to fit.}
+
+\item{card}{The size of a GPU, such as \code{"8 GiB"}, in place of \code{budget}.}
+
 \item{sequence_dim}{The dimension of \code{input} that is a sequence, or \code{NA} for none.
 \code{NULL} means the second, for a ConvLSTM, for integer input and for input of three
-dimensions. A batch of 1 or 2 needs one, which may be any that can shrink.}
+dimensions.}
 
-\item{device}{For the arithmetic only: \code{"cpu"} or \code{"cuda"}. \code{NULL} means the model's.}
+\item{device}{The device that the loop will run on, which you need not have: \code{"cpu"}
+or \code{"cuda"}. \code{NULL} means the model's, or \code{"cuda"} with a \code{card}.}
 }
 \value{
-A list that prints well, with \verb{$peak}, \verb{$parts} and \verb{$method}. With a budget
-it also has \verb{$least_limit}, \verb{$fits}, \verb{$max_batch} and \verb{$max_length}, for a run
-under that limit. The last two hold the other size as in \code{input}, and are 0 when
-nothing fits.
+A list that prints well, with \verb{$peak}, \verb{$parts}, \verb{$least_limit}, \verb{$method}
+and \verb{$conclusion}. Unless the device is absent and has no \code{budget} or \code{card}, it
+also has these, for a run under the budget:
+\itemize{
+\item \verb{$budget} and \verb{$fits}.
+\item \verb{$max_batch} and \verb{$max_length}. Each holds the other size as in \code{input}, and is 0
+when nothing fits.
+\item \verb{$spilled}, the least that spilling has to move out.
+\item \verb{$change}, if it does not fit and a change would: the \code{shape}, \code{optimizer}, \code{spill}
+and \code{recompute} to use, and the \code{least_limit} with them.
+}
 }
 \description{
-Answers "what should this use, and does it fit?" before training: the peak of
-allocated memory in a loop under \code{\link[=mem_manage]{mem_manage()}}, its parts, and the largest batch
-and sequence length within a budget.
+Answers "what should this use, and does it fit?" before training or inference. It
+gives the peak of allocated memory in a loop under \code{\link[=mem_manage]{mem_manage()}}, its parts, and
+the least limit that the loop runs under. It ends with a conclusion: whether the
+loop fits, and if not, the least change that would.
 }
 \details{
-For \code{\link[=nn_convlstm]{nn_convlstm()}} it is arithmetic on the shape: nothing runs, and \code{device} may
-be one that you do not have. It assumes a loss on the last layer's final \code{h}.
-With a \code{loss} of your own, and for any other module, it runs a few small steps
-and extrapolates: linearly in the batch, and quadratically in the sequence
-length, as attention needs. No trial is larger than half the real input.
-Weights, gradients, buffers, random streams and the log are left as they were.
-Trials need exact figures (see \code{\link[=mem_stats]{mem_stats()}}), so the portable build has only the
-arithmetic.
-
 The peak includes the garbage that \code{\link[=mem_manage]{mem_manage()}} lets stand between its
-collections. A limit has all of it collected in time, so a loop can fit a budget
-that is below its peak. With a \code{budget}, the trials therefore also find the least
-limit that they run under, which takes some seconds. It counts the gradients
-throughout the step, as \code{zero_grad()} keeps them by default.
+collections, and can be higher where those are slow, as beside a fast GPU. A limit
+has all garbage collected in time, so a loop can fit a budget that is below its
+peak. The gradients count throughout the step, as \code{zero_grad()} keeps them by
+default. A loop that keeps the model's output in a variable needs room for that
+too.
 
-It may be called under a limit that has just been hit. The trials are then kept
-small, and the limit is lifted while they run.
+Frozen weights are those that do not require a gradient. They get no gradient and
+no optimizer state, and the layers before the first that trains keep no
+activations.
 
-A GPU also needs room for CUDA's context, some hundreds of MiB, and for cuDNN's
-workspace, and where its steps are very short, for up to 128 MiB more of
-garbage.
+The changes are tried in this order, alone and together: \code{memory = "recompute"} in
+a ConvLSTM, a smaller batch, spilling, an optimizer with less state, and a shorter
+sequence or a part of the image. The one that is named leaves 5\% of the budget free.
+To see what \code{\link[=nn_checkpoint]{nn_checkpoint()}} would save, wrap the blocks and estimate again.
 }
+\section{How it is found}{
+
+For \code{\link[=nn_convlstm]{nn_convlstm()}} it is arithmetic on the shape, and nothing runs. It assumes a
+loss on the last layer's final \code{h}.
+
+With a \code{loss} of your own, and for any other module, it runs small trial steps,
+which take some seconds. It extrapolates linearly in the batch, and linearly or, as
+attention needs, quadratically in the length of a sequence. Large images are cut
+into strips in the same way. No trial is larger than half the real input, unless
+the batch has under four samples and they are small, or the model takes no smaller
+ones. Trials need exact figures (see \code{\link[=mem_stats]{mem_stats()}}), so the portable build has only
+the arithmetic.
+
+Weights, gradients, buffers, random streams and the log are left as they were. It
+may be called under a limit that has just been hit. The trials are then kept small,
+and the limit is lifted while they run.
+}
+
+\section{A card that you do not have}{
+
+\code{card = "8 GiB"} asks whether the loop fits a card of that size. The trials run
+where the model is, and on the CPU they count the CPU's tensors. A card's differ
+somewhat, most of all in recurrent layers, attention and the scratch space of
+convolutions.
+
+A card also holds what no trial can see. So 512 MiB are allowed for CUDA's context,
+and a tenth of the card for the allocator's rounding and cuDNN's workspaces. These
+are round allowances, not measurements, and they leave nothing for a display or
+another process. To make your own, give what is left for tensors as \code{budget}, with
+\code{device = "cuda"}.
+}
+
 \examples{
 \dontshow{if (torchmem_sitrep()$build == "full") withAutoprint(\{ # examplesIf}
 model <- nn_convlstm(1, c(64, 1), 3, memory = "store")
-mem_estimate(model, c(100, 5, 1, 24, 24), budget = "3 GiB", device = "cuda")
+mem_estimate(model, c(1000, 5, 1, 24, 24), card = "4 GiB")
+mem_estimate(model, c(1, 5, 1, 1024, 1024), budget = "3 GiB", training = FALSE)
 \dontshow{\}) # examplesIf}
 }
 \seealso{

@@ -25,7 +25,7 @@ ids; or a list of the model's arguments. The batch is the first dimension.}
 
 \item{loss}{A function of the model's output that returns the loss. A second
 argument gets \code{target}, or the input if there is none. \code{NULL} means a squared
-error of the first output.}
+error of the first output, or no loss in inference.}
 
 \item{...}{Must be empty; or, for \code{plot()}, arguments of \code{\link[graphics:barplot]{graphics::barplot()}}.}
 
