@@ -1,6 +1,5 @@
 # Whether an estimate fits, and the least change that would make it fit.
-#
-# A `plan` is list(shape, optimizer, spill, recompute), and `need(plan)` the bytes that it takes under the budget.
+# R/mem-estimate-loop.R says what a `plan` is.
 
 # What a card keeps from its tensors. These are allowances, and were not measured.
 context_allowance <- 512 * 2^20
@@ -51,7 +50,7 @@ largest_size <- function(plan, dim, fits) {
 # any that does not. `can` says which are open: list(recompute, spill, dim, stride).
 least_change <- function(plan, fits, can) {
   state <- vapply(optimizer_sizes, `[[`, 0, "state")
-  lighter <- if (!is.null(plan$optimizer)) Filter(\(name) state[[name]] < state[[plan$optimizer]], c("momentum", "sgd"))
+  lighter <- Filter(function(name) state[[name]] < state[[plan$optimizer %||% "sgd"]], c("momentum", "sgd"))
   changes <- expand.grid(
     recompute = c(FALSE, if (can$recompute) TRUE),
     batch = c(FALSE, TRUE),
@@ -139,7 +138,9 @@ no_change_text <- function(plan, floor, budget) {
     "No change of batch",
     if (trains) " or optimizer",
     " is enough",
-    if (floor > budget) paste0(": the weights", if (trains) " and their gradients", " alone take ", format_bytes(floor)),
+    if (floor > budget) {
+      paste0(": the weights", if (trains) " and their gradients", " alone take ", format_bytes(floor))
+    },
     ". It takes a smaller model",
     if (trains) ", or one with more of its weights frozen",
     "."

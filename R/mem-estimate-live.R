@@ -4,8 +4,8 @@
 # the loss, say, and not in attention. One curve through their peaks would be far off. So the moments whose request
 # grows with the square of the length get a parabola of their own, and the others a line.
 
-# list(dim, is_image, at), where `at(shape, spill, recomputes)` gives c(peak, garbage, activations, live). The ConvLSTMs whose
-# `memory` is among `recomputes` then recompute. Each variant is measured when it is first asked for.
+# list(dim, is_image, at), where `at(shape, spill, recomputes)` gives c(peak, garbage, activations, live). The
+# ConvLSTMs whose `memory` is among `recomputes` then recompute. Each variant is measured when first asked for.
 trial_step_model <- function(model, example, objective, along, device, call) {
   trials <- plan_trials(model, example, objective, along, device, call)
   steps <- run_trials(trials, function(size, ...) trials$step_at(size))

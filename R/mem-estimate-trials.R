@@ -20,13 +20,10 @@ can_shrink <- function(example, along) {
   example$shape[[1]] >= 3 || !is.na(shrinkable_dim(example$shape, along))
 }
 
-# A function of the input's shape that gives what measure_step() does, and then the values of
-# `measure_more(batch, step)`.
-extrapolate_trials <- function(model, example, objective, along, device, call, measure_more) {
+# A function of the input's shape that gives the values of `measure(batch)`.
+extrapolate_trials <- function(model, example, objective, along, device, call, measure) {
   trials <- plan_trials(model, example, objective, along, device, call)
-  values <- run_trials(trials, function(size, ...) {
-    c(trials$step_at(size), measure_more(trials$batch_at(size), trials$step_at(size)))
-  })
+  values <- run_trials(trials, function(size, ...) measure(trials$batch_at(size)))
   function(shape) pmax(apply(values, 2, extrapolate, trials, shape, curved = !trials$is_image), 0)
 }
 

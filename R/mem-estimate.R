@@ -127,7 +127,7 @@ mem_estimate <- function(
   }
 
   plan <- list(shape = example$shape, optimizer = if (training) optimizer, spill = spill, recompute = FALSE)
-  loop <- loop_model(model, example, step$at)
+  loop <- loop_model(model, example, step$at, collects_between_steps = training || is_arithmetic)
   parts <- loop$parts(plan, room$budget)
   result <- list(
     peak = new_bytes(sum(parts)),
@@ -178,41 +178,6 @@ resolve_sequence_dim <- function(sequence_dim, example, model, call = caller_env
   if (rlang::is_na(sequence_dim)) NA else as.double(check_count(sequence_dim, 2, rank, call = call))
 }
 
-# Functions of a plan and a limit, on which the op's choice of memory mode and workspaces depends.
-loop_model <- function(model, example, step_at) {
-  sizes <- new.env(parent = emptyenv())
-  fixed <- function(plan) {
-    rlang::env_cache(sizes, plan$optimizer %||% "none", fixed_sizes(model, plan$optimizer, training = !is.null(plan$optimizer)))
-  }
-  held <- function(plan) sum(fixed(plan)[held_parts]) + example$bytes(plan$shape)
-  need <- function(plan, limit) {
-    recomputes <- c("auto", if (plan$recompute) "store")
-    step <- step_at(plan$shape, plan$spill, recomputes, room = limit - held(plan))
-    held(plan) + max(step[["live"]], fixed(plan)[["least_update"]])
-  }
-  list(
-    need = need,
-    # No trial has to run for a plan that is too large without its step.
-    fits = function(plan, limit, spare = 0) {
-      held(plan) <= (1 - spare) * limit && need(plan, limit) <= (1 - spare) * limit
-    },
-    least_limit = function(plan, budget) {
-      limit <- if (need(plan, budget) > budget) budget else 0
-      while ((needed <- ceiling(need(plan, limit))) > limit) {
-        limit <- needed
-      }
-      limit
-    },
-    parts = function(plan, limit) {
-      step <- step_at(plan$shape, room = limit - held(plan))
-      if (is.null(plan$optimizer)) {
-        step[["activations"]] <- step[["live"]]
-      }
-      peak_parts(fixed(plan), example$bytes(plan$shape), step)
-    }
-  )
-}
-
 judge_budget <- function(model, plan, loop, step, budget) {
   fits <- function(plan) loop$fits(plan, budget)
   verdict <- list(
@@ -233,7 +198,9 @@ judge_budget <- function(model, plan, loop, step, budget) {
       stride = if (step$is_image) image_stride else 1
     )
     change <- least_change(plan, function(plan) loop$fits(plan, budget, spare_part), can)
-    verdict$change <- if (!is.null(change)) c(change, list(least_limit = new_bytes(loop$least_limit(change, budget))))
+    if (!is.null(change)) {
+      verdict$change <- c(change, list(least_limit = new_bytes(loop$least_limit(change, budget))))
+    }
   }
   verdict
 }

@@ -23,9 +23,6 @@ check_optimizer <- function(optimizer, model, call = caller_env()) {
   check_choice(optimizer, names(optimizer_sizes), call = call)
 }
 
-# The parts of fixed_sizes() that stay throughout a step.
-held_parts <- c("parameters", "gradients", "optimizer")
-
 # The memory that does not depend on the input.
 fixed_sizes <- function(model, optimizer, call = caller_env(), training = TRUE) {
   sizes <- optimizer_sizes[[if (training) check_optimizer(optimizer, model, call) else "sgd"]]
@@ -57,7 +54,7 @@ first_parameter <- function(model, call = caller_env()) {
 # Until `frame` exits, the model can take steps that leave no trace: not in its gradients or buffers,
 # not in the random streams, and not in the log. Returns the device that it is on, with its `limit`,
 # which is lifted meanwhile, and the `room` that is left under that. Without `training`, a step is one
-# call in inference.
+# call of the model, in eval() mode and with gradients off.
 local_trials <- function(model, frame = caller_env(), call = frame, training = TRUE) {
   device <- find_device(first_parameter(model, call)$device, call)
   if (!device$exact) {
@@ -117,8 +114,8 @@ finish_step <- function(result) {
   }
 }
 
-# Bytes over the level before it: the step's peak, and what it leaves as garbage. A
-# step in which R happened to collect reads too low, and is run again.
+# Bytes over the level before it: the step's peak, and what it leaves as garbage. A step in which R happened to
+# collect reads too low, and is run again.
 measure_step <- function(objective, batch, device, attempts = 3) {
   force(batch)
   collect_garbage(full = attempts < 3)
@@ -148,13 +145,3 @@ measure_live <- function(objective, batch, device) {
 
 # The level under which the manager holds a loop whose live peak is `live`.
 managed_goal <- function(live) 1.15 * live + 48 * 2^20
-
-# The parts of a managed loop's peak. `step` is c(peak, garbage, activations, live).
-peak_parts <- function(fixed, input, step, device) {
-  held <- c(fixed[held_parts], input = input)
-  live <- max(step[["live"]], step[["peak"]] - step[["garbage"]], fixed[["least_update"]])
-  uncollected <- max(step[["peak"]], step[["garbage"]] + fixed[["update"]])
-  peak <- min(managed_goal(sum(held) + live) - sum(held), uncollected)
-  activations <- min(step[["activations"]], peak)
-  c(held, activations = activations, temporaries = peak - activations)
-}
