@@ -6,9 +6,15 @@ array_shape <- function(values) {
   dim(values) %||% length(values)
 }
 
+# Keras 2 ends its keys with ":0", which make.names() and file names spell otherwise.
+without_keras2_suffix <- function(keys) {
+  sub(":0$|(kernel|bias)[._]0$", "\\1", keys, useBytes = TRUE)
+}
+
 # Refuses settings that would make the Keras model another one than nn_convlstm().
 check_keras_settings <- function(keys, activation, recurrent_activation, go_backwards, call = caller_env()) {
-  if (is.null(recurrent_activation) && any(grepl("kernel[:._]0$", keys, useBytes = TRUE))) {
+  is_keras2 <- any(endsWith(setdiff(without_keras2_suffix(keys), keys), "kernel"))
+  if (is.null(recurrent_activation) && is_keras2) {
     abort_input(
       c(
         "These weights are from Keras 2, whose default gate is {.val hard_sigmoid}. That is another model.",
@@ -42,8 +48,7 @@ check_keras_version_known <- function(keys, recurrent_activation, call = caller_
 }
 
 keras_layers <- function(arrays, call) {
-  # make.names() and file names spell the ":0" of Keras 2 otherwise.
-  keys <- sub(":0$", "", sub("(kernel|bias)[._]0$", "\\1", rlang::names2(arrays), useBytes = TRUE), useBytes = TRUE)
+  keys <- without_keras2_suffix(rlang::names2(arrays))
   is_named <- any(endsWith(keys, "recurrent_kernel")) && !anyDuplicated(keys)
   if (any(grepl("bidirectional|(^|/)backward_", keys, useBytes = TRUE))) {
     abort_input("A Keras {.code Bidirectional} layer cannot be carried over.", call = call)

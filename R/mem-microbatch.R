@@ -147,9 +147,9 @@ denominator_of <- function(piece, denominator, call) {
 
 # Whether the modules with these slots have all of `parameters` that belong to a module.
 owns_all <- function(slots, parameters) {
-  seen <- vapply(split_tensors(lapply(slots, `[[`, "parameters"))$tensors, rlang::obj_address, "")
+  seen <- addresses_of(split_tensors(lapply(slots, `[[`, "parameters"))$tensors)
   owned <- Filter(function(parameter) inherits(parameter, "nn_parameter"), parameters)
-  all(vapply(owned, rlang::obj_address, "") %in% seen)
+  all(addresses_of(owned) %in% seen)
 }
 
 warn_of_unseen_modules <- function(parameters, slots) {

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "lantern/library.h"
@@ -26,7 +25,6 @@ inline const void* node_of(void* tensor) { return graph::grad_fn(tensor); }
 
 // The nodes to which `node` hands gradients, through its first `most` edges. A leaf's has none.
 inline std::vector<const void*> next_nodes(const void* node, std::int64_t most = INT64_MAX) {
-  using Box = std::unique_ptr<void, void (*)(void*)>;
   std::vector<const void*> nodes;
   const Box edges(graph::edges(node), graph::delete_edges.unchecked());
   const std::int64_t count = std::min(graph::edge_count(edges.get()), most);

@@ -7,6 +7,7 @@ namespace torchmem::memory {
 namespace {
 
 using Handle = void*;
+using lantern::Box;
 using lantern::Function;
 
 template <class Answer>
@@ -29,8 +30,6 @@ const Function<Handle(Handle)> grad("_lantern_Tensor_grad");
 const Function<void(Handle)> delete_tensor("_lantern_Tensor_delete");
 
 }  // namespace c
-
-using Box = std::unique_ptr<void, void (*)(void*)>;
 
 // Lantern copies all of a node's edges to give one of them.
 constexpr std::int64_t kMostEdges = 1000;

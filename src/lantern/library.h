@@ -4,6 +4,7 @@
 // allocated, and no exception may leave a callback.
 #pragma once
 
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -14,6 +15,9 @@ namespace torchmem::lantern {
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
+
+// Owns what lantern has allocated, and frees it with lantern's own deleter.
+using Box = std::unique_ptr<void, void (*)(void*)>;
 
 // Finds the lantern at `path`, which R torch must have loaded, and every Function in it. Throws an
 // Error that names what is missing, and then changes nothing.

@@ -144,8 +144,6 @@ const List variable_list{{"_lantern_variable_list_new"},
 
 }  // namespace c
 
-using Box = std::unique_ptr<void, void (*)(void*)>;
-
 Box own(Handle handle, const Deleter& deleter) { return {handle, deleter.unchecked()}; }
 Box box(Index value) { return own(c::new_index(value), c::delete_index); }
 Box box(const Sizes& sizes) {
