@@ -29,6 +29,9 @@
 #' manager would collect it if time were no object, and forward and the update start with none. The update is that
 #' of a real optimizer, on copies of the weights.
 #'
+#' A loop whose steps make little garbage is not collected after each of them. It peaks higher than one step does, by
+#' the garbage of earlier steps, which [mem_estimate()] includes.
+#'
 #' @inheritParams mem_estimate
 #' @param ... Must be empty; or, for `plot()`, arguments of [graphics::barplot()].
 #' @param depth How many levels of modules get rows of their own. A row leaves out

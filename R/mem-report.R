@@ -13,8 +13,9 @@
 #' * **Forward** runs with gradients on. It includes what a model does without gradients inside its own `forward()`.
 #' * **Backward** is a backward pass.
 #' * **The update** is an optimizer's `step()`, or what follows backward with gradients off and calls no module.
-#' * **Evaluation** is the rest of what runs with gradients off, as under [torch::with_no_grad()]. Validation
-#'   that leaves gradients on counts as forward.
+#' * **Evaluation** is the rest of what runs with gradients off, as under [torch::with_no_grad()]. It lasts
+#'   until forward starts a graph or [mem_epoch()] is called, so it includes the loading of the next batch.
+#'   Validation that leaves gradients on counts as forward.
 #'
 #' A phase that asked for no memory has a peak of `NA`. So have all phases in the portable build, which cannot tell
 #' them apart. The report of a [convlstm_fit()] has no columns for them.

@@ -84,6 +84,9 @@ The line between activations and other tensors can be off by the tensor that is 
 the update, a tensor that R has only just dropped may still count among the others. Garbage is collected where the
 manager would collect it if time were no object, and forward and the update start with none. The update is that
 of a real optimizer, on copies of the weights.
+
+A loop whose steps make little garbage is not collected after each of them. It peaks higher than one step does, by
+the garbage of earlier steps, which \code{\link[=mem_estimate]{mem_estimate()}} includes.
 }
 
 \examples{

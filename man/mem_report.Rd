@@ -82,8 +82,9 @@ allocated while it ran, garbage from earlier phases included.
 \item \strong{Forward} runs with gradients on. It includes what a model does without gradients inside its own \code{forward()}.
 \item \strong{Backward} is a backward pass.
 \item \strong{The update} is an optimizer's \code{step()}, or what follows backward with gradients off and calls no module.
-\item \strong{Evaluation} is the rest of what runs with gradients off, as under \code{\link[torch:with_no_grad]{torch::with_no_grad()}}. Validation
-that leaves gradients on counts as forward.
+\item \strong{Evaluation} is the rest of what runs with gradients off, as under \code{\link[torch:with_no_grad]{torch::with_no_grad()}}. It lasts
+until forward starts a graph or \code{\link[=mem_epoch]{mem_epoch()}} is called, so it includes the loading of the next batch.
+Validation that leaves gradients on counts as forward.
 }
 
 A phase that asked for no memory has a peak of \code{NA}. So have all phases in the portable build, which cannot tell

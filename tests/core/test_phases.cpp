@@ -97,7 +97,9 @@ TEST_CASE("forward may switch gradients off") {
   SECTION("for a metric") {
     ++host.activity.nodes;
     host.request(10, true);
-    CHECK(host.request(10, false) == Phase::kForward);
+    host.questions = 0;
+    for (int i = 0; i < 1000; ++i) REQUIRE(host.request(10, false) == Phase::kForward);
+    CHECK(host.questions == 11);
   }
 }
 

@@ -34,6 +34,7 @@ void PhaseTracker::note_request(const Activity& now, std::uint64_t passes, Bytes
   Phase next = Phase::kForward;
   if (now.gradients) {
     inside_forward_ = false;
+    unexplained_ = 0;
     // Evaluation often loads its batches with gradients on.
     if (phase_ == Phase::kEvaluation && !made_node) next = Phase::kEvaluation;
   } else {
@@ -59,6 +60,11 @@ Phase PhaseTracker::without_gradients(bool made_node, Bytes size) {
 
   const std::uint64_t longer = hash_after(update_, size);
   if (updates_.count(longer) == 0) {
+    // A long run of them, as in a metric, is asked about less and less often.
+    if (has_graph_ && (unexplained_ & (unexplained_ - 1)) != 0) {
+      ++unexplained_;
+      return Phase::kForward;
+    }
     const HostCode code = read_stack(false);
     if (code == HostCode::kInference) return Phase::kEvaluation;
     inside_forward_ = code == HostCode::kForward;
@@ -66,7 +72,10 @@ Phase PhaseTracker::without_gradients(bool made_node, Bytes size) {
       // An update that is written by hand follows backward, and ends where earlier ones did.
       const auto so_far = updates_.find(update_);
       const bool has_ended = so_far != updates_.end() && so_far->second;
-      if (inside_forward_ || has_graph_) return Phase::kForward;
+      if (inside_forward_ || has_graph_) {
+        ++unexplained_;
+        return Phase::kForward;
+      }
       if (!may_update_ || has_ended) {
         return code == HostCode::kModuleMethod ? Phase::kForward : Phase::kEvaluation;
       }

@@ -73,6 +73,8 @@ class PhaseTracker {
   bool has_graph_ = false;       // forward has made nodes since the last backward pass
   bool inside_forward_ = false;  // forward has switched gradients off for a while
   bool may_update_ = false;      // nothing but an update has followed the last backward pass
+  // Requests in a row with gradients off, beside a graph, that the stack has not explained.
+  std::uint64_t unexplained_ = 0;
   // A hash of the sizes that the update has requested so far. For each such hash of earlier
   // updates, `updates_` says whether one of them ended there.
   std::uint64_t update_ = 0;
