@@ -166,7 +166,9 @@ remedy_text <- function(remedy, census, is_short) {
 
 remedy_action <- function(remedy, census = NULL) {
   with <- remedy$parameters
-  samples <- function() if (is.na(with$size)) sprintf("1/%.0f of the size", 1 / with$batch_share) else sprintf("%.0f", with$size)
+  samples <- function() {
+    if (is.na(with$size)) sprintf("1/%.0f of the size", 1 / with$batch_share) else sprintf("%.0f", with$size)
+  }
   switch(
     remedy$name,
     broadcast = "Give both sides the same shape, as with $squeeze() or $view_as(): the broadcast looks unintended.",
@@ -204,7 +206,7 @@ postponed_advice <- c(
 )
 
 # For a step that no remedy makes fit.
-no_room_advice <- "No one change is enough. Use a smaller model or smaller samples, half precision, or more memory."
+no_room_advice <- "To make it fit, use a smaller model or smaller samples, half precision, or more memory."
 
 new_finding <- function(cause, evidence, ..., advice, class) {
   structure(

@@ -6,12 +6,13 @@
 
 deepest_search <- 3
 
-# list(modules, optimizers, tensors), with the numbers of the tensors' `frames`, and the `names` of their variables
-# where those are the user's.
+# list(modules, optimizers, state, tensors), with the numbers of the tensors' `frames`, and the `names` of their
+# variables where those are the user's.
 search_stack <- function(depth, thorough) {
   found <- rlang::env(
     modules = list(),
     optimizers = list(),
+    state = list(),
     tensors = list(),
     names = character(),
     frames = numeric(),
@@ -27,9 +28,10 @@ search_stack <- function(depth, thorough) {
   for (number in 0:depth) {
     found$frame <- number
     found$is_users <- is_users_frame(number)
+    found$in_optimizer <- number > 0 && has_class(owner_of(sys.function(number)), "torch_optimizer")
     search_scope(sys.frame(number), found)
   }
-  mget(c("modules", "optimizers", "tensors", "names", "frames"), found)
+  mget(c("modules", "optimizers", "state", "tensors", "names", "frames"), found)
 }
 
 # Searches a frame, and the environments that enclose it.
@@ -58,7 +60,10 @@ readable_names <- function(env, most) {
 search_value <- function(x, name, depth, found) {
   switch(
     typeof(x),
-    externalptr = if (is_tensor_pointer(x)) {
+    # Until its step ends, optim_lbfgs() has its history in lists of its own.
+    externalptr = if (is_tensor_pointer(x) && found$in_optimizer && depth < deepest_search) {
+      append_to(found, "state", list(x))
+    } else if (is_tensor_pointer(x)) {
       append_to(found, "tensors", list(x))
       append_to(found, "names", found$name)
       append_to(found, "frames", found$frame)
@@ -131,5 +136,9 @@ append_to <- function(found, field, value) {
 }
 
 element_code <- function(code, name, position) {
-  if (isTRUE(nzchar(name, keepNA = TRUE))) paste0(code, "$", name_code(name)) else paste0(code, "[[", position, "]]")
+  if (isTRUE(nzchar(name, keepNA = TRUE))) {
+    paste0(code, "$", name_code(name))
+  } else {
+    paste0(code, "[[", position, "]]")
+  }
 }

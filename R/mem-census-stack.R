@@ -2,9 +2,25 @@
 # mem-census-search.R, frames are known by their numbers, so that none is kept.
 
 # Code of any other package counts as the user's.
-library_packages <- c("base", "methods", "stats", "utils", "R6", "coro", "luz", "rlang", "torch", "torchmem", "torchvision", "withr")
+library_packages <- c(
+  "base",
+  "methods",
+  "stats",
+  "utils",
+  "R6",
+  "coro",
+  "luz",
+  "rlang",
+  "torch",
+  "torchmem",
+  "torchvision",
+  "withr"
+)
 
-inference_names <- "(^|[._$])(evaluat|validat|predict|generate|sample|infer|(eval|valid|test)[._](step|batch|epoch|loop|model))"
+inference_names <- paste0(
+  "(^|[._])",
+  "(evaluat|validat|predict|generate|sample|infer|(eval|valid|test)[._](step|batch|epoch|loop|model))"
+)
 training_names <- c("backward", "autograd_backward", "autograd_grad", "mem_microbatch", "fit")
 
 read_stack <- function(depth) {
@@ -34,7 +50,11 @@ read_stack <- function(depth) {
       site = paste(vapply(outer, call_text, ""), collapse = " < "),
       batch = if (is.finite(root_frame)) first_shape(root_frame)[1] else NA,
       is_initializing = any(names[chain] == "initialize"),
-      is_named_as_inference = any(grepl(inference_names, names[chain[is_users & !is_module]], useBytes = TRUE)),
+      is_named_as_inference = any(grepl(
+        inference_names,
+        names[chain[is_users & !is_module]],
+        useBytes = TRUE
+      )),
       mentions_backward = any(vapply(seq_len(depth), mentions_training, TRUE))
     )
   )
@@ -60,7 +80,9 @@ frame_module <- function(number) {
 }
 
 is_readable <- function(env, name) {
-  exists(name, env, inherits = FALSE) && !bindingIsActive(name, env) && !rlang::env_binding_are_lazy(env, name)
+  exists(name, env, inherits = FALSE) &&
+    !bindingIsActive(name, env) &&
+    !rlang::env_binding_are_lazy(env, name)
 }
 
 mentions_training <- function(number) {
@@ -73,7 +95,9 @@ call_place <- function(number, parents) {
   source <- if (!is.na(number)) attr(sys.call(number), "srcref")
   file <- if (!is.null(source)) utils::getSrcFilename(source)
   # An argument has the place of the line that first needed it, which may be another one than its own.
-  has_file <- isTRUE(nzchar(file)) && file != "<text>" && (parents[[number]] == number - 1 || shows_call(source, number))
+  has_file <- isTRUE(nzchar(file)) &&
+    file != "<text>" &&
+    (parents[[number]] == number - 1 || shows_call(source, number))
   list(
     call = if (is.na(number)) NA_character_ else call_text(number),
     file = if (has_file) file else NA_character_,

@@ -29,7 +29,8 @@ log_census <- function(census) {
   }
   census$is_training_site <- census$site %in% kept$training_sites
   if (identical(last$step, census$step)) {
-    census$forward <- if (last$phase == "forward") last[c("batch", "activations", "blocks", "largest")] else last$forward
+    of_forward <- c("batch", "activations", "blocks", "largest")
+    census$forward <- if (last$phase == "forward") last[of_forward] else last$forward
   }
   if (isTRUE(is.na(census$blocks$input)) && identical(census$blocks$path, last$blocks$path)) {
     census$blocks$input <- last$blocks$input
@@ -51,15 +52,20 @@ take_census <- function(request, depth) {
   optimizers <- lapply(found$optimizers, optimizer_parts)
   trained <- unlist(lapply(optimizers, `[[`, "weights"))
   weights <- c(modules$weights, trained)
-  state <- Filter(is_tensor_pointer, unlist(lapply(optimizers, `[[`, "state")))
-  counted <- native_census(as.list(weights), as.list(state), found$tensors, request$device, request$first_node)
+  state <- Filter(is_tensor_pointer, c(unlist(lapply(optimizers, `[[`, "state")), found$state))
+  counted <- native_census(
+    as.list(weights),
+    as.list(state),
+    found$tensors,
+    request$device,
+    request$first_node
+  )
   by_weight <- counted$weights
   by_weight$module <- c(modules$owners, rep(NA, length(trained)))
   by_weight$is_trainable <- vapply(weights, requires_gradient, TRUE)
 
-  phase <- request$phase %||% if (request$in_backward) "backward" else if (stack$is_initializing) "setup" else native_phase()
-  stats <- native_stats(request$device)
-  passes <- stats[["steps"]]
+  phase <- request$phase %||% census_phase(request, stack)
+  passes <- native_stats(request$device)[["steps"]]
   running <- match(stack$modules, modules$address)
   at <- if (phase == "backward") module_in_backward(by_weight, request$node) else running[1]
   root <- utils::tail(c(NA_integer_, running), 1)
@@ -71,7 +77,6 @@ take_census <- function(request, depth) {
     list(
       phase = phase,
       passes = passes,
-      garbage_freed = stats[["garbage_freed"]],
       step = if (phase == "update") max(passes, 1) else passes + 1,
       module = modules$path[at],
       module_class = modules$class[at],
@@ -89,10 +94,25 @@ take_census <- function(request, depth) {
       optimizers = Map(optimizer_record, found$optimizers, optimizers, request$device),
       uses = stats::median(by_weight$uses[by_weight$uses > 0]),
       progress = if (phase == "forward") forward_progress(by_weight, modules, root) else 1,
-      blocks = repeated_blocks(by_weight, modules, counted$activations, stats::setNames(stack$input_sizes, running)),
+      blocks = repeated_blocks(
+        by_weight,
+        modules,
+        counted$activations,
+        stats::setNames(stack$input_sizes, running)
+      ),
       broadcast = find_broadcast(stack, request)
     )
   )
+}
+
+census_phase <- function(request, stack) {
+  if (request$in_backward) {
+    "backward"
+  } else if (stack$is_initializing) {
+    "setup"
+  } else {
+    native_phase()
+  }
 }
 
 # The modules that were found and all of their descendants, parents first, with their `weights` and the `owners` of
@@ -152,11 +172,18 @@ forward_progress <- function(by_weight, modules, root) {
   min((length(passed) + 1) / length(layers), 1)
 }
 
+# Their parents use their parts and never call them, so a checkpoint around one would not run.
+uncalled_modules <- c("nn_module_list", "nn_module_dict", "nn_convlstm_cell")
+
 # list(path, class, count, share, input) for the like children of one module that have the greatest share of the
 # activations, or NULL. Only a module with children has activations of its own to recompute. `inputs` has the sizes of
 # the running modules' inputs, by their rows.
 repeated_blocks <- function(by_weight, modules, activations, inputs) {
-  is_block <- seq_along(modules$parent) %in% modules$parent & modules$parent > 0 & !modules$is_checkpoint
+  is_block <- seq_along(modules$parent) %in%
+    modules$parent &
+    modules$parent > 0 &
+    !modules$is_checkpoint &
+    !modules$class %in% uncalled_modules
   is_used <- !is.na(by_weight$first_use) & !is.na(by_weight$module)
   if (!any(is_block) || !any(is_used) || !isTRUE(activations > 0)) {
     return(NULL)
@@ -196,7 +223,8 @@ optimizer_record <- function(optimizer, parts, device) {
     name = oldClass(optimizer)[[1]],
     trains = sum(sizes),
     largest = max(sizes, 0),
-    state = needs[["state"]] + sum(vapply(extras, function(value) is.atomic(value) && isTRUE(value > 0), TRUE)),
+    state = needs[["state"]] +
+      sum(vapply(extras, function(value) is.atomic(value) && isTRUE(value > 0), TRUE)),
     temporaries = needs[["temporaries"]],
     is_hidden = is.null(parts$state)
   )

@@ -9,6 +9,8 @@ split_labels <- c(
   garbage = "garbage"
 )
 
+training_phases <- c("forward", "backward", "update")
+
 phase_words <- c(
   setup = "while an object was being made",
   forward = "in the forward pass",
@@ -28,23 +30,26 @@ run_census <- function(report, run) {
   is_reported <- isTRUE(census$passes <= about$step_count) &&
     (is.null(run$failure) || identical(census$size, run$failure$refused))
   if (is_reported) {
-    freed <- native_stats(about$device)[["garbage_freed"]] - census$garbage_freed
-    c(census, list(split = split_census(census, least_between_steps(run, census), freed)))
+    c(census, list(split = split_census(census, least_between_steps(run, census))))
   }
 }
 
 # The sizes of `split_labels`, which add up to what was allocated. `between_steps` is the least that the log shows to
-# have been live as a step ended, and `freed` all the garbage that has been collected since the census.
-split_census <- function(census, between_steps = NA, freed = Inf) {
-  named <- sum(unlist(census[c("weights", "gradients", "optimizer", "activations", "held", "working")]), na.rm = TRUE)
-  granted <- if (census$is_refused) 0 else census$size
-  unseen <- max(census$allocated - granted - named, 0)
-  hidden <- vapply(census$optimizers, function(each) each$is_hidden * each$trains * each$state, 0)
+# have been live as a step ended.
+split_census <- function(census, between_steps = NA) {
+  lasting <- sum(unlist(census[c("weights", "gradients", "optimizer", "held")]))
+  passing <- sum(census$activations, census$working, if (!census$is_refused) census$size, na.rm = TRUE)
+  unseen <- max(census$allocated - lasting - passing, 0)
   has_stepped <- census$passes > 0 || (census$is_refused && census$phase != "backward")
-  state <- min(has_stepped * sum(hidden, na.rm = TRUE), unseen)
+  state <- min(has_stepped * hidden_state(census), unseen)
   # All garbage is collected before a request fails. At a peak, what also outlasts the steps is not garbage.
-  lasting <- max(between_steps - (named - census$working - max(census$activations, 0, na.rm = TRUE)) - state, 0, na.rm = TRUE)
-  garbage <- if (census$is_refused) 0 else if (is.na(census$activations)) NA else min(max(unseen - state - lasting, 0), freed)
+  garbage <- if (census$is_refused) {
+    0
+  } else if (is.na(census$activations)) {
+    NA
+  } else {
+    max(unseen - max(state, between_steps - lasting, na.rm = TRUE), 0)
+  }
   split <- c(
     unlist(census[c("weights", "gradients")]),
     optimizer = census$optimizer + state,
@@ -55,6 +60,11 @@ split_census <- function(census, between_steps = NA, freed = Inf) {
   replace(split, "other", max(census$allocated - sum(split, na.rm = TRUE), 0))
 }
 
+# What the optimizers whose state cannot be read have once they have made a step.
+hidden_state <- function(census) {
+  sum(vapply(census$optimizers, function(each) each$is_hidden * each$trains * each$state, 0), na.rm = TRUE)
+}
+
 least_between_steps <- function(run, census) {
   steps <- run$steps
   kept <- steps$kept[steps$collections > 0 & steps$step >= census$step - 1]
@@ -63,12 +73,19 @@ least_between_steps <- function(run, census) {
 
 # Where requests are not seen, this is what can be told after the loop: what lasts from step to step.
 census_after_loop <- function(device) {
-  request <- list(device = device, size = 0, allocated = 0, is_refused = FALSE, in_backward = FALSE, phase = "setup", first_node = NA)
+  request <- list(
+    device = device,
+    size = 0,
+    allocated = 0,
+    is_refused = FALSE,
+    in_backward = FALSE,
+    phase = "setup",
+    first_node = NA
+  )
   census <- take_census(request, sys.nframe())
-  hidden <- vapply(census$optimizers, function(each) each$is_hidden * each$trains * each$state, 0)
   c(
     unlist(census[c("weights", "gradients")]),
-    optimizer = census$optimizer + sum(hidden),
+    optimizer = census$optimizer + hidden_state(census),
     activations = NA,
     other = census$held + census$working,
     garbage = NA
@@ -84,7 +101,8 @@ explain_split <- function(report, run, census, cause) {
   split <- census$split
   needs <- step_needs(census, split)
   is_short <- cause == "full" || (census$is_refused && cause %in% c("spike", "oversized_request"))
-  remedies <- rank_remedies(census, needs, run$capacity %||% about$capacity, can_spill(device_type(about$device)) && !is_spilling(run))
+  may_spill <- can_spill(device_type(about$device)) && !is_spilling(run)
+  remedies <- rank_remedies(census, needs, run$capacity %||% about$capacity, may_spill)
   faults <- vapply(fault_remedies(census), `[[`, "", "name")
   if (!is_short || census$phase == "setup") {
     remedies <- Filter(function(remedy) all(remedy$name %in% faults), remedies)
@@ -95,20 +113,25 @@ explain_split <- function(report, run, census, cause) {
   opening <- if (census$is_refused) "It failed" else with_sizes("A peak of %s came", census$allocated)
   list(
     split = new_split(split),
-    where = c(list(step = run$failure$step %||% census$step), census[c("phase", "module", "call", "file", "line")]),
+    where = c(
+      list(step = run$failure$step %||% census$step),
+      census[c("phase", "module", "call", "file", "line")]
+    ),
     remedies = remedy_table(remedies, advice),
     evidence = c(
       place_text(census, opening),
       split_text(split, "Then"),
       if (census$weights == 0) "No module was found, so any weights count among the other tensors.",
-      if (is.na(census$activations)) "The graph could not be read, so activations count among the other tensors.",
+      if (is.na(census$activations)) {
+        "The graph could not be read, so activations count among the other tensors."
+      },
       broadcast_text(census),
-      if (is_short && census$phase %in% c("forward", "backward", "update") && length(faults) == 0) {
+      if (is_short && census$phase %in% training_phases && length(faults) == 0) {
         with_sizes("A whole step is estimated to need %s.", total_need(needs))
       }
     ),
     advice = advice,
-    is_short = is_short && census$phase != "setup",
+    is_short = is_short,
     is_enough = any(vapply(remedies, `[[`, TRUE, "fits"))
   )
 }
@@ -144,7 +167,12 @@ remedy_table <- function(remedies, advice) {
 split_text <- function(split, when) {
   split <- split[which(split > 0)]
   if (length(split) > 0) {
-    paste0(when, " there was ", cli::ansi_collapse(paste(format_bytes(split), "of", split_labels[names(split)])), ".")
+    paste0(
+      when,
+      " there was ",
+      cli::ansi_collapse(paste(format_bytes(split), "of", split_labels[names(split)])),
+      "."
+    )
   }
 }
 
@@ -157,10 +185,17 @@ call_words <- function(place) {
 place_text <- function(census, opening) {
   module <- if (!is.na(census$module)) {
     # Backward knows a module only by its weights.
-    sprintf("%s `%s` (%s)", if (census$phase == "backward") "near" else "in", census$module, census$module_class)
+    sprintf(
+      "%s `%s` (%s)",
+      if (census$phase == "backward") "near" else "in",
+      census$module,
+      census$module_class
+    )
   }
-  when <- paste0(phase_words[[census$phase]], if (!census$is_refused && census$phase %in% c("forward", "backward", "update")) sprintf(" of step %.0f", census$step))
-  paste0(opening, " ", paste(c(when, module, if (!is.na(census$call)) paste("at", call_words(census))), collapse = ", "), ".")
+  has_step <- !census$is_refused && census$phase %in% training_phases
+  when <- paste0(phase_words[[census$phase]], if (has_step) sprintf(" of step %.0f", census$step))
+  call <- if (!is.na(census$call)) paste("at", call_words(census))
+  paste0(opening, " ", paste(c(when, module, call), collapse = ", "), ".")
 }
 
 shape_words <- function(shape) {

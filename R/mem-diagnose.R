@@ -9,10 +9,10 @@
 #' | `$cause` | What the log shows |
 #' |---|---|
 #' | `leak` | What survives a full collection has grown, by more than two single steps explain. It takes 9 steps. |
-#' | `garbage` | Without [mem_manage()], more than 64 MiB, and more than half of what is live, was dead. With it, their sum was. |
+#' | `garbage` | Over 64 MiB, and over half of what is live, was dead. With [mem_manage()], over their sum was. |
 #' | `spike` | One step needed twice the usual, or failed after at least 5 that fitted. |
 #' | `fragmentation` | A CUDA request failed, although split segments held enough. |
-#' | `oversized_request` | One request was larger than the device, or than a limit that was nearly unused, or came of a broadcast. |
+#' | `oversized_request` | One request was larger than the device, or than a nearly unused limit, or was a broadcast. |
 #' | `other_process` | A CUDA request failed, and others hold over 40% of the card. |
 #' | `full` | Live tensors fill the limit or the device, or 90% of it. |
 #' | `resident` | The process keeps growing, by over 64 MiB more than its tensors. |
@@ -146,8 +146,12 @@ diagnosis_advice <- function(found, split, run, platform, spill_stop) {
     },
     split$advice,
     if (is.na(spill_stop) && is_spilling(run)) spill_advice(cause, platform, TRUE),
-    switch(cause, spike = cause_advice$spike[[2]], oversized_request = if (!split$is_enough) cause_advice[[cause]]),
-    if (cause == "full" && !split$is_enough) no_room_advice
+    switch(
+      cause,
+      spike = cause_advice$spike[[2]],
+      oversized_request = if (!split$is_enough) cause_advice[[cause]]
+    ),
+    if (cause != "oversized_request" && !split$is_enough) no_room_advice
   )
 }
 
@@ -293,16 +297,15 @@ find_standing_garbage <- function(run) {
   row <- run$trace[which.max(run$trace$peak), ]
   is_postponed <- isTRUE(sum(run$trace$postponed) > 0)
   has_split <- isTRUE(run$census$allocated >= 0.8 * run$peak) && !is.na(run$census$split[["garbage"]])
-  # A census takes an operation's scratch space for garbage, so the log has to bear it out.
-  usual_yield <- row$garbage_freed / max(row$collections, 1)
-  is_in_row <- row$peak >= run$peak
   garbage <- if (has_split) {
-    min(run$census$split[["garbage"]], if (is_in_row && !is_postponed) 2 * usual_yield)
+    run$census$split[["garbage"]]
   } else if (is_postponed) {
-    min(usual_yield, run$peak - row$kept)
+    min(row$garbage_freed / max(row$collections, 1), run$peak - row$kept)
   }
   peak <- if (has_split) run$census$allocated else run$peak
-  if (row$managed == 1 && isTRUE(garbage > 2 * standing_garbage + (peak - garbage) / 2)) {
+  # A census takes the running operation's scratch space for garbage.
+  scratch <- if (has_split) 3 * max(run$census$size, run$census$largest) else 0
+  if (row$managed == 1 && isTRUE(garbage - scratch > 2 * standing_garbage + (peak - garbage) / 2)) {
     verdict(
       "garbage",
       with_sizes("Although mem_manage() was on, about %s of a peak of %s was garbage.", garbage, peak),

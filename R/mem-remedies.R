@@ -25,11 +25,18 @@ step_needs <- function(census, split) {
   list(
     weights = split[["weights"]],
     gradients = max(split[["gradients"]], trains * trained),
-    optimizer = max(split[["optimizer"]], trains * sum(optimizers(\(each) each$trains * each$state), na.rm = TRUE)),
+    optimizer = max(
+      split[["optimizer"]],
+      trains * sum(optimizers(\(each) each$trains * each$state), na.rm = TRUE)
+    ),
     held = census$held + unseen - scratch,
     activations = (activations + (census$phase == "forward") * min(request, largest)) / progress,
-    # Without a graph, nothing tells how large the later layers are.
-    work = switch(census$phase, evaluation = 2 * work, update = 2 * largest, max(2 * largest, work - largest_weight)),
+    work = switch(
+      census$phase,
+      evaluation = 2 * work,
+      update = 2 * largest,
+      max(2 * largest, work - largest_weight)
+    ),
     fixed_work = trains * largest_weight,
     update = max(update, if (census$phase == "update") work),
     largest = largest
@@ -82,7 +89,11 @@ is_broadcast_to_blame <- function(census) {
 
 no_grad_remedy <- function(census) {
   new_remedy("no_grad", function(needs) {
-    replace(needs, c("activations", "gradients", "optimizer", "update"), list(0, census$gradients, census$optimizer, 0))
+    replace(
+      needs,
+      c("activations", "gradients", "optimizer", "update"),
+      list(0, census$gradients, census$optimizer, 0)
+    )
   })
 }
 
@@ -103,7 +114,11 @@ lacks_no_grad <- function(census) {
 
 activation_remedies <- function(census, can_spill) {
   batch <- c(stats::na.omit(c(census$batch, census$forward$batch)), NA)[[1]]
-  shares <- if (is.na(batch)) 2^-(1:4) else unique(ceiling(batch / 2^seq_len(ceiling(log2(max(batch, 1)))))) / batch
+  shares <- if (is.na(batch)) {
+    2^-(1:4)
+  } else {
+    unique(ceiling(batch / 2^seq_len(ceiling(log2(max(batch, 1)))))) / batch
+  }
   smaller <- function(name, gradients) {
     lapply(shares, function(share) {
       change <- function(needs) {
@@ -143,12 +158,20 @@ lasting_remedies <- function(census) {
     sizes <- optimizer_sizes[[name]]
     largest <- max(vapply(census$optimizers, `[[`, 0, "largest"))
     change <- function(needs) {
-      replace(needs, c("optimizer", "update"), list(sizes[["state"]] * trained, sizes[["temporaries"]] * largest))
+      replace(
+        needs,
+        c("optimizer", "update"),
+        list(sizes[["state"]] * trained, sizes[["temporaries"]] * largest)
+      )
     }
     new_remedy("optimizer", change, optimizer = paste0("optim_", name))
   }
   freeze <- function(share) {
-    new_remedy("freeze", function(needs) scale_needs(needs, c("gradients", "optimizer"), 1 - share), frozen_share = share)
+    new_remedy(
+      "freeze",
+      function(needs) scale_needs(needs, c("gradients", "optimizer"), 1 - share),
+      frozen_share = share
+    )
   }
   variable <- census$largest_held
   c(
@@ -156,7 +179,9 @@ lasting_remedies <- function(census) {
       change <- function(needs) replace(needs, "held", needs$held - variable[[1]])
       list(new_remedy("release", change, variable = names(variable)))
     },
-    if (census$phase != "evaluation") c(if (trained > 0) lapply(c("rmsprop", "sgd"), lighter), lapply(c(0.5, 0.75, 0.9), freeze))
+    if (census$phase != "evaluation") {
+      c(if (trained > 0) lapply(c("rmsprop", "sgd"), lighter), lapply(c(0.5, 0.75, 0.9), freeze))
+    }
   )
 }
 
@@ -172,6 +197,10 @@ both_remedies <- function(first, second) {
 # The remedies for a step that has `room`, best first, each with what it `saves` and whether the step then `fits`.
 rank_remedies <- function(census, needs, room, can_spill) {
   need <- total_need(needs)
+  # Nothing tells how large the layers are that evaluation has yet to reach, and small batches cost it little.
+  if (census$phase == "evaluation") {
+    room <- room - max(room - (need - needs$work), 0) * 3 / 4
+  }
   judge <- function(remedies) {
     remedies <- lapply(remedies, function(remedy) {
       left <- total_need(remedy$change(needs))
@@ -188,13 +217,15 @@ rank_remedies <- function(census, needs, room, can_spill) {
   # The mildest form that fits, or else the strongest.
   best_forms <- function(remedies) {
     names <- vapply(remedies, `[[`, "", "name")
-    lapply(unique(names), function(name) c(fitting(remedies[names == name]), rev(remedies[names == name]))[[1]])
+    lapply(unique(names), function(name) {
+      c(fitting(remedies[names == name]), rev(remedies[names == name]))[[1]]
+    })
   }
   for_activations <- activation_remedies(census, can_spill)
   lasting <- lasting_remedies(census)
   singles <- best_forms(judge(c(for_activations, lasting)))
   pair <- if (length(fitting(singles)) == 0) {
-    pairs <- unlist(lapply(lasting, function(first) lapply(for_activations, both_remedies, first = first)), FALSE)
+    pairs <- unlist(lapply(for_activations, function(second) lapply(lasting, both_remedies, second)), FALSE)
     utils::head(fitting(judge(pairs)), 1)
   }
   too_little <- Filter(function(remedy) !remedy$fits, singles)
@@ -204,7 +235,9 @@ rank_remedies <- function(census, needs, room, can_spill) {
     pair,
     too_little[order(-vapply(too_little, `[[`, 0, "saves"))],
     # Before any backward pass has been seen there, the code may still be inference.
-    if (length(faults) == 0 && has_large_graph(census) && !census$is_training_site && !census$mentions_backward) {
+    if (
+      length(faults) == 0 && has_large_graph(census) && !census$is_training_site && !census$mentions_backward
+    ) {
       judge(list(no_grad_remedy(census)))
     }
   )

@@ -96,10 +96,11 @@ requires_gradient <- function(tensor) {
 # An ignite optimizer's `state` is NULL, as it cannot be read without making tensors.
 optimizer_parts <- function(optimizer) {
   groups <- optimizer$param_groups
+  entries <- function(state) if (is.environment(state)) as.list.environment(state) else state
   list(
     weights = unlist(lapply(groups, `[[`, "params"), use.names = FALSE),
     settings = groups[[1]],
-    state = if (!has_class(optimizer, "optim_ignite")) as.list(unlist(optimizer$state$map, use.names = FALSE))
+    state = if (!has_class(optimizer, "optim_ignite")) as.list(unlist(lapply(optimizer$state$map, entries)))
   )
 }
 

@@ -42,7 +42,11 @@ failures <- local(envir = new.env(parent = globalenv()), {
     },
     convolutional = function(heavy, count = pick(5, 8), width = if (heavy) pick(160, 200) else pick(8, 12)) {
       block <- function() {
-        torch::nn_sequential(torch::nn_conv2d(width, width, 3, padding = 1), torch::nn_group_norm(2, width), torch::nn_relu())
+        torch::nn_sequential(
+          torch::nn_conv2d(width, width, 3, padding = 1),
+          torch::nn_group_norm(2, width),
+          torch::nn_relu()
+        )
       }
       list(shape = c(3, rep(if (heavy) 3 else pick(16, 32), 2)), make = function(wrap) {
         stack_of(torch::nn_conv2d(3, width, 1), block, count, torch::nn_conv2d(width, 1, 1), wrap)
@@ -94,28 +98,55 @@ failures <- local(envir = new.env(parent = globalenv()), {
       list(rows = rows, room = sizes$fixed + stats::runif(1, 0.3, 0.95) * rows * sizes$sample)
     },
     optimizer_state = function(loop, sizes) {
-      list(optimizer = pick("adam", "adamw", "ignite_adam", "ignite_adamw"), room = stats::runif(1, 2.6, 3.9) * sizes$weights)
+      list(
+        optimizer = pick("adam", "adamw", "ignite_adam", "ignite_adamw"),
+        room = stats::runif(1, 2.6, 3.9) * sizes$weights
+      )
     },
-    gradients = function(loop, sizes) list(optimizer = "sgd", room = stats::runif(1, 1.6, 1.95) * sizes$weights),
+    gradients = function(loop, sizes) {
+      list(optimizer = "sgd", room = stats::runif(1, 1.6, 1.95) * sizes$weights)
+    },
     state_and_activations = function(loop, sizes) {
       rows <- ceiling(stats::runif(1, 2, 3) * sizes$weights / sizes$sample)
-      list(optimizer = pick("adam", "ignite_adamw"), rows = rows, room = stats::runif(1, 3, 3.8) * sizes$weights)
+      list(
+        optimizer = pick("adam", "ignite_adamw"),
+        rows = rows,
+        room = stats::runif(1, 3, 3.8) * sizes$weights
+      )
     },
     sampling = function(loop, sizes) {
       rows <- ceiling(2^20 / sizes$sample)
-      list(after = "continue", after_rows = rows, steps = pick(0, 2), room = sizes$fixed + stats::runif(1, 8, 16) * 2^20)
+      list(
+        after = "continue",
+        after_rows = rows,
+        steps = pick(0, 2),
+        room = sizes$fixed + stats::runif(1, 8, 16) * 2^20
+      )
     },
     validation = function(loop, sizes) {
       rows <- large_batch(loop, sizes)
-      list(after = "validate", after_rows = rows, room = sizes$fixed + stats::runif(1, 0.6, 0.9) * rows * sizes$sample)
+      list(
+        after = "validate",
+        after_rows = rows,
+        room = sizes$fixed + stats::runif(1, 0.6, 0.9) * rows * sizes$sample
+      )
     },
     large_evaluation = function(loop, sizes) {
       rows <- 4 * large_batch(loop, sizes)
-      list(after = "validate", after_rows = rows, no_grad = TRUE, room = sizes$fixed + stats::runif(1, 3, 6) * 2^20)
+      list(
+        after = "validate",
+        after_rows = rows,
+        no_grad = TRUE,
+        room = sizes$fixed + stats::runif(1, 3, 6) * 2^20
+      )
     },
     broadcast = function(loop, sizes) {
       rows <- pick(3000, 4000)
-      list(rows = rows, is_flat = TRUE, room = sizes$fixed + 1.6 * rows * sizes$sample + stats::runif(1, 0.3, 1.9) * 4 * rows^2)
+      list(
+        rows = rows,
+        is_flat = TRUE,
+        room = sizes$fixed + 1.6 * rows * sizes$sample + stats::runif(1, 0.3, 1.9) * 4 * rows^2
+      )
     },
     stored_data = function(loop, sizes) {
       list(stored = 3 * sizes$weights, optimizer = "adam", room = stats::runif(1, 5.2, 6.5) * sizes$weights)
@@ -134,7 +165,9 @@ failures <- local(envir = new.env(parent = globalenv()), {
         steps = 2,
         after = "nothing",
         sets_mode = pick(TRUE, FALSE),
-        loss = pick(function(y, target) (y - target)$square()$mean(), function(y, target) torch::nnf_mse_loss(y, target)),
+        loss = pick(function(y, target) (y - target)$square()$mean(), function(y, target) {
+          torch::nnf_mse_loss(y, target)
+        }),
         wrap = identity,
         frozen = 0,
         stored = 0,
@@ -191,7 +224,9 @@ failures <- local(envir = new.env(parent = globalenv()), {
       weight$requires_grad_(FALSE)
     }
     trained <- Filter(function(weight) weight$requires_grad, model$parameters)
-    optimizer <- if (loop$steps > 0) getExportedValue("torch", paste0("optim_", loop$optimizer))(trained, lr = 1e-4)
+    optimizer <- if (loop$steps > 0) {
+      getExportedValue("torch", paste0("optim_", loop$optimizer))(trained, lr = 1e-4)
+    }
     stored <- torch::torch_empty(round(loop$stored / 4))
     if (loop$steps > 0) {
       run_steps(loop, model, optimizer)
@@ -212,18 +247,21 @@ failures <- local(envir = new.env(parent = globalenv()), {
   follow <- function(loop, remedy, parameters) {
     for (name in strsplit(remedy, "+", fixed = TRUE)[[1]]) {
       rows <- if (loop$after == "nothing") "rows" else "after_rows"
-      loop <- utils::modifyList(loop, switch(
-        name,
-        broadcast = list(is_flat = FALSE),
-        no_grad = list(no_grad = TRUE),
-        spill = list(spill = TRUE),
-        microbatch = list(piece = parameters$size),
-        checkpoint = list(wrap = torchmem::nn_checkpoint),
-        smaller_batch = stats::setNames(list(ceiling(loop[[rows]] * parameters$batch_share)), rows),
-        release = if (parameters$variable == "stored") list(stored = 0) else list(),
-        optimizer = list(optimizer = sub("optim_", "", parameters$optimizer)),
-        freeze = list(frozen = parameters$frozen_share)
-      ))
+      loop <- utils::modifyList(
+        loop,
+        switch(
+          name,
+          broadcast = list(is_flat = FALSE),
+          no_grad = list(no_grad = TRUE),
+          spill = list(spill = TRUE),
+          microbatch = list(piece = parameters$size),
+          checkpoint = list(wrap = torchmem::nn_checkpoint),
+          smaller_batch = stats::setNames(list(ceiling(loop[[rows]] * parameters$batch_share)), rows),
+          release = if (parameters$variable == "stored") list(stored = 0) else list(),
+          optimizer = list(optimizer = sub("optim_", "", parameters$optimizer)),
+          freeze = list(frozen = parameters$frozen_share)
+        )
+      )
     }
     loop
   }
@@ -236,7 +274,11 @@ failures <- local(envir = new.env(parent = globalenv()), {
     found <- try_loop(loop)
     remedies <- found$remedies
     rows <- if (NROW(remedies) > 0) union(1, which(every & remedies$fits))
-    finishes <- vapply(rows, function(i) is.null(try_loop(follow(loop, remedies$remedy[[i]], remedies$parameters[[i]]))), TRUE)
+    finishes <- vapply(
+      rows,
+      function(i) is.null(try_loop(follow(loop, remedies$remedy[[i]], remedies$parameters[[i]]))),
+      TRUE
+    )
     data.frame(
       seed,
       kind,

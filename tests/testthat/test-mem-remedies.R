@@ -1,7 +1,16 @@
 # A census of a step with 10 MiB of weights, all of which Adam trains. Sizes are in MiB.
 made_census <- function(phase, ..., sizes = list()) {
   sizes <- utils::modifyList(
-    list(size = 1, weights = 10, gradients = 0, optimizer = 0, activations = 0, largest = 0, held = 0, working = 0),
+    list(
+      size = 1,
+      weights = 10,
+      gradients = 0,
+      optimizer = 0,
+      activations = 0,
+      largest = 0,
+      held = 0,
+      working = 0
+    ),
     sizes
   )
   census <- list(
@@ -11,7 +20,13 @@ made_census <- function(phase, ..., sizes = list()) {
     passes = 0,
     trainable = 10 * mib,
     in_variables = 0,
-    optimizers = list(list(trains = 10 * mib, largest = mib / 2, state = 2, temporaries = 2, is_hidden = FALSE)),
+    optimizers = list(list(
+      trains = 10 * mib,
+      largest = mib / 2,
+      state = 2,
+      temporaries = 2,
+      is_hidden = FALSE
+    )),
     batch = 64,
     uses = 1,
     progress = 1,
@@ -40,7 +55,10 @@ test_that("state that does not fit gets the mildest optimizer that does, and not
   expect_equal(remedies$remedy, c("optimizer", "freeze"))
   expect_equal(remedies$parameters, list(list(optimizer = "optim_sgd"), list(frozen_share = 0.75)))
   expect_equal(as.double(remedies$saves[[1]]), 20.5 * mib)
-  expect_equal(ranked(census, 18)[c("remedy", "fits")], data.frame(remedy = c("freeze", "optimizer"), fits = c(TRUE, FALSE)))
+  expect_equal(
+    ranked(census, 18)[c("remedy", "fits")],
+    data.frame(remedy = c("freeze", "optimizer"), fits = c(TRUE, FALSE))
+  )
 })
 
 test_that("the state that a first forward pass has yet to meet is counted", {
@@ -58,7 +76,9 @@ test_that("activations get spilling where there is any, and else pieces that fit
 })
 
 test_that("a checkpoint is advised for repeated blocks, by their share of the activations", {
-  blocks <- function(share) list(path = "model$blocks", class = "block", count = 10, share = share, input = mib)
+  blocks <- function(share) {
+    list(path = "model$blocks", class = "block", count = 10, share = share, input = mib)
+  }
   first <- ranked(deep(batch = 1, blocks = blocks(1)), 100, can_spill = FALSE)[1, ]
   expect_equal(as.double(first$saves), (91 - 9.1 - 10) * mib, tolerance = 1e-6)
   expect_match(first$advice, "each of the 10 `block` modules of `model$blocks`", fixed = TRUE)
@@ -91,7 +111,11 @@ test_that("a broadcast is a fault if one side only lacks a dimension", {
 })
 
 test_that("data is released by name, and memory that no search found is not taken to shrink with the batch", {
-  census <- made_census("update", largest_held = c(images = 50 * mib), sizes = list(gradients = 10, held = 50))
+  census <- made_census(
+    "update",
+    largest_held = c(images = 50 * mib),
+    sizes = list(gradients = 10, held = 50)
+  )
   expect_equal(ranked(census, 65)$parameters[[1]], list(variable = "images"))
   expect_no_match(ranked(made_census("backward", allocated = 60 * mib), 60)$remedy, "batch")
 })

@@ -41,7 +41,7 @@ Census take_census(const CensusTensors& tensors, Inspector& inspector,
 // comes back to its peak, it gets one more there.
 class CensusTrigger {
  public:
-  explicit CensusTrigger(Bytes level = 0) : counted_(level), highest_(level) {}
+  explicit CensusTrigger(Bytes level = 0) : start_(level), counted_(level), highest_(level) {}
 
   // Requests that are small together are not worth a look at the level.
   bool is_worth_a_look(Bytes request) {
@@ -53,7 +53,7 @@ class CensusTrigger {
 
   bool is_due(Bytes level) {
     highest_ = std::max(highest_, level);
-    if (level < highest_ - highest_ / 8) last_peak_ = highest_;
+    if (level < highest_ - highest_ / 8 && highest_ >= start_ + kLeastRise) last_peak_ = highest_;
     const bool is_higher = level >= counted_ + counted_ / 8 + kLeastRise;
     const bool is_back_at_peak = level >= last_peak_ - last_peak_ / 64 &&
                                  counted_ < last_peak_ - last_peak_ / 32 - kLeastGap;
@@ -66,6 +66,7 @@ class CensusTrigger {
   static constexpr Bytes kLeastRise = 4 * kMiB;
   static constexpr Bytes kLeastGap = kMiB / 2;
 
+  Bytes start_;
   Bytes counted_;
   Bytes highest_;
   Bytes last_peak_ = 0;  // the highest level from which it has come down
