@@ -199,10 +199,9 @@ remedy_action <- function(remedy, census = NULL) {
 }
 
 # For garbage that stood although memory was managed.
-postponed_advice <- c(
+standing_garbage_advice <- c(
   "If the memory is needed, give mem_manage() a limit: it then collects whenever that is met, whatever the time.",
-  "Or let collections take more of the time: options(torchmem.collection_budget = 0.3), before mem_manage().",
-  "R collects slowly while it holds millions of strings or small objects. Remove those that the loop does not need."
+  "Or let collections take more of the time: options(torchmem.collection_budget = 0.3), before mem_manage()."
 )
 
 # For a step that no remedy makes fit.

@@ -309,23 +309,7 @@ find_standing_garbage <- function(run) {
     verdict(
       "garbage",
       with_sizes("Although mem_manage() was on, about %s of a peak of %s was garbage.", garbage, peak),
-      advice = postponed_advice[if (is_postponed) TRUE else 1]
-    )
-  }
-}
-
-postponed_text <- function(run) {
-  rows <- run$trace[which(run$trace$postponed > 0), ]
-  if (nrow(rows) > 0) {
-    sprintf(
-      paste(
-        "Collections were put off in %.0f of %.0f steps, to keep to their share of the time: one took %.0f ms, and a",
-        "step %.0f ms. So the peak may be higher than the loop needs."
-      ),
-      sum(rows$steps),
-      sum(run$trace$steps),
-      1000 * sum(run$trace$collection_time) / max(sum(run$trace$collections), 1),
-      1000 * sum(run$trace$seconds - run$trace$collection_time) / sum(run$trace$steps)
+      advice = standing_garbage_advice[if (is_postponed) TRUE else 1]
     )
   }
 }
@@ -520,7 +504,7 @@ run_notes <- function(run, cause) {
         "refused, and a retry that needed less finished the step."
       )
     },
-    if (cause %in% c("garbage", "healthy", "spike")) postponed_text(run),
+    if (cause %in% c("garbage", "healthy", "spike")) postponed_text(run$about$steps),
     if (!is.null(run$resident) && cause != "resident") resident_text(run),
     if (run$is_process) {
       with_sizes(

@@ -168,12 +168,12 @@ test_that("a census runs none of the user's code, copies none of their vectors, 
 test_that("a managed loop whose peak is mostly garbage is not healthy", {
   columns <- list(peak = 900, allocated = 800, kept = 30, garbage_freed = 770, limit = Inf)
   steps <- data.frame(step = 1:12, steps = 1, managed = 1, collections = 1, lapply(columns, `*`, mib))
-  steps[c("collection_time", "seconds", "postponed")] <- list(0.16, 0.2, 3)
+  steps[c("collection_seconds", "seconds", "postponed")] <- list(0.16, 0.2, 3)
   steps[setdiff(c(step_columns, step_internals), names(steps))] <- 0
   about <- list(device = "cpu", managed = TRUE, steps = steps, capacity = 2800 * mib, total = 3072 * mib)
   found <- mem_diagnose(new_report(public_steps(steps), "step", about))
   expect_equal(found$cause, "garbage")
-  expect_match(found$evidence, "put off in 12 of 12 steps.*one took 160 ms, and a step 40 ms", all = FALSE)
+  expect_match(found$evidence, "putting off collections: one takes R 160 ms", all = FALSE)
   expect_match(found$advice[[1]], "give mem_manage() a limit", fixed = TRUE)
 })
 
