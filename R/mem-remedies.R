@@ -98,7 +98,9 @@ no_grad_remedy <- function(census) {
 }
 
 has_large_graph <- function(census) {
-  census$phase == "forward" && isTRUE(census$activations >= (census$allocated - census$weights) / 8)
+  # A recurrent layer asks for all that it saves at once.
+  graph <- census$activations + (census$is_refused && !is.na(census$module)) * census$size
+  census$phase == "forward" && isTRUE(graph >= (census$allocated - census$weights) / 8)
 }
 
 # Whether the graph that is being recorded seems to be one that no backward pass will use.
@@ -138,7 +140,7 @@ activation_remedies <- function(census, can_spill) {
         replace(needs, "activations", min(needs$activations, census$in_variables + 2 * needs$largest))
       }))
     },
-    smaller("microbatch", 2),
+    if (!lacks_no_grad(census)) smaller("microbatch", 2),
     if (!is.null(blocks)) {
       # Each block keeps its input, which is taken to be a third of what it saves unless it was seen.
       change <- function(needs) {

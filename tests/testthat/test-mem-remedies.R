@@ -28,6 +28,7 @@ made_census <- function(phase, ..., sizes = list()) {
       is_hidden = FALSE
     )),
     batch = 64,
+    module = "model",
     uses = 1,
     progress = 1,
     is_in_eval_mode = FALSE,
