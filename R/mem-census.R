@@ -44,6 +44,9 @@ log_census <- function(census) {
   }
 }
 
+# The most autograd nodes that an ordinary operation makes.
+longest_operation <- 16
+
 # `request` is as native_census_request() gives it, and `depth` the number of the loop's frames.
 take_census <- function(request, depth) {
   stack <- read_stack(depth)
@@ -85,6 +88,10 @@ take_census <- function(request, depth) {
       gradients = sum(by_weight$gradient),
       optimizer = sum(counted$optimizer),
       activations = counted$activations,
+      # One call of a layer such as nn_gru() makes a long graph, which R cannot reach until it returns.
+      has_hidden_graph = phase == "forward" &&
+        !is.na(at) &&
+        request$node - max(counted$newest_node, request$first_node) > longest_operation,
       in_variables = counted$in_variables,
       largest = counted$largest,
       held = sum(counted$others[!is_inner]),

@@ -30,7 +30,8 @@ run_census <- function(report, run) {
   is_reported <- isTRUE(census$passes <= about$step_count) &&
     (is.null(run$failure) || identical(census$size, run$failure$refused))
   if (is_reported) {
-    c(census, list(split = split_census(census, least_between_steps(run, census))))
+    split <- split_census(census, least_between_steps(run, census))
+    replace(census, c("split", "activations"), list(split, split[["activations"]]))
   }
 }
 
@@ -42,18 +43,19 @@ split_census <- function(census, between_steps = NA) {
   unseen <- max(census$allocated - lasting - passing, 0)
   has_stepped <- census$passes > 0 || (census$is_refused && census$phase != "backward")
   state <- min(has_stepped * hidden_state(census), unseen)
-  # All garbage is collected before a request fails. At a peak, what also outlasts the steps is not garbage.
+  # What is unseen and does not outlast the steps is garbage, or at a failure a graph that is being made.
+  rest <- max(unseen - max(state, between_steps - lasting, na.rm = TRUE), 0)
   garbage <- if (census$is_refused) {
     0
   } else if (is.na(census$activations)) {
     NA
   } else {
-    max(unseen - max(state, between_steps - lasting, na.rm = TRUE), 0)
+    rest
   }
   split <- c(
     unlist(census[c("weights", "gradients")]),
     optimizer = census$optimizer + state,
-    activations = census$activations,
+    activations = census$activations + (census$is_refused && isTRUE(census$has_hidden_graph)) * rest,
     other = 0,
     garbage = garbage
   )

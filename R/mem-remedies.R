@@ -45,7 +45,7 @@ step_needs <- function(census, split) {
 
 # Whether the forward pass uses its weights again and again, so that they do not tell how far it has come.
 is_open_ended <- function(census) {
-  census$phase == "forward" && isTRUE(census$uses >= 3)
+  census$phase == "forward" && isTRUE(census$uses >= 3 || census$has_hidden_graph)
 }
 
 total_need <- function(needs) {
@@ -108,7 +108,7 @@ lacks_no_grad <- function(census) {
   was_trained <- census$passes > 0 || census$gradients > 0
   is_inference <- (length(census$optimizers) == 0 && !census$mentions_backward) ||
     (census$is_named_as_inference && (was_trained || !census$mentions_backward)) ||
-    (was_trained && is_open_ended(census))
+    (was_trained && isTRUE(census$uses >= 3))
   has_large_graph(census) && (census$is_in_eval_mode || (is_inference && !census$is_training_site))
 }
 

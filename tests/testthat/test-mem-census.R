@@ -146,6 +146,17 @@ test_that("a broadcast is named with its shapes, and one large module gets no ch
   expect_no_match(found$advice, "nn_checkpoint")
 })
 
+test_that("a graph that one layer is still making counts as activations", {
+  skip_unless_full()
+  found <- run_script(room = 12, lines = "model(x)", {
+    model <- torch::nn_gru(16, 32)
+    model$eval()
+    x <- torch::torch_randn(200, 64, 16)
+  })
+  expect_gt(split_mib(found)[["activations"]], 10)
+  expect_equal(found$remedies$remedy[[1]], "no_grad")
+})
+
 test_that("a census runs none of the user's code, copies none of their vectors, and keeps nothing alive", {
   skip_unless_full()
   before <- live_bytes()

@@ -30,6 +30,7 @@ made_census <- function(phase, ..., sizes = list()) {
     batch = 64,
     module = "model",
     uses = 1,
+    has_hidden_graph = FALSE,
     progress = 1,
     is_in_eval_mode = FALSE,
     is_named_as_inference = FALSE,

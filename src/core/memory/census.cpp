@@ -23,6 +23,7 @@ class CensusTaker {
       const Contents::Node node = waiting_.back();
       waiting_.pop_back();
       if (node.sequence == Contents::kLeaf || !seen.insert(node.address).second) continue;
+      census_.newest_node = std::max(census_.newest_node, node.sequence);
       const Contents contents = inspector_.node(node.address);
       for (const Contents::Storage& storage : contents.storages) add_activation(storage, node);
       if (node.sequence >= first_node) note_uses(contents, node.sequence);

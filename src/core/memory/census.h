@@ -31,6 +31,7 @@ struct Census {
   Bytes activations = 0;
   Bytes in_variables = 0;  // activations that the host also holds, which cannot spill
   Bytes largest = 0;       // of the activations
+  std::uint64_t newest_node = 0;
 };
 
 // Nodes from `first_node` on were made since the last backward pass. No graph is read without it.
