@@ -115,10 +115,7 @@ explain_split <- function(report, run, census, cause) {
   opening <- if (census$is_refused) "It failed" else with_sizes("A peak of %s came", census$allocated)
   list(
     split = new_split(split),
-    where = c(
-      list(step = run$failure$step %||% census$step),
-      census[c("phase", "module", "call", "file", "line")]
-    ),
+    where = census[c("step", "phase", "module", "call", "file", "line")],
     remedies = remedy_table(remedies, advice),
     evidence = c(
       place_text(census, opening),

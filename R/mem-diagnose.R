@@ -357,7 +357,8 @@ find_failure <- function(run) {
   cause <- failure_cause(failure)
   event <- sprintf(
     "In step %.0f a request for %s failed, with %s %s%s.",
-    row$step,
+    # The log gives a failed update a row of its own, after that of its step.
+    if (identical(run$census$phase, "update")) run$census$step else row$step,
     format_bytes(row$refused),
     format_bytes(row$kept),
     if (row$exact == 1) "live" else "allocated",

@@ -33,10 +33,10 @@ that hold a leak, as \code{\link[=mem_holders]{mem_holders()}} does.
 \tabular{ll}{
    \verb{$cause} \tab What the log shows \cr
    \code{leak} \tab What survives a full collection has grown, by more than two single steps explain. It takes 9 steps. \cr
-   \code{garbage} \tab Without \code{\link[=mem_manage]{mem_manage()}}, more than 64 MiB, and more than half of what is live, was dead. With it, their sum was. \cr
+   \code{garbage} \tab Over 64 MiB, and over half of what is live, was dead. With \code{\link[=mem_manage]{mem_manage()}}, over their sum was. \cr
    \code{spike} \tab One step needed twice the usual, or failed after at least 5 that fitted. \cr
    \code{fragmentation} \tab A CUDA request failed, although split segments held enough. \cr
-   \code{oversized_request} \tab One request was larger than the device, or than a limit that was nearly unused, or came of a broadcast. \cr
+   \code{oversized_request} \tab One request was larger than the device, or than a nearly unused limit, or was a broadcast. \cr
    \code{other_process} \tab A CUDA request failed, and others hold over 40\% of the card. \cr
    \code{full} \tab Live tensors fill the limit or the device, or 90\% of it. \cr
    \code{resident} \tab The process keeps growing, by over 64 MiB more than its tensors. \cr

@@ -82,7 +82,10 @@ test_that("a failure in the update shows the state so far, also of an ignite opt
       optimizer <- (!!make)(model$parameters)
       x <- torch::torch_randn(2, 512)
     }))
-    expect_equal(found$where[c("phase", "call")], list(phase = "update", call = "optimizer$step()"))
+    expect_equal(
+      found$where[c("step", "phase", "call")],
+      list(step = 1, phase = "update", call = "optimizer$step()")
+    )
     expect_equal(split_mib(found)[["gradients"]], 8)
     expect_gte(split_mib(found)[["optimizer"]], 6)
     expect_equal(found$remedies$remedy[[1]], "optimizer")
