@@ -2,7 +2,8 @@
 #
 # The peak is the highest of a step's moments, and short trials may peak at another moment than the real input: at
 # the loss, say, and not in attention. One curve through their peaks would be far off. So the moments whose request
-# grows with the square of the length get a parabola of their own, and the others a line.
+# grows with the square of the length get a parabola of their own, and the others a line. Likewise a small trial may
+# peak at the gradient of a large weight, and then the moments of the largest activations get a line of their own.
 
 # list(dim, is_image, at), where `at(shape, spill, recomputes)` gives c(peak, garbage, activations, live). The
 # ConvLSTMs whose `memory` is among `recomputes` then recompute. Each variant is measured when first asked for.
@@ -30,13 +31,12 @@ live_model <- function(trials, objective, device, spill, convlstms) {
     rlang::local_bindings(memory = "recompute", .env = convlstm)
   }
   is_main <- trials$sizes[, 1] == trials$sizes[1, 1]
-  marks <- if (sum(is_main) > 1) {
-    requests <- lapply(which(is_main), function(row) {
-      list_requests(objective, trials$batch_at(trials$sizes[row, ]), device)
-    })
-    mark_squares(requests, trials$sizes[is_main, 2])
-  }
+  requests <- run_trials(trials, function(size, ...) list(list_requests(objective, trials$batch_at(size), device)))
+  marks <- if (sum(is_main) > 1) mark_squares(requests[is_main], trials$sizes[is_main, 2])
   has_squares <- any(unlist(marks))
+  if (!has_squares) {
+    marks <- mark_largest_growing(requests)
+  }
   if (!isFALSE(spill)) {
     suppressWarnings(
       local_mem_manage(device = device$name, reset = FALSE, spill = spill),
@@ -49,7 +49,7 @@ live_model <- function(trials, objective, device, spill, convlstms) {
     if (row == 1 && sum(is_main) > 1 && !is_curved) {
       return(c(activations = NA, live = NA, marked = NA))
     }
-    meter_step(objective, trials$batch_at(size), device, !isFALSE(spill), if (is_main[[row]]) marks[[row]])
+    meter_step(objective, trials$batch_at(size), device, !isFALSE(spill), marks[row][[1]])
   })
   excess <- values[, "live"] - values[, "activations"]
   function(shape) {
@@ -58,6 +58,8 @@ live_model <- function(trials, objective, device, spill, convlstms) {
     if (has_squares) {
       constant <- min(batch_constant(values[, "live"], trials), values[is_main, "marked"])
       live <- max(live, extrapolate(values[, "marked"], trials, shape, curved = TRUE, constant))
+    } else if (!is.null(marks)) {
+      live <- max(live, extrapolate(values[, "marked"], trials, shape))
     }
     c(activations = activations, live = live)
   }
@@ -96,6 +98,16 @@ mark_squares <- function(requests, lengths) {
     Map(function(sizes, most) sizes == most & is_square(largest), sizes, largest)
   })
   lapply(1:3, function(trial) lapply(passes, `[[`, trial))
+}
+
+# For each trial, which of its requests are among the largest of those that change with the input. NULL where they
+# dwarf the ones that do not.
+mark_largest_growing <- function(requests) {
+  constant <- Reduce(intersect, lapply(requests, unlist))
+  least <- vapply(requests, function(passes) max(setdiff(unlist(passes), constant), 0) / 4, 0)
+  if (min(least) > 0 && max(constant, 0) > min(least)) {
+    Map(function(passes, least) lapply(passes, \(sizes) sizes >= least & !sizes %in% constant), requests, least)
+  }
 }
 
 # Bytes over the level before the step: what forward leaves for backward, the live peak, and the live peak at the

@@ -32,6 +32,7 @@ extrapolate_trials <- function(model, example, objective, along, device, call, m
 plan_trials <- function(model, example, objective, along, device, call) {
   # Large enough that what grows with the input dwarfs what does not, as far as there is room.
   enough <- max(2^26, min(4 * trainable_bytes(model$parameters), device$room / 2))
+  failure <- NULL
   plan_along <- function(dim, lengths) {
     batch_at <- function(size) example$make(shape_at(example$shape, dim, size))
     steps <- new.env(parent = emptyenv())
@@ -56,11 +57,11 @@ plan_trials <- function(model, example, objective, along, device, call) {
       weights = tensor_bytes(model$parameters),
       batch_at = batch_at,
       step_at = step_at,
-      refuse = function(error) abort_no_room(error, device, call)
+      refuse = function(error) abort_no_room(error, device, call, failure)
     )
     run_trials(trials, function(size, ...) step_at(size))
     # Batch norm may refuse a single sample.
-    runs <- function(size) rlang::try_fetch(is.finite(peak_at(size)), error = function(error) FALSE)
+    runs <- function(size) tryCatch(is.finite(peak_at(size)), error = function(error) FALSE)
     trials$sizes <- rbind(sizes, Find(runs, other_batches(sizes)))
     trials
   }
@@ -68,13 +69,14 @@ plan_trials <- function(model, example, objective, along, device, call) {
   dim <- shrinkable_dim(example$shape, along)
   lengths <- if (!is.na(dim)) trial_lengths(example$shape[[dim]], if (identical(dim, along)) 2 else image_stride)
   while (length(lengths) > 1) {
-    trials <- rlang::try_fetch(
-      plan_along(dim, lengths),
-      error = function(error) if (inherits(error, "torchmem_error_memory")) rlang::zap()
-    )
-    if (!is.null(trials)) {
+    trials <- tryCatch(plan_along(dim, lengths), error = identity)
+    if (inherits(trials, "torchmem_error_memory")) {
+      stop(trials)
+    }
+    if (!inherits(trials, "error")) {
       return(trials)
     }
+    failure <- trials
     lengths <- lengths[-1]
   }
   # The model takes no other size, or fails for a reason that this run will give. A sequence that is too short to
@@ -96,11 +98,12 @@ run_trials <- function(trials, measure) {
   do.call(rbind, rows)
 }
 
-abort_no_room <- function(error, device, call) {
+abort_no_room <- function(error, device, call, smaller = NULL) {
   abort_torchmem(
     "memory",
     c(
       "Even the smallest trial step that the model takes does not fit on {device$name}.",
+      x = if (!is.null(smaller)) "A smaller one failed: {sub('\\n.*', '', conditionMessage(smaller))}",
       i = "Remove what a failed loop left behind, such as its optimizer, or try the model on the CPU."
     ),
     parent = error,

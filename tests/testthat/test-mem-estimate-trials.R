@@ -43,3 +43,11 @@ test_that("the requests that grow with the square of the length are found", {
   expect_equal(marks[[1]]$forward, c(FALSE, FALSE, FALSE, TRUE))
   expect_equal(vapply(marks, function(trial) which(trial$backward), 0), c(33, 65, 97))
 })
+
+test_that("the largest activations are followed where a weight's gradient could hide them", {
+  requests <- function(weight) {
+    lapply(c(4, 2), function(batch) list(forward = batch * c(100, 1), backward = c(weight, batch * 50)))
+  }
+  expect_equal(mark_largest_growing(requests(999))[[2]], list(forward = c(TRUE, FALSE), backward = c(FALSE, TRUE)))
+  expect_null(mark_largest_growing(requests(9)))
+})
