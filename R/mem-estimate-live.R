@@ -101,12 +101,18 @@ mark_squares <- function(requests, lengths) {
 }
 
 # For each trial, which of its requests are among the largest of those that change with the input. NULL where they
-# dwarf the ones that do not.
+# dwarf the ones that do not, or where the trials do not make the same requests.
 mark_largest_growing <- function(requests) {
-  constant <- Reduce(intersect, lapply(requests, unlist))
-  least <- vapply(requests, function(passes) max(setdiff(unlist(passes), constant), 0) / 4, 0)
-  if (min(least) > 0 && max(constant, 0) > min(least)) {
-    Map(function(passes, least) lapply(passes, \(sizes) sizes >= least & !sizes %in% constant), requests, least)
+  if (length(unique(lapply(requests, lengths))) > 1) {
+    return(NULL)
+  }
+  sizes <- do.call(cbind, lapply(requests, unlist))
+  grows <- rowSums(sizes != sizes[, 1]) > 0
+  least <- max(sizes[grows, 1], 0) / 4
+  if (any(grows) && any(sizes[!grows, 1] > least)) {
+    marked <- unname(grows & sizes[, 1] >= least)
+    is_forward <- seq_along(marked) <= length(requests[[1]]$forward)
+    rep(list(list(forward = marked[is_forward], backward = marked[!is_forward])), length(requests))
   }
 }
 
