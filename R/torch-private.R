@@ -150,16 +150,22 @@ backward_depth <- function() {
   sum(vapply(seq_len(sys.nframe()), is_entry, TRUE))
 }
 
+# Replaces each of these functions of R torch with `wrap(original, name)`. Returns a function that undoes this.
+wrap_in_torch <- function(names, wrap) {
+  namespace <- asNamespace("torch")
+  originals <- mget(names, namespace)
+  rebind <- function(functions) {
+    rlang::env_binding_unlock(namespace, names)
+    list2env(functions, namespace)
+    rlang::env_binding_lock(namespace, names)
+  }
+  rebind(Map(wrap, originals, names))
+  function() rebind(originals)
+}
+
 # Has each backward pass run as `around(pass, ends_step)`. Returns a function that undoes this.
 wrap_backward <- function(around) {
-  namespace <- asNamespace("torch")
-  originals <- mget(backward_entries, namespace)
-  rebind <- function(functions) {
-    rlang::env_binding_unlock(namespace, backward_entries)
-    list2env(functions, namespace)
-    rlang::env_binding_lock(namespace, backward_entries)
-  }
-  rebind(Map(originals, backward_entries, f = function(original, name) {
+  wrap_in_torch(backward_entries, function(original, name) {
     # Gradients that are returned with a graph, as for a penalty, are a part of the forward pass.
     ends_step <- if (name == "cpp_autograd_grad") quote(!create_graph) else TRUE
     rlang::new_function(
@@ -167,8 +173,21 @@ wrap_backward <- function(around) {
       rlang::expr(around(original(!!!rlang::fn_fmls_syms(original)), !!ends_step)),
       environment()
     )
-  }))
-  function() rebind(originals)
+  })
+}
+
+# Has every autograd_function() forget its inputs. Otherwise each node keeps the one before it alive through R,
+# and a chain of them takes one full collection for each link. Returns a function that undoes this.
+unchain_autograd_functions <- function() {
+  wrap_in_torch("create_f", function(original, name) {
+    function(.env, forward) {
+      force(forward)
+      original(.env, function(ctx, ...) {
+        forget_inputs(ctx)
+        forward(ctx = ctx, ...)
+      })
+    }
+  })
 }
 
 # The shares of a card at which R torch collects, as it reads them when it starts.
