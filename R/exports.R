@@ -48,6 +48,14 @@ native_lantern_backward <- function(loss) {
     invisible(.Call('_torchmem_native_lantern_backward', PACKAGE = 'torchmem', loss))
 }
 
+native_allocate <- function(bytes) {
+    .Call('_torchmem_native_allocate', PACKAGE = 'torchmem', bytes)
+}
+
+native_free <- function(block) {
+    invisible(.Call('_torchmem_native_free', PACKAGE = 'torchmem', block))
+}
+
 native_connect_census <- function(hook) {
     invisible(.Call('_torchmem_native_connect_census', PACKAGE = 'torchmem', hook))
 }
@@ -224,8 +232,8 @@ native_default_budget <- function() {
     .Call('_torchmem_native_default_budget', PACKAGE = 'torchmem')
 }
 
-native_paced_ceiling <- function(growth, live, seconds, minor_seconds, in_main_memory, budget) {
-    .Call('_torchmem_native_paced_ceiling', PACKAGE = 'torchmem', growth, live, seconds, minor_seconds, in_main_memory, budget)
+native_goal <- function(live) {
+    .Call('_torchmem_native_goal', PACKAGE = 'torchmem', live)
 }
 
 native_set_limit <- function(device, limit) {
@@ -298,10 +306,6 @@ native_clear_log <- function() {
 
 native_set_aside <- function(on) {
     invisible(.Call('_torchmem_native_set_aside', PACKAGE = 'torchmem', on))
-}
-
-native_least_garbage <- function() {
-    .Call('_torchmem_native_least_garbage', PACKAGE = 'torchmem')
 }
 
 native_watch <- function(device) {

@@ -32,7 +32,7 @@ ask_for_older_generation <- function() {
   }
 }
 
-# The share of the time that collections within a step may take.
+# The share of the time that collections may take.
 collection_budget <- function(call = caller_env()) {
   check_number(
     getOption("torchmem.collection_budget", native_default_budget()),

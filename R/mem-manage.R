@@ -5,9 +5,9 @@
 #' memory runs out. `mem_manage()`, called once before any training or inference
 #' loop, ends that on every device:
 #'
-#' * It collects garbage where a step ends, which it learns from `backward()`,
-#'   and within a large step as it nears its peak.
-#'   In a loop without backward, it collects as tensors build up.
+#' * It measures how much of the loop's memory is live, and collects garbage
+#'   before memory passes that by a sixteenth and 64 MiB. It also collects where
+#'   a step ends, which it learns from `backward()`.
 #' * It keeps freed blocks for reuse. R's automatic collections return those that
 #'   have been idle for two steps or two seconds, and your own `gc()` returns all.
 #' * With a `limit`, or when the system runs short, it empties that cache and
@@ -26,9 +26,15 @@
 #' space that one CPU operation takes on its worker threads may pass the limit until that
 #' operation ends, because R cannot collect meanwhile.
 #'
-#' Collections within a step keep it near the memory that is really live, as in
-#' PyTorch. They may take a tenth of the time, or the share that
-#' `options(torchmem.collection_budget = 0.2)` has when `mem_manage()` is called.
+#' Collections within steps and in inference may take a tenth of the time, or the
+#' share that `options(torchmem.collection_budget = 0.2)` has when `mem_manage()`
+#' is called. Those at the ends of steps may take as much again, and never less
+#' than a tenth. Where that is not enough, more garbage may stand, and
+#' [mem_report()] says so. That happens when steps are very fast, as on a GPU, or
+#' when R holds millions of objects or strings.
+#'
+#' While it manages, it wraps the part of R torch that runs a
+#' [torch::autograd_function()], so that this lets go of its inputs.
 #'
 #' The portable build (see [torchmem_sitrep()]) keeps a loop flat too, but it
 #' caches little and refuses a `limit` and `spill`. While it manages, it wraps R torch's
@@ -150,6 +156,9 @@ set_managing <- function(on, call = caller_env()) {
     }
     if (!the$build$cpu_allocator) {
       watch_torch(on, call)
+    }
+    if (the$build$has_torch) {
+      if (on) the$rechain <- unchain_autograd_functions() else the$rechain()
     }
     the$managing <- on
     with_native_errors(native_set_managing(on), call)

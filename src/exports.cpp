@@ -135,6 +135,25 @@ BEGIN_RCPP
     return R_NilValue;
 END_RCPP
 }
+// native_allocate
+SEXP native_allocate(double bytes);
+RcppExport SEXP _torchmem_native_allocate(SEXP bytesSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< double >::type bytes(bytesSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_allocate(bytes));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_free
+void native_free(SEXP block);
+RcppExport SEXP _torchmem_native_free(SEXP blockSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< SEXP >::type block(blockSEXP);
+    native_free(block);
+    return R_NilValue;
+END_RCPP
+}
 // native_connect_census
 void native_connect_census(SEXP hook);
 RcppExport SEXP _torchmem_native_connect_census(SEXP hookSEXP) {
@@ -573,18 +592,13 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
-// native_paced_ceiling
-double native_paced_ceiling(double growth, double live, double seconds, double minor_seconds, bool in_main_memory, double budget);
-RcppExport SEXP _torchmem_native_paced_ceiling(SEXP growthSEXP, SEXP liveSEXP, SEXP secondsSEXP, SEXP minor_secondsSEXP, SEXP in_main_memorySEXP, SEXP budgetSEXP) {
+// native_goal
+double native_goal(double live);
+RcppExport SEXP _torchmem_native_goal(SEXP liveSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< double >::type growth(growthSEXP);
     Rcpp::traits::input_parameter< double >::type live(liveSEXP);
-    Rcpp::traits::input_parameter< double >::type seconds(secondsSEXP);
-    Rcpp::traits::input_parameter< double >::type minor_seconds(minor_secondsSEXP);
-    Rcpp::traits::input_parameter< bool >::type in_main_memory(in_main_memorySEXP);
-    Rcpp::traits::input_parameter< double >::type budget(budgetSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_paced_ceiling(growth, live, seconds, minor_seconds, in_main_memory, budget));
+    rcpp_result_gen = Rcpp::wrap(native_goal(live));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -752,15 +766,6 @@ BEGIN_RCPP
     return R_NilValue;
 END_RCPP
 }
-// native_least_garbage
-double native_least_garbage();
-RcppExport SEXP _torchmem_native_least_garbage() {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    rcpp_result_gen = Rcpp::wrap(native_least_garbage());
-    return rcpp_result_gen;
-END_RCPP
-}
 // native_watch
 SEXP native_watch(const std::string& device);
 RcppExport SEXP _torchmem_native_watch(SEXP deviceSEXP) {
@@ -853,6 +858,8 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
     {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},
     {"_torchmem_native_lantern_backward", (DL_FUNC) &_torchmem_native_lantern_backward, 1},
+    {"_torchmem_native_allocate", (DL_FUNC) &_torchmem_native_allocate, 1},
+    {"_torchmem_native_free", (DL_FUNC) &_torchmem_native_free, 1},
     {"_torchmem_native_connect_census", (DL_FUNC) &_torchmem_native_connect_census, 1},
     {"_torchmem_native_census_request", (DL_FUNC) &_torchmem_native_census_request, 0},
     {"_torchmem_native_answer_census", (DL_FUNC) &_torchmem_native_answer_census, 1},
@@ -897,7 +904,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_set_managing", (DL_FUNC) &_torchmem_native_set_managing, 1},
     {"_torchmem_native_set_budget", (DL_FUNC) &_torchmem_native_set_budget, 1},
     {"_torchmem_native_default_budget", (DL_FUNC) &_torchmem_native_default_budget, 0},
-    {"_torchmem_native_paced_ceiling", (DL_FUNC) &_torchmem_native_paced_ceiling, 6},
+    {"_torchmem_native_goal", (DL_FUNC) &_torchmem_native_goal, 1},
     {"_torchmem_native_set_limit", (DL_FUNC) &_torchmem_native_set_limit, 2},
     {"_torchmem_native_host_collected", (DL_FUNC) &_torchmem_native_host_collected, 1},
     {"_torchmem_native_collect", (DL_FUNC) &_torchmem_native_collect, 1},
@@ -916,7 +923,6 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_steps", (DL_FUNC) &_torchmem_native_steps, 1},
     {"_torchmem_native_clear_log", (DL_FUNC) &_torchmem_native_clear_log, 0},
     {"_torchmem_native_set_aside", (DL_FUNC) &_torchmem_native_set_aside, 1},
-    {"_torchmem_native_least_garbage", (DL_FUNC) &_torchmem_native_least_garbage, 0},
     {"_torchmem_native_watch", (DL_FUNC) &_torchmem_native_watch, 1},
     {"_torchmem_native_watch_take", (DL_FUNC) &_torchmem_native_watch_take, 1},
     {"_torchmem_native_connect_phases", (DL_FUNC) &_torchmem_native_connect_phases, 1},

@@ -82,15 +82,9 @@ void native_set_budget(double share) { manager().set_budget(share); }
 // [[Rcpp::export(rng = false)]]
 double native_default_budget() { return memory::kDefaultBudget; }
 
-// The level over its start to which the manager would hold such a step, or Inf.
 // [[Rcpp::export(rng = false)]]
-double native_paced_ceiling(double growth, double live, double seconds, double minor_seconds,
-                            bool in_main_memory, double budget) {
-  const memory::StepProfile step{static_cast<memory::Bytes>(std::min(growth, 1e18)),
-                                 std::max(live, 1.0) / std::max(growth, 1.0), seconds,
-                                 minor_seconds};
-  return wrap_bytes(
-      memory::plan_pace(step, {memory::least_garbage(in_main_memory), budget}).ceiling);
+double native_goal(double live) {
+  return wrap_bytes(memory::goal_for(static_cast<memory::Bytes>(std::min(live, 1e18))));
 }
 
 // [[Rcpp::export(rng = false)]]
@@ -219,9 +213,6 @@ void native_set_aside(bool on) {
     if (!on && !nested->empty()) nested->pop_back();
   });
 }
-
-// [[Rcpp::export(rng = false)]]
-double native_least_garbage() { return wrap_bytes(memory::least_garbage(true)); }
 
 // [[Rcpp::export(rng = false)]]
 SEXP native_watch(const std::string& device) {

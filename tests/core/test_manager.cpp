@@ -26,7 +26,6 @@ struct FakeSession : Pool {
                      },
                      {}});
     manager.set_managing(true);
-    manager.set_budget(0);  // these steps take no time
   }
 
   Bytes held() const { return weights + live + promoted + young + old + chain; }
@@ -63,53 +62,11 @@ struct FakeSession : Pool {
   static constexpr Bytes kLink = 20 * kMiB;
   Bytes chain = 0;
   bool fails = false;
-  std::string collections;  // m for minor, M for middle, F for full
-  Manager manager;
+  std::string collections;                  // m for minor, M for middle, F for full
+  Manager manager{{}, [] { return 0.0; }};  // collections take no time
 };
-
-// The tensors that one forward pass makes, in MiB, from the shapes of the example models. A
-// positive one is kept for backward, and a negative one is garbage at once.
-struct Trace {
-  std::vector<int> requests;
-  int repeats = 1;
-
-  Bytes replay(FakeSession& host, int steps, bool trains) const {
-    Bytes step_size = 0;
-    for (const int mib : requests) step_size += std::abs(mib) * kMiB * repeats;
-    for (int step = 0; step < steps; ++step) {
-      for (int i = 0; i < repeats; ++i) {
-        for (const int mib : requests)
-          host.request(mib > 0 ? host.live : host.young, std::abs(mib));
-      }
-      trains ? host.backward() : host.drop_activations();
-    }
-    return step_size;
-  }
-};
-
-const Trace kMlp{{-19, 19}};
-const Trace kHandwrittenConvLstm{{14, -56, 14, -14, 14, 14, -14, 14, 14, 14, 14}, 5};
 
 }  // namespace
-
-TEST_CASE("a training loop holds one step, for a minor collection each") {
-  for (const Trace& trace : {kMlp, kHandwrittenConvLstm}) {
-    FakeSession host;
-    trace.replay(host, 5, true);
-    host.collections.clear();
-    host.highest = 0;
-    const Bytes step = trace.replay(host, 50, true);
-    CHECK(host.highest == step);
-    CHECK(host.collections == std::string(50, 'm'));
-  }
-}
-
-TEST_CASE("an inference loop stays flat, and rarely pays for a full collection") {
-  FakeSession host;
-  kMlp.replay(host, 200, false);
-  CHECK(host.highest <= 14 * least_garbage(true));
-  CHECK(host.count('m') <= 200 / 3);
-}
 
 TEST_CASE("a device that is only sampled is followed through main memory's requests") {
   struct Gpu : SampledPool {
@@ -128,33 +85,16 @@ TEST_CASE("a device that is only sampled is followed through main memory's reque
       gpu.garbage += 200 * kMiB;
       if (trains) host.backward();
     }
-    CHECK(host.manager.reset_peak(gpu) == 600 * kMiB);
+    CHECK(host.manager.reset_peak(gpu) == 200 * kMiB);
   }
   CHECK(host.manager.steps(gpu).back().peak == 200 * kMiB);
-}
-
-TEST_CASE("where garbage may hide, minor collections also run by the clock") {
-  for (const bool sees_garbage : {true, false}) {
-    Policy policy(32 * kMiB, 0, sees_garbage);
-    policy.collected(Collection::kMinor, 0, 0, 100, 100.01);
-    CHECK_FALSE(policy.end_step(0, 0, true, 100.1));
-    CHECK(policy.end_step(0, 0, true, 101) == !sees_garbage);
-  }
-}
-
-TEST_CASE("a GPU collects a little garbage only when its steps can afford that") {
-  Policy policy(least_garbage(false), 0);
-  policy.collected(Collection::kMinor, 0, 0, 100, 100.01);
-  CHECK_FALSE(policy.end_step(40 * kMiB, 40 * kMiB, true, 100.05));
-  CHECK(policy.end_step(40 * kMiB, 40 * kMiB, true, 100.2));
-  CHECK(policy.end_step(130 * kMiB, 130 * kMiB, true, 100.05));
 }
 
 TEST_CASE("when the system is short it collects, whatever has or has not built up") {
   FakeSession host;
   host.total = 4096 * kMiB;
   host.old = 2300 * kMiB;
-  host.manager.clear_log();
+  const Manager::Aside outside_the_loop(host.manager);
   host.request(host.weights, 2300);
   CHECK(host.collections == "F");
   CHECK(host.held() == 2300 * kMiB);
@@ -173,11 +113,14 @@ TEST_CASE("pieces are collected one by one, and logged as one step that recovere
   FakeSession host;
   host.manager.begin_pieces();
   CHECK_FALSE(host.manager.relieve(host, 500 * kMiB, 3, Caller::kOther));
-  const Bytes piece = kMlp.replay(host, 4, true);
+  for (int piece = 0; piece < 4; ++piece) {
+    host.request(host.live, 40);
+    host.backward();
+  }
   host.manager.end_pieces(true);
   const std::vector<StepRecord> steps = host.manager.steps(host);
   REQUIRE(steps.size() == 1);
-  CHECK(steps[0].peak == piece);
+  CHECK(steps[0].peak == 40 * kMiB);
   CHECK(steps[0].refused == 0);
   CHECK(steps[0].recovered == 500 * kMiB);
 }
@@ -212,16 +155,12 @@ TEST_CASE("the step log stays bounded, and keeps a spike and the number of steps
         10000);
 }
 
-TEST_CASE("full collections keep to a time budget unless survivors are many") {
-  Policy policy(32 * kMiB, 0);
-  policy.collected(Collection::kFull, 0, 0, 100, 100.1);
-  policy.start_step(0);
-  CHECK_FALSE(policy.wants_full(8 * kMiB, 200));
-  CHECK_FALSE(policy.wants_full(20 * kMiB, 101));
-  CHECK(policy.wants_full(20 * kMiB, 103));
-  CHECK_FALSE(policy.wants_full(100 * kMiB, 101));
-  policy.end_step(100 * kMiB, 100 * kMiB, false, 101);
-  CHECK(policy.wants_full(100 * kMiB, 101));
+TEST_CASE("a request that was refused does not count as live") {
+  FakeSession host;
+  host.manager.before_request(host, kNoLimit, Caller::kOther);
+  CHECK_FALSE(host.manager.relieve(host, kNoLimit, 3, Caller::kOther));
+  for (int i = 0; i < 100; ++i) host.request(host.young, 10);
+  CHECK(host.highest <= goal_for(0));
 }
 
 TEST_CASE("a request is refused only after a collection has freed nothing") {

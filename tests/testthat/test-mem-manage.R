@@ -134,11 +134,11 @@ test_that("an inner with_mem_manage() keeps the outer limit and log, unless it g
   expect_true(mem_stats("cpu")$limit == "100 MB")
 })
 
-test_that("a refusal is two lines, in MiB, that point to mem_diagnose()", {
+test_that("a refusal is three lines, in MiB, that point to mem_diagnose()", {
   skip_unless_full()
   local_mem_manage(live_bytes() + 10 * mib, "cpu")
   lines <- strsplit(conditionMessage(rlang::catch_cnd(new_mib(20))), "\n")[[1]]
-  expect_length(lines, 2)
+  expect_length(lines, 3)
   expect_match(lines[[1]], "Tried to allocate 20.00 MiB")
   expect_match(lines[[2]], "mem_diagnose()", fixed = TRUE)
 })

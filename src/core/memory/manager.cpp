@@ -12,14 +12,6 @@ namespace {
 constexpr std::int64_t kIdleSteps = 2;
 constexpr double kIdleSeconds = 2;
 
-Policy new_policy(Pool& pool, double budget) {
-  const PoolTraits& traits = pool.traits;
-  Policy policy(least_garbage(traits.is_main_memory), pool.usage().allocated,
-                traits.exact || !traits.is_main_memory);
-  policy.set_budget(budget);
-  return policy;
-}
-
 // The most that a pool could hold, if it left `reserve` of the device free.
 Bytes room_beside(Pool& pool, const Usage& usage, Bytes reserve) {
   const Bytes free = pool.capacity().free;
@@ -38,12 +30,12 @@ Bytes room_in(Pool& pool) {
   return room_beside(pool, pool.usage(), pool.traits.is_main_memory ? ShortageWatch::kReserve : 0);
 }
 
-Manager::Device::Device(Pool& device_pool, double budget)
-    : pool(device_pool), recorder(device_pool), policy(new_policy(device_pool, budget)) {}
+Manager::Device::Device(Pool& device_pool, double budget, double now)
+    : pool(device_pool), recorder(device_pool), policy(device_pool.traits, budget, now) {}
 
 void Manager::add(Pool& pool) {
   const Lock lock(mutex_);
-  journal_.add(pool, devices_.emplace_back(pool, budget_).recorder);
+  journal_.add(pool, devices_.emplace_back(pool, budget_, clock_()).recorder);
   pool.start_step(step_start_.step);
   pool.set_caching(managing_ || cache_holds_ > 0);
 }
@@ -116,9 +108,7 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
   } else if (tracker_.running_passes() > 0 && asides_ == 0) {
     phases_.note_backward();
   }
-  const bool is_paced = in_loop || (caller == Caller::kBackward && asides_ == 0);
-  bool overdue = false;
-  std::optional<Collection> paced;
+  Device* over_goal = nullptr;
   bool must_spill = false;
   bool is_short = false;
   {
@@ -134,22 +124,19 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
       // A sampled pool has no requests of its own, so it is read along with main memory.
       if (&each != &asked && (each.pool.traits.exact || !pool.traits.is_main_memory)) continue;
       const Usage usage = each.pool.usage();
-      const Bytes level = usage.allocated + (&each == &asked ? size : 0);
+      const Bytes request = &each == &asked ? size : 0;
+      each.policy.note_request(usage.allocated, asides_ == 0 && tracker_.running_passes() > 0);
       if (each.spilling.is_ahead()) {
-        must_spill = each.spilling.is_over(level, size);
-      } else if (is_paced) {
-        paced = std::max(paced, each.policy.due_within_step(level, !in_loop));
+        must_spill = each.spilling.is_over(usage.allocated + request, size);
+      } else if (asides_ == 0) {
+        if (each.policy.due_for_request(usage.allocated, request)) over_goal = &each;
+        if (each.policy.postpones(usage.allocated, request)) each.recorder.note_postponed();
       }
-      overdue = overdue || (in_loop && each.policy.is_overdue(usage.allocated));
       is_short = is_short || (each.pool.traits.is_main_memory &&
                               each.shortage.is_short(each.pool, usage, size));
     }
   }
-  if (overdue) {
-    collect_in_stages(false);
-  } else if (paced) {
-    run_collection(*paced, caller, true);
-  }
+  if (over_goal != nullptr) hold_to_goal(*over_goal, &over_goal->pool == &pool ? size : 0, caller);
   if (must_spill) spill_ahead(pool, size, caller);
   if (is_short) relieve_system(pool, size, caller);
 }
@@ -158,13 +145,13 @@ bool Manager::is_due_between_calls() {
   if (!managing_ || !is_in_loop()) return false;
   const Lock lock(mutex_);
   return std::any_of(devices_.begin(), devices_.end(), [](const Device& each) {
-    return each.policy.is_due_between_calls(each.pool.usage().allocated, steady_seconds());
+    return each.policy.has_garbage(each.pool.usage().allocated);
   });
 }
 
 void Manager::release(Pool& pool) {
   pool.release();
-  if (Spiller* const active = spiller_) active->release_idle(steady_seconds());
+  if (Spiller* const active = spiller_) active->release_idle(clock_());
 }
 
 void Manager::note_recovery() {
@@ -172,86 +159,9 @@ void Manager::note_recovery() {
   for (Device& each : devices_) each.recorder.note_recovery();
 }
 
-bool Manager::run_collection(Collection kind, Caller caller, bool for_growth) {
-  return collector_.run(caller, [&](const Collect& host_collect) {
-    const std::vector<Bytes> before = levels();
-    const double started = steady_seconds();
-    host_collect(kind);
-    for (Pool* pool : pools()) pool->collected();
-    const double finished = steady_seconds();
-
-    const Lock lock(mutex_);
-    ++collections_;
-    collection_seconds_ += finished - started;
-    auto each = devices_.begin();
-    for (const Bytes was : before) {
-      const Bytes now = each->pool.usage().allocated;
-      each->policy.collected(kind, was, now, started, finished, for_growth);
-      each->recorder.note_collection(std::max<Bytes>(was - now, 0), finished - started);
-      ++each;
-    }
-    if (managing_) release_idle();
-  });
-}
-
-std::vector<Bytes> Manager::levels() {
-  std::vector<Bytes> allocated;
-  for (Pool* pool : pools()) allocated.push_back(pool->usage().allocated);
-  return allocated;
-}
-
-bool Manager::has_freed_since(const std::vector<Bytes>& before) {
-  // The size of a process moves by this much for other reasons.
-  constexpr Bytes kSamplingNoise = kMiB;
-  const std::vector<Pool*> all = pools();
-  for (std::size_t i = 0; i < before.size(); ++i) {
-    const Bytes freed = before[i] - all[i]->usage().allocated;
-    if (freed > (all[i]->traits.exact ? 0 : kSamplingNoise)) return true;
-  }
-  return false;
-}
-
-bool Manager::collect_all(Caller caller) {
-  constexpr double kMostSeconds = 10;
-  const double deadline = steady_seconds() + kMostSeconds;
-  while (steady_seconds() < deadline) {
-    const std::vector<Bytes> before = levels();
-    if (!collect(Collection::kFull, caller)) return false;
-    if (!has_freed_since(before)) return true;
-  }
-  return false;
-}
-
-// A quick collection, and a full one if too much survives. Returns whether all that is left is
-// known to be live.
-bool Manager::collect_in_stages(bool at_step_end) {
-  Collection first = Collection::kMinor;
-  {
-    const Lock lock(mutex_);
-    if (devices_.front().policy.has_promoted()) first = Collection::kMiddle;
-  }
-  if (!run_collection(first, Caller::kOther, true)) return false;
-  bool full = false;
-  std::vector<Bytes> known_live;
-  {
-    const Lock lock(mutex_);
-    for (Device& each : devices_) {
-      full = full || each.policy.wants_full(each.pool.usage().allocated, steady_seconds());
-      known_live.push_back(each.policy.known_live());
-    }
-  }
-  const std::vector<Bytes> before = levels();
-  if (!full || !run_collection(Collection::kFull, Caller::kOther, true)) return false;
-  if (!at_step_end || !has_freed_since(before)) return true;
-  // More than before would pass for a leak, so that is made sure of.
-  const std::vector<Bytes> left = levels();
-  return std::equal(known_live.begin(), known_live.end(), left.begin(), std::greater_equal<>()) ||
-         collect_all();
-}
-
 void Manager::release_idle() {
   const Moment cutoff{step_start_.step - kIdleSteps,
-                      steady_seconds() - std::max(kIdleSeconds, kIdleSteps * last_step_seconds_)};
+                      clock_() - std::max(kIdleSeconds, kIdleSteps * last_step_seconds_)};
   for (Device& each : devices_) each.pool.release_idle(cutoff);
   if (Spiller* const active = spiller_) active->release_idle(cutoff.seconds);
 }
@@ -270,24 +180,29 @@ void Manager::close(Boundary boundary) {
   StepEnd end;
   end.extends = boundary == Boundary::kUpdate;
   end.managed = managing_;
-  bool wanted = false;
+  std::vector<Device*> asking;
+  Collection kind = Collection::kMinor;
   {
     const Lock lock(mutex_);
     // A failure gets a step of its own, so that it shows as one.
     for (const Device& each : devices_) end.extends = end.extends && !each.recorder.has_refusal();
+    // Steps 2, 4, 8 and so on end in a collection anyway, so that the log shows a small leak too.
+    const std::int64_t step = logged_steps_ + 1;
+    const bool is_probe = boundary == Boundary::kStep && step > 1 && (step & (step - 1)) == 0;
     for (Device& each : devices_) {
       const Bytes allocated = each.pool.usage().allocated;
       const Bytes peak = each.recorder.end_step(allocated);
-      wanted = each.policy.end_step(allocated, peak, end.extends, steady_seconds()) || wanted;
+      const auto due = each.policy.end_step(allocated, end.extends ? 0 : peak, clock_());
+      if (due || (is_probe && !each.policy.is_braking())) asking.push_back(&each);
+      kind = std::max(kind, due.value_or(kind));
     }
   }
-  end.exact = wanted && managing_ && collect_in_stages(true);
+  end.exact = managing_ && !asking.empty() && collect_at_rest(asking, kind);
 
   const Lock lock(mutex_);
-  for (Device& each : devices_) each.policy.start_step(each.pool.usage().allocated);
   if (boundary == Boundary::kPiece) return;
   end.resident = resident_bytes();
-  const double now = steady_seconds();
+  const double now = clock_();
   end.seconds = now - std::exchange(step_start_.seconds, now);
   if (!end.extends) {
     last_step_seconds_ = end.seconds;
@@ -348,7 +263,7 @@ std::vector<StepRecord> Manager::steps(Pool& pool) {
 }
 
 StepEnd Manager::open_step() const {
-  const double seconds = steady_seconds() - step_start_.seconds;
+  const double seconds = clock_() - step_start_.seconds;
   return {logged_steps_ + 1, seconds, false, false, managing_, resident_bytes()};
 }
 
@@ -364,11 +279,11 @@ void Manager::clear_log() {
   const Lock lock(mutex_);
   for (Device& each : devices_) {
     each.recorder.restart();
-    each.policy = new_policy(each.pool, budget_);
+    each.policy = Policy(each.pool.traits, budget_, clock_());
     each.shortage = {};
   }
   logged_steps_ = 0;
-  step_start_.seconds = steady_seconds();
+  step_start_.seconds = clock_();
   journal_.restart();
 }
 

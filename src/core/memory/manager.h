@@ -32,9 +32,12 @@ class Manager {
   struct Device;
 
  public:
-  // Without `activity` it cannot tell a loop's phases apart.
-  explicit Manager(const std::function<Activity()>& activity = {})
-      : activity_(activity ? activity : [] { return Activity{}; }), knows_phases_(activity) {}
+  // Without `activity` it cannot tell a loop's phases apart. The clock is in seconds.
+  explicit Manager(const std::function<Activity()>& activity = {},
+                   std::function<double()> clock = steady_seconds)
+      : activity_(activity ? activity : [] { return Activity{}; }),
+        knows_phases_(activity),
+        clock_(std::move(clock)) {}
 
   void add(Pool& pool);
   std::vector<Pool*> pools();
@@ -49,7 +52,7 @@ class Manager {
   bool is_aside() const { return asides_ > 0; }
   // How often the log has been cleared.
   std::int64_t log_number() const { return log_number_; }
-  // See Policy::set_budget().
+  // The share of the time that collections within steps may take.
   void set_budget(double share);
   // With a spiller, it makes room by spilling too. Null ends that.
   void set_spiller(Spiller* spiller);
@@ -75,9 +78,7 @@ class Manager {
   // Returns a pool's cache to the system, and the spill file's unused space to the disk.
   void release(Pool& pool);
   // Collects now, managing or not, and books what that frees. False where this thread cannot.
-  bool collect(Collection kind, Caller caller = Caller::kOther) {
-    return run_collection(kind, caller, false);
-  }
+  bool collect(Collection kind, Caller caller = Caller::kOther);
   // Collects in full until that frees nothing more. A dropped graph of the host's own autograd
   // functions gives up only one of them to each collection. False if it cannot collect, or has
   // given up for lack of time.
@@ -151,7 +152,7 @@ class Manager {
   using Lock = std::lock_guard<std::mutex>;
 
   struct Device {
-    Device(Pool& device_pool, double budget);
+    Device(Pool& device_pool, double budget, double now);
     Pool& pool;
     Recorder recorder;
     Policy policy;
@@ -165,12 +166,16 @@ class Manager {
   void settle_steps();
   StepEnd open_step() const;
   void close(Boundary boundary);
-  bool run_collection(Collection kind, Caller caller, bool for_growth);
-  bool collect_in_stages(bool at_step_end);
+  void release_idle();
+
+  // In collecting.cpp, with collect() and collect_all().
+  using Booking = FunctionRef<void(Device&, const Outcome&)>;
+  bool run_collection(Collection kind, Caller caller, Booking book);
+  void hold_to_goal(Device& asked, Bytes size, Caller caller);
+  bool collect_at_rest(const std::vector<Device*>& asking, Collection kind);
   // What each pool has allocated, and whether any has less now.
   std::vector<Bytes> levels();
   bool has_freed_since(const std::vector<Bytes>& before);
-  void release_idle();
 
   // In relief.cpp, with relieve().
   void relieve_system(Pool& pool, Bytes size, Caller caller);
@@ -180,6 +185,7 @@ class Manager {
 
   const std::function<Activity()> activity_;
   const bool knows_phases_;
+  const std::function<double()> clock_;
   StepTracker tracker_;
   PhaseTracker phases_;
   StepMarks step_marks_;
@@ -194,7 +200,7 @@ class Manager {
   double budget_ = kDefaultBudget;
   int cache_holds_ = 0;
   std::int64_t logged_steps_ = 0;
-  Moment step_start_{0, steady_seconds()};
+  Moment step_start_{0, clock_()};
   double last_step_seconds_ = 0;
   std::int64_t collections_ = 0;
   double collection_seconds_ = 0;

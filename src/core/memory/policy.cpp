@@ -1,109 +1,135 @@
 #include "core/memory/policy.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace torchmem::memory {
 namespace {
 
-// Shares of the time. The first is spent on loops that may have no garbage at all, so it is small.
-constexpr double kMinorByTheClock = 0.03;
-constexpr double kMinorForLittleGarbage = 0.1;
-constexpr double kMiddleCollections = 0.1;
-constexpr double kFullCollections = 0.05;
+// The room for garbage is this much, and this part of what is live.
+constexpr Bytes kLeastRoom = 64 * kMiB;
+constexpr Bytes kRoomPart = 16;
+// A sampled process gets more, as each collection trims its heap and so costs fresh pages too.
+constexpr Bytes kSampledRoomFactor = 2;
+// R torch by itself lets about this much pile up. The brake allows that, and what is live again.
+constexpr Bytes kMostRoom = 4096 * kMiB;
 
-// Where garbage may hide, each collection trims the heap, and the next step pays for fresh pages.
-// So the end of a step waits for this many times the least garbage.
-constexpr Bytes kTrimmedTimesLeast = 3;
-
-// The memory of one unusually large step fades by this part at each later step.
-constexpr Bytes kGrowthFades = 8;
-
-// Within a step a collection promotes live activations. So one that the pacer has not planned waits
-// for a usual step's growth, with this part again as a margin.
-constexpr Bytes kGrowthMargin = 4;
-
-// Survivors under this part of what is known to be live are not worth a full collection. So memory
-// that really grows costs ever fewer of them.
-constexpr Bytes kNegligiblePart = 16;
-
-// Survivors of this many times the least garbage do not wait for the time budget. Inference
-// promotes its last output at every collection, so it is allowed more.
-constexpr Bytes kManyAfterStep = 2;
-constexpr Bytes kManyWithinStep = 8;
+Collection older_than(Collection kind) {
+  return kind == Collection::kMinor ? Collection::kMiddle : Collection::kFull;
+}
 
 }  // namespace
 
-Policy::Policy(Bytes least, Bytes allocated, bool sees_garbage)
-    : least_(least),
-      sees_garbage_(sees_garbage),
-      levels_{allocated, allocated},
-      step_{allocated},
-      minor_time_(sees_garbage ? kMinorForLittleGarbage : kMinorByTheClock),
-      middle_time_(kMiddleCollections),
-      full_time_(kFullCollections) {}
+Bytes goal_for(Bytes live) { return live + kLeastRoom + live / kRoomPart; }
 
-bool Policy::end_step(Bytes allocated, Bytes peak, bool rest, double now) {
-  if (!rest) {
-    ++steps_;
-    step_growth_ -= step_growth_ / kGrowthFades;
+Policy::Policy(const PoolTraits& traits, double budget, double now)
+    : sampling_interval_(traits.sampling_interval),
+      peak_{Brake(now)},
+      rest_{Brake(now)},
+      forgot_at_(now) {
+  set_budget(budget);
+}
+
+void Policy::set_budget(double share) {
+  peak_.brake.set_share(share);
+  rest_.brake.set_share(std::max(share, kDefaultBudget));
+}
+
+Bytes Policy::room(double factor) const {
+  const Bytes live = peak_.live;
+  const Bytes least = (goal_for(live) - live) * (sampling_interval_ > 0 ? kSampledRoomFactor : 1);
+  const auto most = static_cast<double>(std::min(kMostRoom + live, (capacity_ - live) / 2));
+  return std::max(least, static_cast<Bytes>(std::min(factor * static_cast<double>(least), most)));
+}
+
+Bytes Policy::growth_since_collection(Bytes allocated) const {
+  // The size of a process stays level while garbage fills what its allocator had kept.
+  return std::max(allocated - left_, sampled_);
+}
+
+void Policy::note_request(Bytes allocated, bool in_backward) {
+  left_ = std::min(left_, allocated);
+  sampled_ += sampling_interval_;
+  if (in_backward && allocated > room() / 2 && !std::exchange(has_seen_backward_, true)) {
+    peak_.must_measure = true;
   }
-  step_growth_ = std::max(step_growth_, peak - step_.start + step_.freed);
-  step_.ended = true;
-  if (!rest) pacer_.end_step(peak - step_.start, {least_, budget_}, now);
-  // Steps 2, 4, 8 and so on end in a collection anyway, so that the log shows a small leak too.
-  const bool is_probe = !rest && steps_ > 1 && (steps_ & (steps_ - 1)) == 0;
-  // A GPU is held to the CPU's lower threshold whenever its steps are slow enough to afford that.
-  const Bytes garbage = growth_since_collection(allocated);
-  const Bytes enough = sees_garbage_ ? least_ : kTrimmedTimesLeast * least_;
-  const bool is_worth_a_try = !sees_garbage_ || garbage >= least_garbage(true);
-  return is_probe || garbage >= enough || holds_promoted(allocated) ||
-         (is_worth_a_try && minor_time_.allows(now));
 }
 
-bool Policy::is_overdue(Bytes allocated) {
-  levels_.after_any = std::min(levels_.after_any, allocated);
-  levels_.after_full = std::min(levels_.after_full, allocated);
-  const Bytes usual = step_growth_ + step_growth_ / kGrowthMargin;
-  return growth_since_collection(allocated) > std::max(kOverdueTimesLeast * least_, least_ + usual);
+std::optional<Collection> Policy::due_for_request(Bytes allocated, Bytes request) const {
+  if (peak_.must_measure) return Collection::kFull;
+  if (request <= peak_.live + room() - allocated) return std::nullopt;
+  return peak_.next;
 }
 
-bool Policy::is_due_between_calls(Bytes allocated, double now) const {
-  return growth_since_collection(allocated) >= least_garbage(true) &&
-         minor_time_.allows(now, budget_);
+bool Policy::postpones(Bytes allocated, Bytes request) const {
+  const Bytes to_goal = peak_.live + room(1) - allocated;
+  return is_braking() && to_goal >= 0 && request > to_goal;
 }
 
-bool Policy::wants_full(Bytes allocated, double now) const {
-  if (step_.aged && holds_promoted(allocated)) return true;
-  const Bytes live = levels_.after_full;
-  // Within a step, live activations look like survivors, up to a level that has proved fruitless.
-  const Bytes survivors = allocated - (step_.ended ? live : std::max(live, levels_.fruitless));
-  if (survivors < std::max(least_ / 2, live / kNegligiblePart)) return false;
-  const Bytes many = (step_.ended ? kManyAfterStep : kManyWithinStep) * least_;
-  return full_time_.allows(now) || survivors > std::max({many, step_growth_ / 2, live / 2});
+void Policy::collected_for_request(const Outcome& outcome, Bytes request) {
+  learn(peak_, outcome, outcome.after + std::min(request, kNoLimit / 4));
+  // It has promoted activations, which a minor collection cannot free when the step ends.
+  rest_.next = std::max(rest_.next, Collection::kMiddle);
 }
 
-void Policy::collected(Collection kind, Bytes before, Bytes after, double started, double finished,
-                       bool for_growth) {
-  step_.freed += std::max<Bytes>(before - after, 0);
-  pacer_.spent(kind, finished - started);
-  if (!step_.ended) {
-    step_.promoted = kind == Collection::kMinor;
-    step_.aged = step_.aged || kind == Collection::kFull;
-    if (for_growth) pacer_.collected(kind, before - step_.start, after - step_.start);
+bool Policy::has_garbage(Bytes allocated) const {
+  return growth_since_collection(allocated) > room(rest_.brake.factor()) / 2;
+}
+
+std::optional<Collection> Policy::end_step(Bytes allocated, Bytes peak, double now) {
+  left_ = std::min(left_, allocated);
+  peak_.next = Collection::kMinor;
+  peak_.recent = std::max(peak_.recent, peak);
+  forget(now);
+  if (left_ <= rest_.live + room() / 2) rest_.next = Collection::kMinor;
+  if (rest_.next == Collection::kMinor && !has_garbage(allocated)) return std::nullopt;
+  return rest_.next;
+}
+
+bool Policy::collected_at_rest(const Outcome& outcome) {
+  learn(rest_, outcome, outcome.after);
+  return rest_.must_measure;
+}
+
+void Policy::collected(const Outcome& outcome) {
+  left_ = outcome.after;
+  sampled_ = 0;
+}
+
+// `needed` is what the collection left, with the request that is waiting for it.
+void Policy::learn(Level& level, const Outcome& outcome, Bytes needed) {
+  collected(outcome);
+  const bool is_full = outcome.kind == Collection::kFull;
+  const Bytes excess = needed - room() / 2;
+  const bool left_too_much = excess > level.live;
+  level.next = left_too_much && !is_full ? older_than(outcome.kind) : Collection::kMinor;
+  level.must_measure = left_too_much && !is_full && excess > level.measured_for;
+  if (level.must_measure) level.measured_for = needed;
+  if (outcome.kind != Collection::kMinor) level.recent = std::max(level.recent, needed);
+  if (is_full) {
+    level.live = std::max(level.live, needed);
+    peak_.live = std::max(peak_.live, needed);
   }
-  levels_.after_any = after;
-  if (kind != Collection::kFull) {
-    levels_.after_full = std::min(levels_.after_full, after);
-    (kind == Collection::kMinor ? minor_time_ : middle_time_).spend(started, finished);
-    return;
-  }
-  levels_.after_full = after;
-  full_time_.spend(started, finished);
-  if (before - after < least_ / 2) levels_.fruitless = after;
+  // Finding that much more is live takes time only once, and widens the room by itself.
+  Brake& brake = outcome.kind == Collection::kMinor ? level.brake : peak_.brake;
+  is_full&& left_too_much ? brake.forgive() : brake.spend(outcome.seconds, outcome.now);
+  forget(outcome.now);
 }
 
-bool Policy::holds_promoted(Bytes allocated) const {
-  return step_.ended && (step_.promoted || step_.aged) && allocated - step_.start >= least_;
+// A loop that has come to need less memory, or less time for collections, gets a lower goal.
+void Policy::forget(double now) {
+  if (now - forgot_at_ < kRememberedSeconds) return;
+  forgot_at_ = now;
+  for (Level* level : {&peak_, &rest_}) {
+    level->lower_to(level->recent);
+    level->brake.spend(0, now);
+  }
+}
+
+void Policy::Level::lower_to(Bytes most) {
+  live = std::min(live, most);
+  measured_for = std::min(measured_for, most);
+  recent = 0;
 }
 
 }  // namespace torchmem::memory

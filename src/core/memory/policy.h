@@ -1,102 +1,98 @@
-// When a collection is worth its time, for one device. Arithmetic only: no clock, no allocator.
+// When to collect, for one device. Arithmetic only: no clock, no allocator.
 //
-// R's collector is generational. A minor collection is cheap, and frees the tensors that died
-// young; but it promotes the live ones, which only a slower collection frees after that. So the
-// best moment is the end of a step, when few tensors are live. pacing.h has the moments within a
-// step.
+// 1. Memory stays under a goal: the most that was measured to be live, and some room for garbage.
+// 2. Where a step ends, little is live and so little is promoted. A collection runs there as soon
+//    as new memory fills half of the room.
+// 3. A collection is a minor one. If what it leaves fills half of the room, the next takes in an
+//    older generation.
+// 4. Only a full collection measures what is live. One runs whenever another has left half a room
+//    more than any before, and as the first backward pass starts.
+// 5. When collections take more than their share of the time, the room grows.
 #pragma once
 
-#include "core/memory/pacing.h"
+#include <optional>
+
+#include "core/memory/brake.h"
+#include "core/memory/pool.h"
 
 namespace torchmem::memory {
 
-// Less garbage than this does not repay a collection. A GPU makes it faster, and waits meanwhile.
-constexpr Bytes least_garbage(bool in_main_memory) { return (in_main_memory ? 32 : 128) * kMiB; }
+inline constexpr double kDefaultBudget = 0.1;
 
-// Holds one kind of collection to a share of the time.
-class TimeBudget {
- public:
-  explicit TimeBudget(double share) : share_(share) {}
-  bool allows(double now) const { return allows(now, share_); }
-  bool allows(double now, double share) const { return (now - started_) * share >= spent_; }
-  void spend(double started, double finished) {
-    started_ = started;
-    spent_ = finished - started;
-  }
+// The level under which a loop with this live peak is held, unless the brake is on.
+Bytes goal_for(Bytes live);
 
- private:
-  double share_;
-  double started_ = 0;
-  double spent_ = 0;
+// What a collection did to one device.
+struct Outcome {
+  Collection kind;
+  Bytes before, after;
+  double seconds;  // that it took
+  double now;
+
+  Bytes freed() const { return std::max<Bytes>(before - after, 0); }
 };
 
 class Policy {
  public:
-  // Without `sees_garbage`, a reading may stay level while garbage builds up in memory that the
-  // system's allocator had kept, so minor collections also run by the clock.
-  Policy(Bytes least, Bytes allocated, bool sees_garbage = true);
+  Policy(const PoolTraits& traits, double budget, double now);
 
-  // The share of the time for collections within a step, and between calls.
-  void set_budget(double share) { budget_ = share; }
+  // The share of the time for collections. The minor ones that end steps have a share of their own,
+  // which is never under the default.
+  void set_budget(double share);
+  // The most that the device can hold. The brake takes no more than half of what is not live.
+  void set_capacity(Bytes capacity) { capacity_ = capacity; }
 
-  // Closes a step, or the `rest` of one, and says whether to run a minor collection.
-  bool end_step(Bytes allocated, Bytes peak, bool rest, double now);
+  // Call this once before each request.
+  void note_request(Bytes allocated, bool in_backward);
+  // Which collection has to run before the request, if any. Ask again after it has.
+  std::optional<Collection> due_for_request(Bytes allocated, Bytes request) const;
+  // Whether the brake lets this request pass the goal.
+  bool postpones(Bytes allocated, Bytes request) const;
+  void collected_for_request(const Outcome& outcome, Bytes request);
+  // The request has failed, and so was never live.
+  void refused(Bytes allocated) { peak_.lower_to(allocated); }
 
-  // Whether to run one before a step ends, as a loop without backward never ends a step.
-  bool is_overdue(Bytes allocated);
+  // Notes the end of a step, or of a part of one, and says which collection to run there. `peak`
+  // is that of forward and backward, or 0 if this part has neither.
+  std::optional<Collection> end_step(Bytes allocated, Bytes peak, double now);
+  // Returns whether a full collection has to follow.
+  bool collected_at_rest(const Outcome& outcome);
+  // Whether a minor collection would be due, if a step ended here.
+  bool has_garbage(Bytes allocated) const;
 
-  // Which one to run before a request that would bring a step to this level, if any.
-  std::optional<Collection> due_within_step(Bytes level, bool in_backward) {
-    return pacer_.due(level - step_.start, in_backward);
-  }
+  // Notes a collection that ran for another reason, or for another device.
+  void collected(const Outcome& outcome);
 
-  // Whether to run one between two calls of a model in inference, where little is live.
-  bool is_due_between_calls(Bytes allocated, double now) const;
-
-  // Whether this step has ended after a minor collection within it, which promoted its activations.
-  bool has_promoted() const { return step_.ended && step_.promoted; }
-  bool can_afford_middle(double now) const { return middle_time_.allows(now); }
-
-  // Whether what survived a minor collection calls for a full one.
-  bool wants_full(Bytes allocated, double now) const;
-
-  // `for_growth` says that is_overdue() or due_within_step() asked for it.
-  void collected(Collection kind, Bytes before, Bytes after, double started, double finished,
-                 bool for_growth = false);
-
-  // What the last full collection left, or less if memory has fallen since.
-  Bytes known_live() const { return levels_.after_full; }
-  Bytes growth_since_collection(Bytes allocated) const { return allocated - levels_.after_any; }
-
-  // Starts the next step from here.
-  void start_step(Bytes allocated) { step_ = {allocated}; }
+  bool is_braking() const { return brake_factor() > 1; }
+  Bytes live_at_rest() const { return rest_.live; }
+  Bytes growth_since_collection(Bytes allocated) const;
 
  private:
-  // What collections have left allocated, or less if memory has fallen since.
-  struct Levels {
-    Bytes after_any;
-    Bytes after_full;
-    Bytes fruitless = 0;  // when a full collection last found next to nothing
-  };
-  struct Step {
-    Bytes start = 0;
-    Bytes freed = 0;
-    bool promoted = false;  // the last collection before it ended was a minor one
-    bool aged = false;      // one of them was a full one
-    bool ended = false;
+  // What is known of a loop's peak, or of the ends of its steps.
+  struct Level {
+    Brake brake;
+    Bytes live = 0;
+    Bytes measured_for = 0;  // what the collection had left that last led to a measurement
+    Bytes recent = 0;        // the most that may have been live since the policy last forgot
+    bool must_measure = false;
+    Collection next = Collection::kMinor;
+
+    void lower_to(Bytes most);
   };
 
-  bool holds_promoted(Bytes allocated) const;
+  double brake_factor() const { return peak_.brake.factor() * rest_.brake.factor(); }
+  Bytes room(double factor) const;
+  Bytes room() const { return room(brake_factor()); }
+  void learn(Level& level, const Outcome& outcome, Bytes needed);
+  void forget(double now);
 
-  Bytes least_;
-  bool sees_garbage_;
-  double budget_ = kDefaultBudget;
-  Levels levels_;
-  Step step_;
-  std::int64_t steps_ = 0;
-  Bytes step_growth_ = 0;  // what a recent step allocates if nothing is collected
-  TimeBudget minor_time_, middle_time_, full_time_;
-  Pacer pacer_;
+  Bytes sampling_interval_;
+  Level peak_, rest_;
+  Bytes capacity_ = kNoLimit;
+  Bytes left_ = kNoLimit;  // by the last collection, or less if memory has fallen since
+  Bytes sampled_ = 0;      // the least that a sampled process has been asked for since then
+  double forgot_at_;
+  bool has_seen_backward_ = false;
 };
 
 }  // namespace torchmem::memory

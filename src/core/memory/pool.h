@@ -15,6 +15,8 @@ struct PoolTraits {
   bool exact = true;
   // The system overcommits, and kills the process where a GPU would refuse a request.
   bool is_main_memory = false;
+  // If the figures are the size of the process: the least that is requested between two readings.
+  Bytes sampling_interval = 0;
 };
 
 class Pool {
@@ -46,8 +48,8 @@ class Pool {
 // A pool whose peak is the most that usage() has shown.
 class SampledPool : public Pool {
  public:
-  explicit SampledPool(std::string name, bool is_main_memory = false)
-      : Pool({std::move(name), false, is_main_memory}) {}
+  explicit SampledPool(std::string name) : Pool({std::move(name), false}) {}
+  SampledPool(std::string name, Bytes interval) : Pool({std::move(name), false, true, interval}) {}
 
   Usage usage() final {
     const Usage now = read();

@@ -39,9 +39,10 @@ bool Manager::relieve(Pool& pool, Bytes size, int attempt, Caller caller) {
   SpillStop stop;
   if (Spiller* const active = spiller_) {
     stop = active->last_stop();
-    active->release_idle(steady_seconds());
+    active->release_idle(clock_());
   }
   lock.lock();
+  device(pool).policy.refused(pool.usage().allocated);
   device(pool).recorder.note_refusal(size, has_tried_all, stop);
   journal_.note_request(pool, 0);
   return false;
@@ -83,10 +84,15 @@ void Manager::spill_ahead(Pool& pool, Bytes size, Caller caller) {
   if (collects) collect(Collection::kMinor, caller);
   spill(pool, size, 0);
   const auto wants_middle = [&](Device& asked, Bytes allocated) {
-    return asked.spilling.is_tight(allocated + size) &&
-           asked.policy.can_afford_middle(steady_seconds());
+    return asked.spilling.is_tight(allocated + size) && asked.spilling.middle_time.allows(clock_());
   };
-  if (collects && ask(wants_middle) && collect(Collection::kMiddle, caller)) spill(pool, size, 0);
+  const auto book = [](Device& each, const Outcome& outcome) {
+    each.policy.collected(outcome);
+    each.spilling.middle_time.spend(outcome.now - outcome.seconds, outcome.now);
+  };
+  if (collects && ask(wants_middle) && run_collection(Collection::kMiddle, caller, book)) {
+    spill(pool, size, 0);
+  }
 }
 
 Bytes Manager::spill(Pool& pool, Bytes size, Bytes at_least) {

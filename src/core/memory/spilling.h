@@ -3,6 +3,7 @@
 
 #include "core/memory/pool.h"
 #include "core/memory/step_log.h"
+#include "core/memory/time_budget.h"
 
 namespace torchmem::memory {
 
@@ -42,6 +43,8 @@ class SpillPolicy {
   void refused(Bytes level);
   void moved() { idle_steps_ = 0; }
   void end_step(Bytes room);
+
+  TimeBudget middle_time{0.1};
 
  private:
   Bytes ceiling() const { return room_ - margin_; }

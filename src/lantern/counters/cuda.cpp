@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 
+#include "core/memory/time_budget.h"
 #include "lantern/library.h"
 
 namespace torchmem::lantern {

@@ -46,7 +46,7 @@ void return_free_pages() {
 
 class ResidentPool final : public SampledPool {
  public:
-  ResidentPool() : SampledPool("cpu", true) {}
+  ResidentPool() : SampledPool("cpu", kMegabytesPerReading * kMiB) {}
 
   Capacity capacity() override { return system_memory(); }
   void set_caching(bool on) override {

@@ -1,0 +1,72 @@
+# Every loop of loops.R on R torch: without torchmem, managed, and managed in the portable build. Each run has a
+# process of its own. Names on the command line pick loops.
+source(system.file("bench", "protocol.R", package = "torchmem"))
+
+least_seconds <- as.numeric(Sys.getenv("SECONDS_PER_RUN", 20))
+variants <- strsplit(Sys.getenv("VARIANTS", "plain managed portable"), " ")[[1]]
+
+# Runs so many epochs, or with NA as many as fill `seconds`. Memory is in MiB, and resident memory is what the
+# process has gained since it had loaded its packages.
+run_loop <- function(name, variant, epochs, seconds) {
+  source(system.file("bench", "loops.R", package = "torchmem"))
+  status <- function(field) {
+    lines <- readLines("/proc/self/status")
+    as.numeric(gsub("[^0-9]", "", lines[startsWith(lines, field)])) / 1024
+  }
+  is_managed <- variant != "plain"
+  lapply(c(if (is_managed) "torchmem", if (name == "luz") "luz"), loadNamespace)
+  idle <- status("VmRSS")
+  done <- started <- NULL
+  torch::torch_manual_seed(1)
+  get("loops")[[name]](function() {
+    if (is.null(done)) {
+      started <<- Sys.time()
+      if (is_managed) torchmem::mem_manage()
+    } else if (is_managed) {
+      torchmem::mem_epoch()
+    }
+    done <<- sum(done + 1)
+    if (is.na(epochs)) done < 3 || difftime(Sys.time(), started, units = "secs") < seconds else done < epochs
+  })
+  elapsed <- as.numeric(Sys.time() - started, units = "secs")
+  report <- if (is_managed) torchmem::mem_report(device = "cpu")
+  if (nzchar(Sys.getenv("SHOW")) && is_managed) saveRDS(report, paste0("/tmp/rep-", name, "-", variant, ".rds"))
+  list(
+    epochs = done,
+    seconds = elapsed,
+    resident = status("VmHWM") - idle,
+    peak = max(0, as.numeric(report$peak)) / 2^20,
+    collecting = sum(report$collection_time) / elapsed
+  )
+}
+
+measure <- function(name) {
+  runs <- list()
+  for (variant in variants) {
+    env <- c(callr::rcmd_safe_env(), if (variant == "portable") c(TORCHMEM_BUILD = "portable"))
+    epochs <- if (length(runs) > 0) runs[[1]]$epochs else NA
+    runs[[variant]] <- callr::r(run_loop, list(name, variant, epochs, least_seconds), env = env)
+  }
+  live <- utils::read.table(bench_file(paste0("traces/", name, ".txt")), header = TRUE, nrows = 1)$live_peak_kib / 1024
+  figure <- function(value, digits = 0) if (length(value) == 1) round(value, digits) else NA
+  data.frame(
+    loop = name,
+    live = round(live),
+    plain_resident = figure(runs$plain$resident),
+    peak = figure(runs$managed$peak),
+    target = round(1.25 * live + 64),
+    resident = figure(runs$managed$resident),
+    time = figure(runs$managed$seconds / runs$plain$seconds, 2),
+    collecting = figure(runs$managed$collecting, 2),
+    portable_resident = figure(runs$portable$resident),
+    portable_target = round(1.6 * live + 128),
+    portable_time = figure(runs$portable$seconds / runs$plain$seconds, 2)
+  )
+}
+
+wanted <- commandArgs(trailingOnly = TRUE)
+if (length(wanted) == 0) {
+  wanted <- sub("[.]txt$", "", list.files(bench_file("traces")))
+}
+options(width = 160)
+show_table("Memory in MiB, and time over that without torchmem", do.call(rbind, lapply(wanted, measure)))

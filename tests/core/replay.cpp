@@ -1,0 +1,129 @@
+#include "replay.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <stdexcept>
+
+namespace torchmem::memory {
+
+LoopTrace::LoopTrace(const std::string& loop) {
+  std::ifstream file(TORCHMEM_TRACES "/" + loop + ".txt");
+  std::string heading;
+  Bytes live_peak_kib = 0;
+  std::getline(file, heading);
+  file >> set_up >> live_peak_kib >> collection_ms[0] >> collection_ms[1] >> collection_ms[2];
+  set_up *= kKiB;
+  std::getline(file >> std::ws, heading);
+  for (Row row; file >> row.event >> row.ms >> row.kib >> row.gradients >> row.nodes >>
+                row.released >> row.dead;) {
+    rows.push_back(row);
+  }
+  if (rows.empty() || !file.eof()) throw std::runtime_error("Cannot read the trace of " + loop);
+}
+
+std::vector<std::string> LoopTrace::names() {
+  std::vector<std::string> found;
+  for (const auto& entry : std::filesystem::directory_iterator(TORCHMEM_TRACES)) {
+    found.push_back(entry.path().stem().string());
+  }
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+LoopTrace LoopTrace::faster(double times) const {
+  LoopTrace copy = *this;
+  for (Row& row : copy.rows) row.ms /= times;
+  return copy;
+}
+
+Replay::Replay(LoopTrace trace, PoolTraits pool_traits)
+    : Pool(std::move(pool_traits)), trace_(std::move(trace)) {
+  allocated_ = lasting_ = trace_.set_up;
+  manager_.add(*this);
+  manager_.connect({[this](Collection kind) { collect(kind); }, {}});
+  manager_.set_managing(true);
+}
+
+Capacity Replay::capacity() {
+  return total == kUnknown ? Capacity{} : Capacity{total - allocated_, total};
+}
+
+void Replay::switch_to(LoopTrace trace) {
+  constexpr int kOldest = 2;
+  blocks_.push_back({lasting_, 0, 0, true, kOldest});
+  trace_ = std::move(trace);
+  allocated_ += lasting_ = trace_.set_up;
+  is_first_epoch_ = true;
+  live_peak_ = 0;
+}
+
+Bytes Replay::run_epoch() {
+  epoch_peak_ = 0;
+  for (const LoopTrace::Row& row : trace_.rows) {
+    now_ += slowness * row.ms / 1000;
+    free_blocks();
+    if (traits.exact) activity_ = {row.gradients, activity_.nodes + row.nodes};
+    // The small request that would close it is not in the trace.
+    manager_.close_finished_step();
+    if (row.event == "request") {
+      if (row.released >= 0 || is_first_epoch_) request(row);
+    } else if (row.event == "backward") {
+      manager_.tracker().begin_pass();
+    } else {
+      manager_.tracker().end_pass(row.event == "step");
+    }
+    ++row_;
+  }
+  is_first_epoch_ = false;
+  return epoch_peak_;
+}
+
+void Replay::request(const LoopTrace::Row& row) {
+  const Bytes size = row.kib * kKiB;
+  const bool in_backward = manager_.tracker().running_passes() > 0;
+  if (traits.exact) {
+    manager_.before_request(*this, size, in_backward ? Caller::kBackward : Caller::kOther);
+  } else if (!in_backward && (unsampled_ += size) >= traits.sampling_interval) {
+    unsampled_ = 0;
+    manager_.before_request(*this, 0, Caller::kOther);
+  }
+  allocated_ += size;
+  if (row.released < 0) {
+    lasting_ += size;
+  } else {
+    blocks_.push_back({size, row_ + row.released, row_ + row.dead, row.dead > 0});
+  }
+  Bytes live = lasting_;
+  for (const Block& block : blocks_)
+    live += std::max(block.released, block.dead) > row_ ? block.size : 0;
+  live_peak_ = std::max(live_peak_, live);
+  epoch_peak_ = std::max(epoch_peak_, allocated_);
+}
+
+void Replay::collect(Collection asked) {
+  // R takes in the next generation after this many collections without it.
+  constexpr std::array kMostWithoutOlder{20, 5};
+  auto level = static_cast<std::size_t>(asked);
+  ++collections[level];
+  while (level < since_older_.size() && ++since_older_[level] > kMostWithoutOlder[level]) {
+    since_older_[level++] = 0;
+  }
+  for (Block& block : blocks_) {
+    if (block.generation > static_cast<int>(level)) continue;
+    block.has_handle = block.has_handle && block.dead > row_;
+    block.generation = std::min(block.generation + 1, 2);
+  }
+  free_blocks();
+  now_ += slowness * trace_.collection_ms[level] / 1000;
+}
+
+void Replay::free_blocks() {
+  blocks_.remove_if([&](const Block& block) {
+    const bool is_free = block.released <= row_ && !block.has_handle;
+    if (is_free) allocated_ -= block.size;
+    return is_free;
+  });
+}
+
+}  // namespace torchmem::memory
