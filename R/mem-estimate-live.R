@@ -35,7 +35,7 @@ live_model <- function(trials, objective, device, spill, convlstms) {
   marks <- if (sum(is_main) > 1) mark_squares(requests[is_main], trials$sizes[is_main, 2])
   has_squares <- any(unlist(marks))
   if (!has_squares) {
-    marks <- mark_largest_growing(requests)
+    marks <- mark_largest_growing(requests, trials$sizes[, 1] * trials$sizes[, 2])
   }
   if (!isFALSE(spill)) {
     suppressWarnings(
@@ -100,19 +100,15 @@ mark_squares <- function(requests, lengths) {
   lapply(1:3, function(trial) lapply(passes, `[[`, trial))
 }
 
-# For each trial, which of its requests are among the largest of those that change with the input. NULL where they
-# dwarf the ones that do not, or where the trials do not make the same requests.
-mark_largest_growing <- function(requests) {
-  if (length(unique(lapply(requests, lengths))) > 1) {
-    return(NULL)
-  }
-  sizes <- do.call(cbind, lapply(requests, unlist))
-  grows <- rowSums(sizes != sizes[, 1]) > 0
-  least <- max(sizes[grows, 1], 0) / 4
-  if (any(grows) && any(sizes[!grows, 1] > least)) {
-    marked <- unname(grows & sizes[, 1] >= least)
-    is_forward <- seq_along(marked) <= length(requests[[1]]$forward)
-    rep(list(list(forward = marked[is_forward], backward = marked[!is_forward])), length(requests))
+# For each trial, which of its requests are near the largest that grows with the input, or NULL where that dwarfs
+# the others. `inputs` are the sizes of the trials' inputs.
+mark_largest_growing <- function(requests, inputs) {
+  sizes <- lapply(requests, unlist)
+  own <- sizes[[which.max(inputs)]]
+  largest <- max(setdiff(own, sizes[[which.min(inputs)]]), 0) * inputs / max(inputs)
+  if (min(largest) > 0 && max(own) > max(largest)) {
+    is_near <- function(sizes, largest) abs(sizes / largest - 1) < 0.2
+    Map(function(passes, largest) lapply(passes, is_near, largest), requests, largest)
   }
 }
 

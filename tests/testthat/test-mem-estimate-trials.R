@@ -45,9 +45,10 @@ test_that("the requests that grow with the square of the length are found", {
 })
 
 test_that("the largest activations are followed where a weight's gradient could hide them", {
-  requests <- function(weight) {
-    lapply(c(4, 2), function(batch) list(forward = batch * c(100, 1), backward = c(weight, batch * 50)))
+  marks <- function(weight) {
+    requests <- lapply(c(4, 2), \(batch) list(forward = batch * c(100, 50), backward = c(weight, batch * 100)))
+    mark_largest_growing(requests, c(4, 2))
   }
-  expect_equal(mark_largest_growing(requests(999))[[2]], list(forward = c(TRUE, FALSE), backward = c(FALSE, TRUE)))
-  expect_null(mark_largest_growing(requests(9)))
+  expect_equal(marks(999), rep(list(list(forward = c(TRUE, FALSE), backward = c(FALSE, TRUE))), 2))
+  expect_null(marks(9))
 })
