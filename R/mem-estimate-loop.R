@@ -44,7 +44,7 @@ loop_model <- function(model, example, step_at, collects_between_steps) {
 # that the goal leaves, so a step that makes little garbage stays below that.
 managed_peak <- function(base, fixed, step, collects_between_steps) {
   live <- base + max(step[["live"]], fixed[["least_update"]])
-  goal <- managed_goal(live)
+  goal <- native_goal(live)
   if (!collects_between_steps) {
     return(goal)
   }

@@ -61,7 +61,7 @@ mem_profile <- function(model, input, loss = NULL, ..., target = NULL, optimizer
   input_bytes <- example$bytes(example$shape)
   held <- sum(fixed[c("parameters", "gradients", "optimizer")], input_bytes)
   # How far over `held` the manager lets a loop go whose step has so much live.
-  ceiling_for <- function(live) managed_goal(held + max(live, fixed[["least_update"]])) - held
+  ceiling_for <- function(live) native_goal(held + max(live, fixed[["least_update"]])) - held
   measured <- profile_step(model, modules, example, objective, device, ceiling_for)
   step <- measured$step
   update <- or_out_of_memory(update_timeline(model, optimizer, device, ceiling_for(step[["live"]])))

@@ -142,6 +142,3 @@ measure_live <- function(objective, batch, device) {
   loss$backward()
   c(activations = activations, live = take_peak()) - base
 }
-
-# The level under which the manager holds a loop whose live peak is `live`.
-managed_goal <- function(live) 1.15 * live + 48 * 2^20
