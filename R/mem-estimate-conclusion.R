@@ -141,8 +141,8 @@ no_change_text <- function(plan, floor, budget) {
     if (floor > budget) {
       paste0(": the weights", if (trains) " and their gradients", " alone take ", format_bytes(floor))
     },
-    ". It takes a smaller model",
-    if (trains) ", or one with more of its weights frozen",
+    if (floor > budget) ". It takes a smaller model" else ". It takes smaller samples or a smaller model",
+    if (trains) ", or more frozen weights",
     "."
   )
 }

@@ -6,11 +6,12 @@
 #' loop fits, and if not, the least change that would.
 #'
 #' The peak includes the garbage that [mem_manage()] lets stand between its
-#' collections, and can be higher where those are slow, as beside a fast GPU. A limit
-#' has all garbage collected in time, so a loop can fit a budget that is below its
-#' peak. The gradients count throughout the step, as `zero_grad()` keeps them by
-#' default. A loop that keeps the model's output in a variable needs room for that
-#' too.
+#' collections. It may be off by some tens of MiB, and the real one is higher where
+#' collections are slow, as beside a fast GPU. A limit has all garbage collected in
+#' time, so a loop can fit a budget that is below its peak. The least limit is usually
+#' right to a few percent. It counts the gradients throughout the step, as
+#' `zero_grad()` keeps them by default. A loop that keeps the model's output in a
+#' variable needs room for that too.
 #'
 #' Frozen weights are those that do not require a gradient. They get no gradient and
 #' no optimizer state, and the layers before the first that trains keep no

@@ -69,9 +69,9 @@ R's collector sees a tensor as a few bytes, so dead tensors pile up until
 memory runs out. \code{mem_manage()}, called once before any training or inference
 loop, ends that on every device:
 \itemize{
-\item It collects garbage where a step ends, which it learns from \code{backward()},
-and within a large step as it nears its peak.
-In a loop without backward, it collects as tensors build up.
+\item It measures how much of the loop's memory is live, and collects garbage
+before memory passes that by a sixteenth and 64 MiB. It also collects where
+a step ends, which it learns from \code{backward()}.
 \item It keeps freed blocks for reuse. R's automatic collections return those that
 have been idle for two steps or two seconds, and your own \code{gc()} returns all.
 \item With a \code{limit}, or when the system runs short, it empties that cache and
@@ -91,9 +91,15 @@ the libraries. So a share of a container should leave room for those. The scratc
 space that one CPU operation takes on its worker threads may pass the limit until that
 operation ends, because R cannot collect meanwhile.
 
-Collections within a step keep it near the memory that is really live, as in
-PyTorch. They may take a tenth of the time, or the share that
-\code{options(torchmem.collection_budget = 0.2)} has when \code{mem_manage()} is called.
+Collections within steps and in inference may take a tenth of the time, or the
+share that \code{options(torchmem.collection_budget = 0.2)} has when \code{mem_manage()}
+is called. Those at the ends of steps may take as much again, and never less
+than a tenth. Where that is not enough, more garbage may stand, and
+\code{\link[=mem_report]{mem_report()}} says so. That happens when steps are very fast, as on a GPU, or
+when R holds millions of objects or strings.
+
+While it manages, it wraps the part of R torch that runs a
+\code{\link[torch:autograd_function]{torch::autograd_function()}}, so that this lets go of its inputs.
 
 The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) keeps a loop flat too, but it
 caches little and refuses a \code{limit} and \code{spill}. While it manages, it wraps R torch's

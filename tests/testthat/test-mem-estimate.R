@@ -69,7 +69,15 @@ test_that("trials leave no trace, and never make the full-size allocation", {
 })
 
 # Whether two steps run with `limit` bytes for the model, its input and all else.
-runs_within <- function(model, input, limit, loss = default_loss(model), target = NULL, training = TRUE, spill = FALSE) {
+runs_within <- function(
+  model,
+  input,
+  limit,
+  loss = default_loss(model),
+  target = NULL,
+  training = TRUE,
+  spill = FALSE
+) {
   force(input)
   base <- live_bytes() - tensor_bytes(c(model$parameters, model$buffers, input, target))
   on.exit(lapply(model$parameters, function(weights) weights$set_grad_(undefined)))
