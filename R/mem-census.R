@@ -36,6 +36,8 @@ log_census <- function(census) {
     census$blocks$input <- last$blocks$input
   }
   census$broadcast <- census$broadcast %||% last$broadcast
+  seen <- census[c("weights", "gradients", "optimizer", "activations", "held", "working")]
+  kept$most_live <- max(kept$most_live, sum(unlist(seen), na.rm = TRUE))
   kept$last <- census
   kept[[if (census$is_refused) "failure" else "peak"]] <- census
   the$log$censuses[[census$device]] <- kept

@@ -31,7 +31,11 @@ run_census <- function(report, run) {
     (is.null(run$failure) || identical(census$size, run$failure$refused))
   if (is_reported) {
     split <- split_census(census, least_between_steps(run, census))
-    replace(census, c("split", "activations"), list(split, split[["activations"]]))
+    replace(
+      census,
+      c("split", "activations", "most_live"),
+      list(split, split[["activations"]], kept$most_live)
+    )
   }
 }
 

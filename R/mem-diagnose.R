@@ -305,7 +305,9 @@ find_standing_garbage <- function(run) {
   peak <- if (has_split) run$census$allocated else run$peak
   # A census takes the running operation's scratch space for garbage.
   scratch <- if (has_split) 3 * max(run$census$size, run$census$largest) else 0
-  if (row$managed == 1 && isTRUE(garbage - scratch > 2 * standing_garbage + (peak - garbage) / 2)) {
+  # Garbage in evaluation costs nothing while it stays under what training needs.
+  live <- max(peak - garbage + scratch, run$census$most_live)
+  if (row$managed == 1 && !is.null(garbage) && isTRUE(peak > 1.5 * live + 2 * standing_garbage)) {
     verdict(
       "garbage",
       with_sizes("Although mem_manage() was on, about %s of a peak of %s was garbage.", garbage, peak),
