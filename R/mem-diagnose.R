@@ -306,7 +306,7 @@ find_standing_garbage <- function(run) {
   # A census takes the running operation's scratch space for garbage.
   scratch <- if (has_split) 3 * max(run$census$size, run$census$largest) else 0
   # Garbage in evaluation costs nothing while it stays under what training needs.
-  live <- max(peak - garbage + scratch, run$census$most_live)
+  live <- max(peak - garbage + scratch, run$census$most_live, 0)
   if (row$managed == 1 && !is.null(garbage) && isTRUE(peak > 1.5 * live + 2 * standing_garbage)) {
     verdict(
       "garbage",
