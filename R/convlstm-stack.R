@@ -36,7 +36,7 @@ call_tensors <- function(stack, x, states) {
 # `states` has list(h, c), or an empty list for zeros, for each layer; or it is empty. Returns
 # list(outputs, states).
 run_stack <- function(stack, x, states, lengths, call) {
-  collect_between_calls()
+  native_collect_between_calls(is_grad_enabled)
   with_native_errors(call = call, {
     switch(
       choose_route(stack, x, states, call),

@@ -212,8 +212,8 @@ native_request_vector <- function(bytes) {
     invisible(.Call('_torchmem_native_request_vector', PACKAGE = 'torchmem', bytes))
 }
 
-native_is_collection_due <- function() {
-    .Call('_torchmem_native_is_collection_due', PACKAGE = 'torchmem')
+native_collect_between_calls <- function() {
+    invisible(.Call('_torchmem_native_collect_between_calls', PACKAGE = 'torchmem'))
 }
 
 native_disconnect <- function() {

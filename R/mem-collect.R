@@ -50,10 +50,3 @@ collection_hook <- function(level) {
   tensor$register_hook(function(gradient) run_collection(level))
   tensor
 }
-
-# Before a call of a model in inference, the last call's results are dead and little else is live.
-collect_between_calls <- function() {
-  if (the$managing && native_is_collection_due() && !is_grad_enabled()) {
-    native_collect(full = FALSE)
-  }
-}

@@ -548,13 +548,12 @@ BEGIN_RCPP
     return R_NilValue;
 END_RCPP
 }
-// native_is_collection_due
-bool native_is_collection_due();
-RcppExport SEXP _torchmem_native_is_collection_due() {
+// native_collect_between_calls
+void native_collect_between_calls();
+RcppExport SEXP _torchmem_native_collect_between_calls() {
 BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    rcpp_result_gen = Rcpp::wrap(native_is_collection_due());
-    return rcpp_result_gen;
+    native_collect_between_calls();
+    return R_NilValue;
 END_RCPP
 }
 // native_disconnect
@@ -899,7 +898,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_journal_trouble", (DL_FUNC) &_torchmem_native_journal_trouble, 0},
     {"_torchmem_native_connect", (DL_FUNC) &_torchmem_native_connect, 1},
     {"_torchmem_native_request_vector", (DL_FUNC) &_torchmem_native_request_vector, 1},
-    {"_torchmem_native_is_collection_due", (DL_FUNC) &_torchmem_native_is_collection_due, 0},
+    {"_torchmem_native_collect_between_calls", (DL_FUNC) &_torchmem_native_collect_between_calls, 0},
     {"_torchmem_native_disconnect", (DL_FUNC) &_torchmem_native_disconnect, 0},
     {"_torchmem_native_set_managing", (DL_FUNC) &_torchmem_native_set_managing, 1},
     {"_torchmem_native_set_budget", (DL_FUNC) &_torchmem_native_set_budget, 1},

@@ -64,8 +64,10 @@ void native_request_vector(double bytes) {
 }
 
 // [[Rcpp::export(rng = false)]]
-bool native_is_collection_due() {
-  return guarded([] { return manager().is_due_between_calls(); });
+void native_collect_between_calls(const Rcpp::Function& is_grad_enabled) {
+  guarded([&] {
+    manager().collect_between_calls([&] { return !Rcpp::as<bool>(is_grad_enabled()); });
+  });
 }
 
 // [[Rcpp::export(rng = false)]]

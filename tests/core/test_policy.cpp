@@ -128,7 +128,7 @@ TEST_CASE("a loop of tiny tensors is collected only at steps 2, 4, 8 and so on")
 TEST_CASE("a process whose size stays level is collected by what it has requested") {
   Policy policy(kSampledProcess, kDefaultBudget, 0);
   policy.collected({Collection::kMinor, 30 * kMiB, 30 * kMiB, 0, 0});
-  CHECK_FALSE(policy.end_step(30 * kMiB, 30 * kMiB, 0));
+  CHECK_FALSE(policy.due_at_rest(30 * kMiB, 0));
   for (int reading = 0; reading < 20; ++reading) policy.note_request(30 * kMiB, false);
-  CHECK(policy.end_step(30 * kMiB, 30 * kMiB, 0) == Collection::kMinor);
+  CHECK(policy.due_at_rest(30 * kMiB, 0) == Collection::kMinor);
 }

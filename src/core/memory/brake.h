@@ -25,8 +25,7 @@ class Brake {
     spent_ += seconds;
     const double earned = share_ * (now - since_);
     if (spent_ > earned + share_ * kAdvanceSeconds) {
-      // Collections become rarer by this factor, against the loop's own work. Either may be 0.
-      factor_ *= spent_ * (1 - share_) / (share_ * std::max(now - since_ - spent_, 0.0));
+      factor_ *= spent_ / earned;  // infinite for a share of 0
     } else if (now - since_ < kRememberedSeconds) {
       return;
     } else if (spent_ < earned / 2) {

@@ -48,8 +48,32 @@ void Manager::hold_to_goal(Device& asked, Bytes size, Caller caller) {
   }
 }
 
-// Returns whether all that is left is known to be live.
-bool Manager::collect_at_rest(const std::vector<Device*>& asking, Collection kind) {
+void Manager::collect_between_calls(FunctionRef<bool()> is_inference) {
+  if (!managing_ || !is_in_loop()) return;
+  std::unique_lock<std::mutex> lock(mutex_);
+  const bool has_garbage = std::any_of(devices_.begin(), devices_.end(), [](const Device& each) {
+    return each.policy.has_garbage(each.pool.usage().allocated);
+  });
+  lock.unlock();
+  if (has_garbage && is_inference()) collect_at_rest(false);
+}
+
+// These two return whether all that is left is known to be live. A probe collects although nothing
+// is due.
+bool Manager::collect_at_rest(bool is_probe) {
+  std::vector<Device*> asking;
+  Collection kind = Collection::kMinor;
+  std::unique_lock<std::mutex> lock(mutex_);
+  for (Device& each : devices_) {
+    const auto due = each.policy.due_at_rest(each.pool.usage().allocated, clock_());
+    if (due || (is_probe && !each.policy.is_braking())) asking.push_back(&each);
+    kind = std::max(kind, due.value_or(kind));
+  }
+  lock.unlock();
+  return !asking.empty() && collect_for(asking, kind);
+}
+
+bool Manager::collect_for(const std::vector<Device*>& asking, Collection kind) {
   bool may_hide_garbage = false;
   bool must_measure = false;
   const auto book = [&](Device& each, const Outcome& outcome) {
@@ -62,7 +86,7 @@ bool Manager::collect_at_rest(const std::vector<Device*>& asking, Collection kin
     }
   };
   if (!run_collection(kind, Caller::kOther, book)) return false;
-  if (must_measure) return collect_at_rest(asking, Collection::kFull);
+  if (must_measure) return collect_for(asking, Collection::kFull);
   if (kind != Collection::kFull) return false;
   // More than before would pass for a leak, so that is made sure of.
   return !may_hide_garbage || collect_all();

@@ -141,14 +141,6 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
   if (is_short) relieve_system(pool, size, caller);
 }
 
-bool Manager::is_due_between_calls() {
-  if (!managing_ || !is_in_loop()) return false;
-  const Lock lock(mutex_);
-  return std::any_of(devices_.begin(), devices_.end(), [](const Device& each) {
-    return each.policy.has_garbage(each.pool.usage().allocated);
-  });
-}
-
 void Manager::release(Pool& pool) {
   pool.release();
   if (Spiller* const active = spiller_) active->release_idle(clock_());
@@ -180,24 +172,20 @@ void Manager::close(Boundary boundary) {
   StepEnd end;
   end.extends = boundary == Boundary::kUpdate;
   end.managed = managing_;
-  std::vector<Device*> asking;
-  Collection kind = Collection::kMinor;
+  bool is_probe = false;
   {
     const Lock lock(mutex_);
     // A failure gets a step of its own, so that it shows as one.
     for (const Device& each : devices_) end.extends = end.extends && !each.recorder.has_refusal();
     // Steps 2, 4, 8 and so on end in a collection anyway, so that the log shows a small leak too.
     const std::int64_t step = logged_steps_ + 1;
-    const bool is_probe = boundary == Boundary::kStep && step > 1 && (step & (step - 1)) == 0;
+    is_probe = boundary == Boundary::kStep && step > 1 && (step & (step - 1)) == 0;
     for (Device& each : devices_) {
-      const Bytes allocated = each.pool.usage().allocated;
-      const Bytes peak = each.recorder.end_step(allocated);
-      const auto due = each.policy.end_step(allocated, end.extends ? 0 : peak, clock_());
-      if (due || (is_probe && !each.policy.is_braking())) asking.push_back(&each);
-      kind = std::max(kind, due.value_or(kind));
+      const Bytes peak = each.recorder.end_step(each.pool.usage().allocated);
+      if (!end.extends) each.policy.note_peak(peak);
     }
   }
-  end.exact = managing_ && !asking.empty() && collect_at_rest(asking, kind);
+  end.exact = managing_ && collect_at_rest(is_probe);
 
   const Lock lock(mutex_);
   if (boundary == Boundary::kPiece) return;

@@ -73,8 +73,9 @@ class Manager {
 
   // The host reports each of its own collections, and whether its user asked for it.
   void host_collected(bool by_user);
-  // Whether a loop of inference should collect before it calls its model again.
-  bool is_due_between_calls();
+  // A loop is about to call its model again. In inference the last results are then garbage.
+  // `is_inference` is asked only if that matters.
+  void collect_between_calls(FunctionRef<bool()> is_inference);
   // Returns a pool's cache to the system, and the spill file's unused space to the disk.
   void release(Pool& pool);
   // Collects now, managing or not, and books what that frees. False where this thread cannot.
@@ -172,7 +173,8 @@ class Manager {
   using Booking = FunctionRef<void(Device&, const Outcome&)>;
   bool run_collection(Collection kind, Caller caller, Booking book);
   void hold_to_goal(Device& asked, Bytes size, Caller caller);
-  bool collect_at_rest(const std::vector<Device*>& asking, Collection kind);
+  bool collect_at_rest(bool is_probe);
+  bool collect_for(const std::vector<Device*>& asking, Collection kind);
   // What each pool has allocated, and whether any has less now.
   std::vector<Bytes> levels();
   bool has_freed_since(const std::vector<Bytes>& before);

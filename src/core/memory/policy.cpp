@@ -76,17 +76,17 @@ bool Policy::has_garbage(Bytes allocated) const {
   return growth_since_collection(allocated) > room(rest_.brake.factor()) / 2;
 }
 
-std::optional<Collection> Policy::end_step(Bytes allocated, Bytes peak, double now) {
+std::optional<Collection> Policy::due_at_rest(Bytes allocated, double now) {
   left_ = std::min(left_, allocated);
   peak_.next = Collection::kMinor;
-  peak_.recent = std::max(peak_.recent, peak);
   forget(now);
-  if (left_ <= rest_.live + room() / 2) rest_.next = Collection::kMinor;
+  if (allocated <= rest_.live + room() / 2) rest_.next = Collection::kMinor;
   if (rest_.next == Collection::kMinor && !has_garbage(allocated)) return std::nullopt;
   return rest_.next;
 }
 
 bool Policy::collected_at_rest(const Outcome& outcome) {
+  collected(outcome);
   learn(rest_, outcome, outcome.after);
   return rest_.must_measure;
 }
@@ -98,7 +98,6 @@ void Policy::collected(const Outcome& outcome) {
 
 // `needed` is what the collection left, with the request that is waiting for it.
 void Policy::learn(Level& level, const Outcome& outcome, Bytes needed) {
-  collected(outcome);
   const bool is_full = outcome.kind == Collection::kFull;
   const Bytes excess = needed - room() / 2;
   const bool left_too_much = excess > level.live;

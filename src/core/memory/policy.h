@@ -52,13 +52,14 @@ class Policy {
   // The request has failed, and so was never live.
   void refused(Bytes allocated) { peak_.lower_to(allocated); }
 
-  // Notes the end of a step, or of a part of one, and says which collection to run there. `peak`
-  // is that of forward and backward, or 0 if this part has neither.
-  std::optional<Collection> end_step(Bytes allocated, Bytes peak, double now);
+  // The peak of a step's forward and backward passes.
+  void note_peak(Bytes peak) { peak_.recent = std::max(peak_.recent, peak); }
+  // Whether there is enough new memory for a collection at rest.
+  bool has_garbage(Bytes allocated) const;
+  // Which collection to run at a moment when little is live, such as the end of a step.
+  std::optional<Collection> due_at_rest(Bytes allocated, double now);
   // Returns whether a full collection has to follow.
   bool collected_at_rest(const Outcome& outcome);
-  // Whether a minor collection would be due, if a step ended here.
-  bool has_garbage(Bytes allocated) const;
 
   // Notes a collection that ran for another reason, or for another device.
   void collected(const Outcome& outcome);
@@ -89,7 +90,7 @@ class Policy {
   Bytes sampling_interval_;
   Level peak_, rest_;
   Bytes capacity_ = kNoLimit;
-  Bytes left_ = kNoLimit;  // by the last collection, or less if memory has fallen since
+  Bytes left_ = kNoLimit;  // by the last collection but those for requests, or less if it has fallen
   Bytes sampled_ = 0;      // the least that a sampled process has been asked for since then
   double forgot_at_;
   bool has_seen_backward_ = false;
