@@ -212,8 +212,8 @@ native_request_vector <- function(bytes) {
     invisible(.Call('_torchmem_native_request_vector', PACKAGE = 'torchmem', bytes))
 }
 
-native_collect_between_calls <- function() {
-    invisible(.Call('_torchmem_native_collect_between_calls', PACKAGE = 'torchmem'))
+native_collect_between_calls <- function(is_grad_enabled) {
+    invisible(.Call('_torchmem_native_collect_between_calls', PACKAGE = 'torchmem', is_grad_enabled))
 }
 
 native_disconnect <- function() {

@@ -549,10 +549,11 @@ BEGIN_RCPP
 END_RCPP
 }
 // native_collect_between_calls
-void native_collect_between_calls();
-RcppExport SEXP _torchmem_native_collect_between_calls() {
+void native_collect_between_calls(const Rcpp::Function& is_grad_enabled);
+RcppExport SEXP _torchmem_native_collect_between_calls(SEXP is_grad_enabledSEXP) {
 BEGIN_RCPP
-    native_collect_between_calls();
+    Rcpp::traits::input_parameter< const Rcpp::Function& >::type is_grad_enabled(is_grad_enabledSEXP);
+    native_collect_between_calls(is_grad_enabled);
     return R_NilValue;
 END_RCPP
 }
@@ -898,7 +899,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_journal_trouble", (DL_FUNC) &_torchmem_native_journal_trouble, 0},
     {"_torchmem_native_connect", (DL_FUNC) &_torchmem_native_connect, 1},
     {"_torchmem_native_request_vector", (DL_FUNC) &_torchmem_native_request_vector, 1},
-    {"_torchmem_native_collect_between_calls", (DL_FUNC) &_torchmem_native_collect_between_calls, 0},
+    {"_torchmem_native_collect_between_calls", (DL_FUNC) &_torchmem_native_collect_between_calls, 1},
     {"_torchmem_native_disconnect", (DL_FUNC) &_torchmem_native_disconnect, 0},
     {"_torchmem_native_set_managing", (DL_FUNC) &_torchmem_native_set_managing, 1},
     {"_torchmem_native_set_budget", (DL_FUNC) &_torchmem_native_set_budget, 1},
