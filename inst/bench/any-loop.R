@@ -30,7 +30,6 @@ run_loop <- function(name, variant, epochs, seconds) {
   })
   elapsed <- as.numeric(Sys.time() - started, units = "secs")
   report <- if (is_managed) torchmem::mem_report(device = "cpu")
-  if (nzchar(Sys.getenv("SHOW")) && is_managed) saveRDS(report, paste0("/tmp/rep-", name, "-", variant, ".rds"))
   list(
     epochs = done,
     seconds = elapsed,

@@ -48,7 +48,7 @@ void Manager::hold_to_goal(Device& asked, Bytes size, Caller caller) {
   }
 }
 
-void Manager::collect_between_calls(FunctionRef<bool()> is_inference) {
+void Manager::collect_between_calls(const std::function<bool()>& is_inference) {
   if (!managing_ || !is_in_loop()) return;
   std::unique_lock<std::mutex> lock(mutex_);
   const bool has_garbage = std::any_of(devices_.begin(), devices_.end(), [](const Device& each) {

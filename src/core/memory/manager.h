@@ -75,7 +75,7 @@ class Manager {
   void host_collected(bool by_user);
   // A loop is about to call its model again. In inference the last results are then garbage.
   // `is_inference` is asked only if that matters.
-  void collect_between_calls(FunctionRef<bool()> is_inference);
+  void collect_between_calls(const std::function<bool()>& is_inference);
   // Returns a pool's cache to the system, and the spill file's unused space to the disk.
   void release(Pool& pool);
   // Collects now, managing or not, and books what that frees. False where this thread cannot.
