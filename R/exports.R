@@ -208,8 +208,8 @@ native_connect <- function(hooks) {
     invisible(.Call('_torchmem_native_connect', PACKAGE = 'torchmem', hooks))
 }
 
-native_request_vector <- function(bytes) {
-    invisible(.Call('_torchmem_native_request_vector', PACKAGE = 'torchmem', bytes))
+native_request_vector <- function(bytes, holder) {
+    invisible(.Call('_torchmem_native_request_vector', PACKAGE = 'torchmem', bytes, holder))
 }
 
 native_collect_between_calls <- function(is_grad_enabled) {

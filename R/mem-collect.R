@@ -8,28 +8,25 @@ collect_garbage <- function(full) {
 
 # 0 is a minor collection, 1 a middle one and 2 a full one.
 run_collection <- function(level) {
-  if (level == 1) {
-    suspendInterrupts(ask_for_older_generation())
-  }
-  collect_garbage(full = level == 2)
+  if (level == 1) suspendInterrupts(collect_middle()) else collect_garbage(full = level == 2)
 }
 
-# R has no call for its middle generation, but it takes that in with its next collection whenever one
-# has left under a fifth of the vector heap free. So this has R collect for a request that would leave a
-# tenth. Should R not go along, the manager sees what has survived, and collects in full.
-ask_for_older_generation <- function() {
+# R has no call for its middle generation. But when a minor collection cannot make room for a vector, R goes on to
+# that generation at once, and stops there if a fifth of the heap is then to spare. So this promotes a quarter of
+# the heap as ballast, drops it, and asks for a little more than is free. Neither vector's pages are ever touched.
+# Should R not go along, the manager sees what has survived, and collects in full.
+collect_middle <- function() {
   if (is.null(the$heap)) {
     collect_garbage(full = FALSE)
   }
-  cells <- the$heap["Vcells", c("used", "gc trigger")]
-  bytes <- 8 * (0.9 * cells[["gc trigger"]] - cells[["used"]])
-  has_collected <- watch_collections()
-  # The first request may still fit. It is garbage when the second comes.
-  for (request in 1:2) {
-    if (bytes > 0 && !has_collected()) {
-      tryCatch(native_request_vector(bytes), error = function(error) NULL)
-    }
-  }
+  heap_bytes <- function(column) 8 * the$heap[["Vcells", column]]
+  ballast <- new.env(parent = emptyenv())
+  request <- function(bytes, holder) tryCatch(native_request_vector(bytes, holder), error = function(error) NULL)
+  request(heap_bytes("gc trigger") / 4, ballast)
+  collect_garbage(full = FALSE)
+  ballast$vector <- NULL
+  request(1.01 * heap_bytes("gc trigger") - heap_bytes("used"), NULL)
+  invisible()
 }
 
 # The share of the time that collections may take.

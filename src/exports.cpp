@@ -540,11 +540,12 @@ BEGIN_RCPP
 END_RCPP
 }
 // native_request_vector
-void native_request_vector(double bytes);
-RcppExport SEXP _torchmem_native_request_vector(SEXP bytesSEXP) {
+void native_request_vector(double bytes, SEXP holder);
+RcppExport SEXP _torchmem_native_request_vector(SEXP bytesSEXP, SEXP holderSEXP) {
 BEGIN_RCPP
     Rcpp::traits::input_parameter< double >::type bytes(bytesSEXP);
-    native_request_vector(bytes);
+    Rcpp::traits::input_parameter< SEXP >::type holder(holderSEXP);
+    native_request_vector(bytes, holder);
     return R_NilValue;
 END_RCPP
 }
@@ -898,7 +899,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_journal_note", (DL_FUNC) &_torchmem_native_journal_note, 3},
     {"_torchmem_native_journal_trouble", (DL_FUNC) &_torchmem_native_journal_trouble, 0},
     {"_torchmem_native_connect", (DL_FUNC) &_torchmem_native_connect, 1},
-    {"_torchmem_native_request_vector", (DL_FUNC) &_torchmem_native_request_vector, 1},
+    {"_torchmem_native_request_vector", (DL_FUNC) &_torchmem_native_request_vector, 2},
     {"_torchmem_native_collect_between_calls", (DL_FUNC) &_torchmem_native_collect_between_calls, 1},
     {"_torchmem_native_disconnect", (DL_FUNC) &_torchmem_native_disconnect, 0},
     {"_torchmem_native_set_managing", (DL_FUNC) &_torchmem_native_set_managing, 1},

@@ -56,18 +56,24 @@ void native_connect(const Rcpp::List& hooks) {
   });
 }
 
-// Asks R for a vector, and drops it. Its pages are never touched, so it takes no real memory.
+// Asks R for a vector whose pages are never touched, and leaves it in the environment `holder`, if
+// there is one. It must not be the value of a call: R could have promoted the cell that passes it
+// on.
 // [[Rcpp::export(rng = false)]]
-void native_request_vector(double bytes) {
-  Rcpp::unwindProtect([&] { return Rf_allocVector(RAWSXP, static_cast<R_xlen_t>(bytes)); });
+void native_request_vector(double bytes, SEXP holder) {
+  Rcpp::unwindProtect([&] {
+    SEXP vector = PROTECT(Rf_allocVector(RAWSXP, static_cast<R_xlen_t>(bytes)));
+    if (holder != R_NilValue) Rf_defineVar(Rf_install("vector"), vector, holder);
+    UNPROTECT(1);
+    return R_NilValue;
+  });
   R_RunPendingFinalizers();
 }
 
 // [[Rcpp::export(rng = false)]]
 void native_collect_between_calls(const Rcpp::Function& is_grad_enabled) {
-  guarded([&] {
-    manager().collect_between_calls([&] { return !Rcpp::as<bool>(is_grad_enabled()); });
-  });
+  guarded(
+      [&] { manager().collect_between_calls([&] { return !Rcpp::as<bool>(is_grad_enabled()); }); });
 }
 
 // [[Rcpp::export(rng = false)]]

@@ -101,21 +101,36 @@ void Replay::request(const LoopTrace::Row& row) {
   epoch_peak_ = std::max(epoch_peak_, allocated_);
 }
 
+// R/mem-collect.R reaches the middle generation by way of two minor collections.
 void Replay::collect(Collection asked) {
-  // R takes in the next generation after this many collections without it.
+  const auto kind = static_cast<std::size_t>(asked);
+  ++collections[kind];
+  std::size_t oldest = asked == Collection::kFull ? kind : next_level();
+  if (asked == Collection::kMiddle) {
+    sweep(oldest);
+    oldest = std::max({oldest, next_level(), kind});
+  }
+  sweep(oldest);
+  now_ += slowness * trace_.collection_ms[oldest] / 1000;
+}
+
+// R turns every so many minor collections into middle ones, and every so many of those into full.
+std::size_t Replay::next_level() {
   constexpr std::array kMostWithoutOlder{20, 5};
-  auto level = static_cast<std::size_t>(asked);
-  ++collections[level];
+  std::size_t level = 0;
   while (level < since_older_.size() && ++since_older_[level] > kMostWithoutOlder[level]) {
     since_older_[level++] = 0;
   }
+  return level;
+}
+
+void Replay::sweep(std::size_t level) {
   for (Block& block : blocks_) {
     if (block.generation > static_cast<int>(level)) continue;
     block.has_handle = block.has_handle && block.dead > row_;
     block.generation = std::min(block.generation + 1, 2);
   }
   free_blocks();
-  now_ += slowness * trace_.collection_ms[level] / 1000;
 }
 
 void Replay::free_blocks() {

@@ -63,6 +63,8 @@ class Replay final : Pool {
 
   void request(const LoopTrace::Row& row);
   void collect(Collection asked);
+  std::size_t next_level();
+  void sweep(std::size_t level);
   void free_blocks();
 
   LoopTrace trace_;

@@ -105,7 +105,7 @@ void* CpuPool::obtain(Live& live, bool may_overdraw) {
     // Free ranges are not all adjacent, so the cache may take the total a little past the most
     // that was ever needed at once. Shapes that never recur cannot take it further.
     const Bytes most = std::max(most_in_use_, in_use_);
-    const Bytes ceiling = std::min(limit_, most + std::max(most / 16, 8 * kMiB));
+    const Bytes ceiling = std::min(limit_, most + std::max(most / 32, 8 * kMiB));
     lock.evict(cache_.shrink_to(ceiling - in_use_));
   }
   if (void* data = from_source(live)) return data;
