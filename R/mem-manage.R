@@ -26,10 +26,10 @@
 #' space that one CPU operation takes on its worker threads may pass the limit until that
 #' operation ends, because R cannot collect meanwhile.
 #'
-#' Collections within steps and in inference may take a tenth of the time, or the
-#' share that `options(torchmem.collection_budget = 0.2)` has when `mem_manage()`
-#' is called. Those at the ends of steps may take as much again, and never less
-#' than a tenth. Where that is not enough, more garbage may stand, and
+#' Collections within steps and in inference may take 15% of the time, or the
+#' share that `options(torchmem.collection_budget = 0.3)` has when `mem_manage()`
+#' is called. Those at the ends of steps may take another 10%, or that share if
+#' you have raised it. Where that is not enough, more garbage may stand, and
 #' [mem_report()] says so. That happens when steps are very fast, as on a GPU, or
 #' when R holds millions of objects or strings.
 #'

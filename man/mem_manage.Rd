@@ -91,10 +91,10 @@ the libraries. So a share of a container should leave room for those. The scratc
 space that one CPU operation takes on its worker threads may pass the limit until that
 operation ends, because R cannot collect meanwhile.
 
-Collections within steps and in inference may take a tenth of the time, or the
-share that \code{options(torchmem.collection_budget = 0.2)} has when \code{mem_manage()}
-is called. Those at the ends of steps may take as much again, and never less
-than a tenth. Where that is not enough, more garbage may stand, and
+Collections within steps and in inference may take 15\% of the time, or the
+share that \code{options(torchmem.collection_budget = 0.3)} has when \code{mem_manage()}
+is called. Those at the ends of steps may take another 10\%, or that share if
+you have raised it. Where that is not enough, more garbage may stand, and
 \code{\link[=mem_report]{mem_report()}} says so. That happens when steps are very fast, as on a GPU, or
 when R holds millions of objects or strings.
 

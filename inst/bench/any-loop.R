@@ -16,23 +16,22 @@ run_loop <- function(name, variant, epochs, seconds) {
   is_managed <- variant != "plain"
   lapply(c(if (is_managed) "torchmem", if (name == "luz") "luz"), loadNamespace)
   idle <- status("VmRSS")
-  done <- started <- NULL
+  times <- numeric()
   torch::torch_manual_seed(1)
   get("loops")[[name]](function() {
-    if (is.null(done)) {
-      started <<- Sys.time()
-      if (is_managed) torchmem::mem_manage()
-    } else if (is_managed) {
-      torchmem::mem_epoch()
+    times[[length(times) + 1]] <<- as.numeric(Sys.time())
+    done <- length(times) - 1
+    if (is_managed) {
+      if (done == 0) torchmem::mem_manage() else torchmem::mem_epoch()
     }
-    done <<- sum(done + 1)
-    if (is.na(epochs)) done < 3 || difftime(Sys.time(), started, units = "secs") < seconds else done < epochs
+    if (is.na(epochs)) done < 4 || diff(range(times)) < seconds else done < epochs
   })
-  elapsed <- as.numeric(Sys.time() - started, units = "secs")
+  elapsed <- diff(range(times))
   report <- if (is_managed) torchmem::mem_report(device = "cpu")
   list(
-    epochs = done,
+    epochs = length(times) - 1,
     seconds = elapsed,
+    second_half = diff(range(times[-seq_len(length(times) %/% 2)])),
     resident = status("VmHWM") - idle,
     peak = max(0, as.numeric(report$peak)) / 2^20,
     collecting = sum(report$collection_time) / elapsed
@@ -56,10 +55,12 @@ measure <- function(name) {
     target = round(1.25 * live + 64),
     resident = figure(runs$managed$resident),
     time = figure(runs$managed$seconds / runs$plain$seconds, 2),
+    late_time = figure(runs$managed$second_half / runs$plain$second_half, 2),
     collecting = figure(runs$managed$collecting, 2),
     portable_resident = figure(runs$portable$resident),
     portable_target = round(1.6 * live + 128),
-    portable_time = figure(runs$portable$seconds / runs$plain$seconds, 2)
+    portable_time = figure(runs$portable$seconds / runs$plain$seconds, 2),
+    portable_late_time = figure(runs$portable$second_half / runs$plain$second_half, 2)
   )
 }
 
@@ -67,5 +68,5 @@ wanted <- commandArgs(trailingOnly = TRUE)
 if (length(wanted) == 0) {
   wanted <- sub("[.]txt$", "", list.files(bench_file("traces")))
 }
-options(width = 160)
-show_table("Memory in MiB, and time over that without torchmem", do.call(rbind, lapply(wanted, measure)))
+options(width = 200)
+show_table("Memory in MiB, and time over that without torchmem: whole, and in the second half", do.call(rbind, lapply(wanted, measure)))

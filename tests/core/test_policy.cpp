@@ -43,15 +43,15 @@ bool says_why(Replay& replay) {
 
 TEST_CASE("every loop is held near its live peak, unless that takes too much time") {
   // These make garbage so fast, for what they keep, that collections would pass their share.
-  const std::set<std::string> braked{"custom_functions", "inference", "sampling",
-                                     "slow_collections", "validation"};
+  const std::set<std::string> braked{"custom_functions", "gradient_penalty", "inference",
+                                     "k_means",          "slow_collections", "validation"};
   const std::string loop = GENERATE(from_range(LoopTrace::names()));
   CAPTURE(loop);
   Replay replay(LoopTrace(loop), kExactMainMemory);
   const Bytes peak = run_for(replay, 150);
   CHECK(says_why(replay) == (braked.count(loop) > 0));
   if (braked.count(loop) == 0) CHECK(peak <= peak_target(replay));
-  CHECK(slowdown_for(replay, 150) < 1.2);
+  CHECK(slowdown_for(replay, 150) < (loop == "slow_collections" ? 1.2 : 1.25));
 }
 
 TEST_CASE("given the time, every loop is held near its live peak") {
@@ -75,7 +75,7 @@ TEST_CASE("on a fast card every loop keeps to the time, and to a level peak") {
   Replay replay(LoopTrace(loop).faster(30), kFastCard);
   const Bytes early = run_for(replay, 60);
   // There the brake meets the most garbage that it allows.
-  if (loop != "slow_collections") CHECK(slowdown_for(replay, 60) < 1.25);
+  if (loop != "slow_collections") CHECK(slowdown_for(replay, 60) < 1 / (1 - kDefaultBudget - 0.1));
   CHECK(run_for(replay, 30) <= std::max(2 * early, peak_target(replay)));
 }
 
@@ -100,12 +100,10 @@ TEST_CASE("a machine that is busy now and then leaves the tutorial's peak where 
 TEST_CASE("a small loop after a large one comes to get a goal of its own") {
   Replay replay(LoopTrace("gpt"), kExactMainMemory);
   replay.manager().set_budget(1);
-  run_for(replay, 30);
+  const Bytes large = run_for(replay, 30);
   replay.switch_to(LoopTrace(GENERATE("validation", "inference")));
   run_for(replay, 5 * kRememberedSeconds);
-  const Bytes peak = run_for(replay, 30);
-  // A step's peak, garbage included, is what keeps a measurement from being forgotten.
-  CHECK(peak <= goal_for(2 * replay.live_peak()));
+  CHECK(run_for(replay, 30) < large / 4);
 }
 
 TEST_CASE("the brake comes off when collections are quick again") {

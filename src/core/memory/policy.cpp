@@ -11,6 +11,8 @@ constexpr Bytes kLeastRoom = 64 * kMiB;
 constexpr Bytes kRoomPart = 16;
 // A sampled process gets more, as each collection trims its heap and so costs fresh pages too.
 constexpr Bytes kSampledRoomFactor = 2;
+// The share of the time for the minor collections that end steps.
+constexpr double kRestBudget = 0.1;
 // R torch by itself lets about this much pile up. The brake allows that, and what is live again.
 constexpr Bytes kMostRoom = 4096 * kMiB;
 
@@ -32,7 +34,7 @@ Policy::Policy(const PoolTraits& traits, double budget, double now)
 
 void Policy::set_budget(double share) {
   peak_.brake.set_share(share);
-  rest_.brake.set_share(std::max(share, kDefaultBudget));
+  rest_.brake.set_share(share > kDefaultBudget ? share : kRestBudget);
 }
 
 Bytes Policy::room(double factor) const {

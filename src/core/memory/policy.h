@@ -17,7 +17,7 @@
 
 namespace torchmem::memory {
 
-inline constexpr double kDefaultBudget = 0.1;
+inline constexpr double kDefaultBudget = 0.15;
 
 // The level under which a loop with this live peak is held, unless the brake is on.
 Bytes goal_for(Bytes live);
@@ -37,7 +37,7 @@ class Policy {
   Policy(const PoolTraits& traits, double budget, double now);
 
   // The share of the time for collections. The minor ones that end steps have a share of their own,
-  // which is never under the default.
+  // which only a budget above the default changes.
   void set_budget(double share);
   // The most that the device can hold. The brake takes no more than half of what is not live.
   void set_capacity(Bytes capacity) { capacity_ = capacity; }
