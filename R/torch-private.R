@@ -179,7 +179,8 @@ wrap_backward <- function(around) {
 # Has every autograd_function() forget its inputs. Otherwise each node keeps the one before it alive through R,
 # and a chain of them takes one full collection for each link. Returns a function that undoes this.
 unchain_autograd_functions <- function() {
-  wrap_in_torch("create_f", function(original, name) {
+  # A later R torch may have no such function, and the manager frees a chain without this too.
+  wrap_in_torch(intersect("create_f", names(asNamespace("torch"))), function(original, name) {
     function(.env, forward) {
       force(forward)
       original(.env, function(ctx, ...) {

@@ -84,7 +84,7 @@ void native_start_meter(const std::string& device, const std::vector<double>& pe
     memory::Manager& manager = memory::manager();
     memory::Pool* const pool = manager.find(device);
     if (pool == nullptr) throw InputError("There is no device ", device, " to measure.");
-    memory::LiveMeter::exchange(std::make_shared<memory::LiveMeter>(
+    memory::Active<memory::LiveMeter>::exchange(std::make_shared<memory::LiveMeter>(
         manager, *pool, memory::LiveMeter::Reading{bytes(0), bytes(1), {}}, marked));
   });
 }
@@ -92,7 +92,7 @@ void native_start_meter(const std::string& device, const std::vector<double>& pe
 // NULL if no meter was running.
 // [[Rcpp::export(rng = false)]]
 SEXP native_stop_meter() {
-  const auto meter = memory::LiveMeter::exchange(nullptr);
+  const auto meter = memory::Active<memory::LiveMeter>::exchange(nullptr);
   if (!meter) return R_NilValue;
   const memory::LiveMeter::Reading reading = meter->reading();
   return Rcpp::List::create(

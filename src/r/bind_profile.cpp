@@ -16,7 +16,7 @@ void native_start_trace(const std::string& device, double minor_every, double fu
     };
     memory::Pool* const pool = memory::manager().find(device);
     if (pool == nullptr) throw InputError("There is no device ", device, " to trace.");
-    RequestTrace::exchange(std::make_shared<RequestTrace>(
+    memory::Active<RequestTrace>::exchange(std::make_shared<RequestTrace>(
         memory::manager(), *pool,
         RequestTrace::Schedule{bytes(minor_every), bytes(full_every), bytes(ceiling)}));
   });
@@ -24,7 +24,7 @@ void native_start_trace(const std::string& device, double minor_every, double fu
 
 // [[Rcpp::export(rng = false)]]
 double native_trace_length() {
-  const auto trace = RequestTrace::active();
+  const auto trace = memory::Active<RequestTrace>::get();
   return trace ? static_cast<double>(trace->length()) : 0;
 }
 
@@ -32,7 +32,7 @@ double native_trace_length() {
 // [[Rcpp::export(rng = false)]]
 Rcpp::List native_stop_trace() {
   std::vector<double> size, level, node;
-  if (const auto trace = RequestTrace::exchange(nullptr)) {
+  if (const auto trace = memory::Active<RequestTrace>::exchange(nullptr)) {
     for (const RequestTrace::Request& request : trace->requests()) {
       size.push_back(static_cast<double>(request.size));
       level.push_back(static_cast<double>(request.level));

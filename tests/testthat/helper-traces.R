@@ -44,5 +44,10 @@ replay_trace <- function(loop, epochs) {
     if (i %% nrow(trace$rows) == 0) mem_epoch()
   }
   native_free(set_up)
-  list(peaks = as.double(mem_report(device = "cpu")$peak) - before, live = 1024 * trace$summary$live_peak_kib)
+  ends <- ifelse(rows$released < 0, Inf, index + pmax(rows$released, rows$dead))
+  live_kib <- vapply(index, function(i) sum(rows$kib[index <= i & ends > i]), 0)
+  list(
+    peaks = as.double(mem_report(device = "cpu")$peak) - before,
+    live = 1024 * (trace$summary$set_up_kib + max(live_kib))
+  )
 }

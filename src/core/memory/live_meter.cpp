@@ -10,36 +10,10 @@ namespace {
 // thousandth of the peak.
 constexpr Bytes kExactCollections = 16;
 
-struct ActiveMeter {
-  std::atomic<bool> is_set{false};
-  std::mutex mutex;
-  std::shared_ptr<LiveMeter> meter;
-};
-
-ActiveMeter& active_meter() {
-  static auto* const active = new ActiveMeter;
-  return *active;
-}
-
 }  // namespace
 
-std::shared_ptr<LiveMeter> LiveMeter::exchange(std::shared_ptr<LiveMeter> meter) {
-  ActiveMeter& active = active_meter();
-  const std::lock_guard<std::mutex> lock(active.mutex);
-  active.is_set = meter != nullptr;
-  return std::exchange(active.meter, std::move(meter));
-}
-
-void LiveMeter::report(Pool& pool, Bytes size, Caller caller, Spiller& spiller) {
-  ActiveMeter& active = active_meter();
-  if (!active.is_set) return;
-  std::unique_lock<std::mutex> lock(active.mutex);
-  const std::shared_ptr<LiveMeter> meter = active.meter;
-  lock.unlock();
-  if (meter && &meter->pool_ == &pool) meter->measure(size, caller, spiller);
-}
-
-void LiveMeter::measure(Bytes size, Caller caller, Spiller& spiller) {
+void LiveMeter::measure(Pool& pool, Bytes size, Caller caller, Spiller& spiller) {
+  if (&pool != &pool_) return;
   // These cannot collect, so a limit lets them pass too.
   if (caller == Caller::kParallelLoop) return;
   std::unique_lock<std::mutex> lock(mutex_);

@@ -4,10 +4,10 @@
 // if spilling is on. Nothing is ever refused, so one run is enough.
 #pragma once
 
-#include <memory>
 #include <mutex>
 #include <vector>
 
+#include "core/memory/active.h"
 #include "core/memory/manager.h"
 
 namespace torchmem::memory {
@@ -25,12 +25,8 @@ class LiveMeter {
   LiveMeter(Manager& manager, Pool& pool, Reading start, std::vector<bool> marked)
       : manager_(manager), pool_(pool), reading_(std::move(start)), marked_(std::move(marked)) {}
 
-  // Sets the one meter that allocators report to, or none, and returns the one before.
-  static std::shared_ptr<LiveMeter> exchange(std::shared_ptr<LiveMeter> meter);
-  // What an allocator calls before each request.
-  static void report(Pool& pool, Bytes size, Caller caller, Spiller& spiller);
-
-  void measure(Bytes size, Caller caller, Spiller& spiller);
+  // What an allocator calls on the Active one, before each request.
+  void measure(Pool& pool, Bytes size, Caller caller, Spiller& spiller);
   Reading reading();
 
  private:

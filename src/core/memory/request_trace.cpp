@@ -3,35 +3,6 @@
 #include <utility>
 
 namespace torchmem::memory {
-namespace {
-
-struct ActiveTrace {
-  std::atomic<bool> is_set{false};
-  std::mutex mutex;
-  std::shared_ptr<RequestTrace> trace;
-};
-
-// Never destroyed, as requests still come while the process exits.
-ActiveTrace& active_trace() {
-  static auto* const active = new ActiveTrace;
-  return *active;
-}
-
-}  // namespace
-
-std::shared_ptr<RequestTrace> RequestTrace::exchange(std::shared_ptr<RequestTrace> trace) {
-  ActiveTrace& slot = active_trace();
-  const std::lock_guard<std::mutex> lock(slot.mutex);
-  slot.is_set = trace != nullptr;
-  return std::exchange(slot.trace, std::move(trace));
-}
-
-std::shared_ptr<RequestTrace> RequestTrace::active() {
-  ActiveTrace& slot = active_trace();
-  if (!slot.is_set) return nullptr;
-  const std::lock_guard<std::mutex> lock(slot.mutex);
-  return slot.trace;
-}
 
 void RequestTrace::note(Pool& pool, Bytes size, Caller caller, std::uint64_t node) {
   if (&pool != &pool_ || size <= 0 || size > kNoLimit / 4) return;

@@ -1,10 +1,10 @@
 // Lists the requests of a trial run with the level at each, for the timeline of mem_profile().
 #pragma once
 
-#include <memory>
 #include <mutex>
 #include <vector>
 
+#include "core/memory/active.h"
 #include "core/memory/manager.h"
 
 namespace torchmem::memory {
@@ -26,12 +26,7 @@ class RequestTrace {
   RequestTrace(Manager& manager, Pool& pool, Schedule schedule)
       : manager_(manager), pool_(pool), schedule_(schedule) {}
 
-  // Sets the one trace that allocators report to, or none, and returns the one before.
-  static std::shared_ptr<RequestTrace> exchange(std::shared_ptr<RequestTrace> trace);
-  // Null if there is none.
-  static std::shared_ptr<RequestTrace> active();
-
-  // What an allocator calls before each request.
+  // What an allocator calls on the Active one, before each request.
   void note(Pool& pool, Bytes size, Caller caller, std::uint64_t node);
   std::size_t length();
   std::vector<Request> requests();

@@ -44,8 +44,12 @@ c10::DataPtr request(Manager& manager, AllocatingPool& pool, Bytes size) {
                         : is_in_hosts_backward() ? Caller::kBackward
                                                  : Caller::kOther;
   manager.before_request(pool, size, caller);
-  LiveMeter::report(pool, size, caller, SpillStore::instance());
-  if (const auto trace = RequestTrace::active()) trace->note(pool, size, caller, current_node());
+  if (const auto meter = Active<LiveMeter>::get()) {
+    meter->measure(pool, size, caller, SpillStore::instance());
+  }
+  if (const auto trace = Active<RequestTrace>::get()) {
+    trace->note(pool, size, caller, current_node());
+  }
   for (int attempt = 0;; ++attempt) {
     try {
       c10::DataPtr data = pool.allocate(size);
