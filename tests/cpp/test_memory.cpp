@@ -93,7 +93,7 @@ TEST_CASE_METHOD(FakeSession, "each backward ends a step, whose garbage is colle
     CHECK(step.peak - base < 41 * kMiB);
     CHECK(step.garbage_freed == 40 * kMiB);
   }
-  CHECK(collections == "mmmmm");
+  CHECK(collections == "Fmmmm");  // the first measures what is live
 }
 
 TEST_CASE_METHOD(FakeSession, "a little garbage is collected ever more rarely") {

@@ -95,6 +95,7 @@ test_that("inference holds one call's results", {
     as.double(mem_stats("cpu")$peak)
   }
   local_mem_manage()
+  peak(3) # while the manager measures what is live
   expect_equal(peak(5), peak(1), tolerance = 0.05)
 })
 
