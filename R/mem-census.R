@@ -131,8 +131,8 @@ module_table <- function(found, running) {
   seen <- new.env(parent = emptyenv())
   add <- function(instance, path, parent) {
     address <- rlang::obj_address(instance)
-    if (is.null(seen[[address]])) {
-      seen[[address]] <- TRUE
+    if (!exists(address, seen)) {
+      assign(address, TRUE, seen)
       parts <- module_parts(instance)
       row <- length(rows) + 1
       rows[[row]] <<- list(

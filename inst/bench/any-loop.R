@@ -69,4 +69,5 @@ if (length(wanted) == 0) {
   wanted <- sub("[.]txt$", "", list.files(bench_file("traces")))
 }
 options(width = 200)
-show_table("Memory in MiB, and time over that without torchmem: whole, and in the second half", do.call(rbind, lapply(wanted, measure)))
+figures <- do.call(rbind, lapply(wanted, measure))
+show_table("Memory in MiB, and time over that without torchmem: whole, and in the second half", figures)

@@ -11,15 +11,16 @@ record <- function(name, cache) {
     USE_CXX17 = "yes"
   )
   torchmem <- loadNamespace("torchmem")
-  Rcpp::sourceCpp("tools/dev/trace_recorder.cpp", cacheDir = cache, env = environment())
-  start_recording()
+  recorder <- new.env()
+  Rcpp::sourceCpp("tools/dev/trace_recorder.cpp", cacheDir = cache, env = recorder)
+  recorder$start_recording()
   run <- function(intervals, at_start = function() NULL) {
     starts <- integer()
     torch::torch_manual_seed(1)
     get("loops")[[name]](function() {
-      starts[[length(starts) + 1]] <<- collect_now()
+      starts[[length(starts) + 1]] <<- recorder$collect_now()
       if (length(starts) == 1) at_start()
-      collect_every(c(intervals, Inf)[[length(starts)]])
+      recorder$collect_every(c(intervals, Inf)[[length(starts)]])
       length(starts) <= length(intervals)
     })
     starts
@@ -31,17 +32,17 @@ record <- function(name, cache) {
     cpu_ms <- function(level) 1000 * system.time(torchmem$run_collection(level), gcFirst = FALSE)[["user.self"]]
     costs <<- vapply(0:2, function(level) stats::median(replicate(5, cpu_ms(level))), 0)
   })
-  requested <- sum(recorded_rows()$bytes[warm_up[[1]]:warm_up[[2]]])
+  requested <- sum(recorder$recorded_rows()$bytes[warm_up[[1]]:warm_up[[2]]])
   interval <- max(4 * 2^20, requested * costs[[3]] / 20000)
 
   torchmem$wrap_backward(function(pass, ends_step) {
-    collect_now()
+    recorder$collect_now()
     pass
   })
   torchmem$unchain_autograd_functions()
-  before <- collect_now()
+  before <- recorder$collect_now()
   starts <- run(c(interval, 4 * interval))
-  list(rows = recorded_rows(), before = before, starts = starts, costs = costs)
+  list(rows = recorder$recorded_rows(), before = before, starts = starts, costs = costs)
 }
 
 # The first epoch, as a cycle. The second shows when the blocks that outlive it die.
