@@ -162,7 +162,9 @@ std::string Journal::present(Device& device, Bytes request) {
 std::string Journal::present_of_all(const Pool* asked, Bytes request) {
   seen_at_ = steady_seconds();
   std::string lines;
-  for (Device& each : devices_) lines += present(each, each.pool == asked ? request : 0);
+  for (Device& each : devices_) {
+    lines += present(each, asked != nullptr && each.pool == asked ? request : 0);
+  }
   return lines;
 }
 
