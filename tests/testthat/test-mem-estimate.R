@@ -13,11 +13,13 @@ measured_peak <- function(model, input, loss) {
   max(as.double(mem_report(by = "step", device = "cpu")$peak)[3:5]) - base
 }
 
-expect_estimate <- function(model, input, loss = NULL) {
+expect_estimate <- function(model, input, loss = NULL, shortfall = 0) {
   # With all the time that collections ask for, the peak does not depend on the speed of the machine.
   withr::local_options(torchmem.collection_budget = 1)
   estimate <- mem_estimate(model, input, loss)
-  testthat::expect_equal(as.double(estimate$peak), measured_peak(model, input, loss), tolerance = 0.1)
+  measured <- measured_peak(model, input, loss)
+  testthat::expect_gt(as.double(estimate$peak), 0.9 * measured)
+  testthat::expect_lt(as.double(estimate$peak), 1.1 * measured + shortfall)
 }
 
 test_that("the arithmetic for our ConvLSTM is within 10% of a managed loop", {
@@ -33,7 +35,9 @@ test_that("the arithmetic for our ConvLSTM is within 10% of a managed loop", {
 test_that("trials are within 10% of a managed loop", {
   skip_unless_full()
   last_h <- function(output) output[[2]][[2]][[1]]$square()$mean()
-  expect_estimate(models$handwritten_convlstm(1, c(32, 1), 3), torch::torch_rand(40, 5, 1, 24, 24), last_h)
+  # A loop that collects within its steps stops short of the goal by up to one request, which is its gates.
+  x <- torch::torch_rand(40, 5, 1, 24, 24)
+  expect_estimate(models$handwritten_convlstm(1, c(32, 1), 3), x, last_h, shortfall = 40 * 128 * 24^2 * 4)
   expect_estimate(models$mlp(), torch::torch_rand(2000, 100))
 })
 
@@ -152,8 +156,8 @@ test_that("inference takes a frozen model that has one size of image, and leaves
 
 test_that("the change that the conclusion names makes the loop fit", {
   skip_unless_full()
-  model <- do.call(torch::nn_sequential, c(torch::nn_conv1d(1, 8, 1), replicate(6, torch::nn_tanh())))
-  x <- torch::torch_rand(1, 1, 2^17)
+  model <- do.call(torch::nn_sequential, c(torch::nn_linear(1, 8), replicate(6, torch::nn_tanh())))
+  x <- torch::torch_rand(1, 2^17, 1)
   found <- mem_estimate(model, x, budget = "20 MiB")
   expect_match(found$conclusion, "does not fit in 20.0 MiB.*is mem_manage\\(spill = TRUE\\), which")
   expect_false(runs_within(model, x, found$budget))

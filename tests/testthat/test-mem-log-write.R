@@ -151,12 +151,14 @@ test_that("a process that is killed leaves the size of its last tensors", {
   skip_unless_full()
   path <- killed_log(held <- lapply(c(10, 20), function(size) torch::torch_empty(size * 2^18)))
   ending <- attr(mem_report(path), "about")$ending
-  expect_equal(c(ending$allocated, ending$requested) / mib, c(10, 20), tolerance = 0.01)
+  # The last one is a request, unless one of R's collections has written a later row.
+  expect_equal((ending$allocated + ending$requested) / mib, 30, tolerance = 0.01)
 })
 
 test_that("a refusal is in the file at once", {
   skip_unless_full()
   path <- withr::local_tempfile()
+  held <- new_mib(100)
   local_mem_manage(live_bytes() + 20 * mib, "cpu", log = path)
   expect_error(new_mib(50), "out of memory")
   expect_equal(as.double(mem_report(path, "step")$refused), 50 * mib)

@@ -180,7 +180,8 @@ libtorch_headers() { echo -isystem "$build/main/include" -isystem "$build/main/i
 
 # Copies the sources alone. R CMD build would copy all of .build/ before it ignored it.
 copy_sources() {
-  mkdir -p "$1" &&
+  # A copy is kept for its objects, but not for the sources that have since been deleted.
+  mkdir -p "$1" && find "$1" \( -name '*.cpp' -o -name '*.R' \) -not -path '*/src/generated/*' -delete &&
     (cd "$root" && git ls-files -z --cached --others --exclude-standard | tar -c --null -T -) | tar -x -C "$1"
 }
 
