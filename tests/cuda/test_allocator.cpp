@@ -22,7 +22,7 @@ namespace {
 c10::DataPtr allocate(Bytes mib) { return caching::get()->allocate(mib * kMiB); }
 
 struct Host : CardHost {
-  // Leaves 300 MiB of garbage.
+  // Makes 300 MiB of garbage, of which 60 MiB fit under the manager's goal.
   void step() {
     for (int i = 0; i < 10; ++i) garbage.push_back(allocate(30));
     manager().mark_step();
@@ -79,7 +79,7 @@ TEST_CASE_METHOD(Host, "automatic collections keep a working set, and release an
     manager().host_collected(false);
   }
   CHECK(stats().released == released);
-  CHECK(stats().reserved == 300 * kMiB);
+  CHECK(stats().reserved == 60 * kMiB);
 
   for (int i = 0; i < 4; ++i) {
     allocate(1);
@@ -160,7 +160,7 @@ TEST_CASE_METHOD(Host,
   gpu().release();
   manager().clear_log();
   loop();
-  for (const StepRecord& record : manager().steps(gpu())) CHECK(record.peak == 300 * kMiB);
+  for (const StepRecord& record : manager().steps(gpu())) CHECK(record.peak == 60 * kMiB);
   CHECK(stats().reserved == 300 * kMiB);
 }
 
