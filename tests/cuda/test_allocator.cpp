@@ -161,7 +161,7 @@ TEST_CASE_METHOD(Host,
   manager().clear_log();
   loop();
   for (const StepRecord& record : manager().steps(gpu())) CHECK(record.peak == 60 * kMiB);
-  CHECK(stats().reserved == 300 * kMiB);
+  CHECK(stats().reserved == 60 * kMiB);
 }
 
 TEST_CASE_METHOD(Host, "an idle card never empties a busy one's cache") {
