@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <stdexcept>
+#include <utility>
 
 namespace torchmem::memory {
 
@@ -50,8 +51,7 @@ Capacity Replay::capacity() {
 }
 
 void Replay::switch_to(LoopTrace trace) {
-  constexpr int kOldest = 2;
-  blocks_.push_back({lasting_, 0, 0, true, kOldest});
+  garbage_.back() += lasting_;
   trace_ = std::move(trace);
   allocated_ += lasting_ = trace_.set_up;
   is_first_epoch_ = true;
@@ -62,7 +62,7 @@ Bytes Replay::run_epoch() {
   epoch_peak_ = 0;
   for (const LoopTrace::Row& row : trace_.rows) {
     now_ += slowness * row.ms / 1000;
-    free_blocks();
+    retire_blocks();
     if (traits.exact) activity_ = {row.gradients, activity_.nodes + row.nodes};
     // The small request that would close it is not in the trace.
     manager_.close_finished_step();
@@ -92,12 +92,11 @@ void Replay::request(const LoopTrace::Row& row) {
   if (row.released < 0) {
     lasting_ += size;
   } else {
-    blocks_.push_back({size, row_ + row.released, row_ + row.dead, row.dead > 0});
+    in_use_.emplace(row_ + std::max(row.released, row.dead),
+                    Block{size, row_ + row.dead, row.dead > 0});
+    live_ += size;
   }
-  Bytes live = lasting_;
-  for (const Block& block : blocks_)
-    live += std::max(block.released, block.dead) > row_ ? block.size : 0;
-  live_peak_ = std::max(live_peak_, live);
+  live_peak_ = std::max(live_peak_, lasting_ + live_);
   epoch_peak_ = std::max(epoch_peak_, allocated_);
 }
 
@@ -125,20 +124,24 @@ std::size_t Replay::next_level() {
 }
 
 void Replay::sweep(std::size_t level) {
-  for (Block& block : blocks_) {
+  for (auto& [end, block] : in_use_) {
     if (block.generation > static_cast<int>(level)) continue;
     block.has_handle = block.has_handle && block.dead > row_;
     block.generation = std::min(block.generation + 1, 2);
   }
-  free_blocks();
+  for (std::size_t each = 0; each <= level; ++each) allocated_ -= std::exchange(garbage_[each], 0);
 }
 
-void Replay::free_blocks() {
-  blocks_.remove_if([&](const Block& block) {
-    const bool is_free = block.released <= row_ && !block.has_handle;
-    if (is_free) allocated_ -= block.size;
-    return is_free;
-  });
+void Replay::retire_blocks() {
+  while (!in_use_.empty() && in_use_.begin()->first <= row_) {
+    const Block block = in_use_.extract(in_use_.begin()).mapped();
+    live_ -= block.size;
+    if (block.has_handle) {
+      garbage_[block.generation] += block.size;
+    } else {
+      allocated_ -= block.size;
+    }
+  }
 }
 
 }  // namespace torchmem::memory

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <array>
-#include <list>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -51,7 +51,7 @@ class Replay final : Pool {
  private:
   struct Block {
     Bytes size;
-    std::int64_t released, dead;  // rows, counted over all epochs
+    std::int64_t dead;  // a row, counted over all epochs
     bool has_handle;
     int generation = 0;
   };
@@ -65,16 +65,17 @@ class Replay final : Pool {
   void collect(Collection asked);
   std::size_t next_level();
   void sweep(std::size_t level);
-  void free_blocks();
+  void retire_blocks();
 
   LoopTrace trace_;
   double now_ = 0;
   Activity activity_;
   Manager manager_{[this] { return activity_; }, [this] { return now_; }};
-  std::list<Block> blocks_;
+  std::multimap<std::int64_t, Block> in_use_;  // by the row from which nothing reaches them
+  std::array<Bytes, 3> garbage_{};             // by the generation of its handles
   std::int64_t row_ = 0;
   bool is_first_epoch_ = true;
-  Bytes allocated_ = 0, lasting_ = 0, unsampled_ = 0, epoch_peak_ = 0, live_peak_ = 0;
+  Bytes allocated_ = 0, lasting_ = 0, live_ = 0, unsampled_ = 0, epoch_peak_ = 0, live_peak_ = 0;
   std::array<int, 2> since_older_{};
 };
 

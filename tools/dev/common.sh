@@ -46,7 +46,9 @@ expect() {
   if (logged "$name" "$@"); then record "$name" 1 0 0; else record "$name" 0 1 0; fi
 }
 
+# The checks that have failed, and then the counts.
 tally() {
+  awk '$2 > 0 { sub(".*/", "", FILENAME); print "Failed: " FILENAME }' "$results"/*
   cat "$results"/* | awk '{ p += $1; f += $2; s += $3 }
     END { printf "%d passed, %d failed, %d skipped\n", p, f, s; exit f > 0 }'
 }

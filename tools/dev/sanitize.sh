@@ -10,8 +10,8 @@ ASAN_OPTIONS=detect_stack_use_after_return=0:allocator_may_return_null=1 run_cte
   --exclude-regex 'accuracy holds|sound kernels pass'
 
 # GCC's ThreadSanitizer cannot cope with the address randomisation of recent kernels, or with a
-# thread that starts after a fork.
+# thread that starts after a fork. The replays of every loop have one thread, and millions of locks.
 build_cpp tsan "core_tests allocator_tests" -DLIBTORCH_HOME="$LIBTORCH_HOME" -DTORCHMEM_SANITIZE=thread \
   -DCMAKE_TEST_LAUNCHER='setarch;-R'
-TSAN_OPTIONS=ignore_noninstrumented_modules=1 run_ctest tsan 'core|allocator' --exclude-regex forked
+TSAN_OPTIONS=ignore_noninstrumented_modules=1 run_ctest tsan 'core|allocator' --exclude-regex 'forked|every loop'
 tally
