@@ -76,7 +76,7 @@ forget_inputs <- function(ctx) {
 
 # What a census reads of a module's instance. It runs inside the allocator, so this dispatches on nothing.
 module_parts <- function(instance) {
-  private <- .subset2(instance, ".__enclos_env__")$private
+  private <- private_env(instance)
   list(
     weights = c(private$parameters_, private$buffers_),
     children = private$modules_,

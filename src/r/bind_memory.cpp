@@ -30,17 +30,8 @@ memory::Pool& as_pool(const std::string& device) {
   throw InputError("`device` must be one that this machine and this build have, not ", device, ".");
 }
 
-// Calls run_collection() in R. No R error or interrupt can leave it.
 void collect_in_r(Collection kind) {
-  const auto call = [](void* level) {
-    SEXP name = PROTECT(Rf_mkString("torchmem"));
-    SEXP expression = PROTECT(Rf_lang2(Rf_install("run_collection"),
-                                       PROTECT(Rf_ScalarInteger(*static_cast<int*>(level)))));
-    Rf_eval(expression, R_FindNamespace(name));
-    UNPROTECT(3);
-  };
-  int level = static_cast<int>(kind);
-  R_ToplevelExec(call, &level);
+  call_package_function("run_collection", static_cast<int>(kind));
 }
 
 }  // namespace

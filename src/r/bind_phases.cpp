@@ -6,21 +6,8 @@ using memory::manager;
 
 namespace {
 
-// Calls running_code() in R. No R error or interrupt can leave it.
 memory::HostCode read_r_stack(bool in_node) {
-  struct Question {
-    bool in_node;
-    int answer;
-  } question{in_node, 0};
-  const auto ask = [](void* data) {
-    auto& asked = *static_cast<Question*>(data);
-    SEXP name = PROTECT(Rf_mkString("torchmem"));
-    SEXP call = PROTECT(Rf_lang2(Rf_install("running_code"), Rf_ScalarLogical(asked.in_node)));
-    asked.answer = Rf_asInteger(Rf_eval(call, R_FindNamespace(name)));
-    UNPROTECT(2);
-  };
-  R_ToplevelExec(ask, &question);
-  return static_cast<memory::HostCode>(question.answer);
+  return static_cast<memory::HostCode>(r::call_package_function("running_code", in_node ? 1 : 0));
 }
 
 }  // namespace

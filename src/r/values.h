@@ -4,6 +4,7 @@
 #include <Rcpp.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace torchmem::r {
@@ -31,6 +32,10 @@ auto guarded(const Body& body) {
     rethrow_for_r();
   }
 }
+
+// Calls a function of the package, with one argument or none. No R error or interrupt can leave it.
+// Returns the result if that is one integer, and else 0.
+int call_package_function(const char* name, std::optional<int> argument = {});
 
 // NULL where `list` has no such element.
 SEXP field(const Rcpp::List& list, const char* name);

@@ -111,9 +111,13 @@ void Policy::learn(Level& level, const Outcome& outcome, Bytes needed) {
     level.live = std::max(level.live, needed);
     peak_.live = std::max(peak_.live, needed);
   }
-  // Finding that much more is live takes time only once, and widens the room by itself.
-  Brake& brake = outcome.kind == Collection::kMinor ? level.brake : peak_.brake;
-  is_full&& left_too_much ? brake.forgive() : brake.spend(outcome.seconds, outcome.now);
+  if (is_full && left_too_much) {
+    // Finding that much more is live takes time only once, and widens the room by itself.
+    peak_.brake.forgive();
+  } else {
+    Brake& brake = outcome.kind == Collection::kMinor ? level.brake : peak_.brake;
+    brake.spend(outcome.seconds, outcome.now);
+  }
   forget(outcome.now);
 }
 

@@ -90,8 +90,8 @@ class Policy {
   Bytes sampling_interval_;
   Level peak_, rest_;
   Bytes capacity_ = kNoLimit;
-  Bytes left_ =
-      kNoLimit;        // by the last collection but those for requests, or less if it has fallen
+  // By the last collection but those for requests, or less if it has fallen.
+  Bytes left_ = kNoLimit;
   Bytes sampled_ = 0;  // the least that a sampled process has been asked for since then
   double forgot_at_;
   bool has_seen_backward_ = false;

@@ -6,27 +6,14 @@
 
 using namespace torchmem;
 
-namespace {
-
-// No R error or interrupt can leave it.
-void record_census_in_r() {
-  const auto call = [](void* /*data*/) {
-    SEXP name = PROTECT(Rf_mkString("torchmem"));
-    Rf_eval(PROTECT(Rf_lang1(Rf_install("record_census"))), R_FindNamespace(name));
-    UNPROTECT(2);
-  };
-  R_ToplevelExec(call, nullptr);
-}
-
-}  // namespace
-
 // `hook` is a tensor whose R hook calls record_census(). NULL ends the calls.
 // [[Rcpp::export(rng = false)]]
 void native_connect_census(SEXP hook) {
   if (Rf_isNull(hook)) return memory::connect_census({}, {});
   r::guarded([&] {
     const memory::Collect run_hook = memory::collect_through_hooks({r::tensor_address(hook)});
-    memory::connect_census(record_census_in_r, [run_hook] { run_hook(memory::Collection{}); });
+    memory::connect_census([] { r::call_package_function("record_census"); },
+                           [run_hook] { run_hook(memory::Collection{}); });
   });
 }
 
