@@ -1,5 +1,5 @@
 # Each target does its own set-up, under .build/. CONTRIBUTING.md describes them.
-.PHONY: demo test test-cuda test-install test-sanitize test-platforms lint check tarball bench bench-builds bench-sweep bench-tutorial bench-memory bench-loops traces soak vignettes docs clean
+.PHONY: demo test test-cuda test-install test-sanitize test-platforms lint check tarball bench bench-builds bench-sweep bench-tutorial bench-memory bench-spilling bench-loops traces soak vignettes docs clean
 .NOTPARALLEL:
 
 demo test lint check tarball:
@@ -22,6 +22,9 @@ bench-tutorial:
 
 bench-memory:
 	@bash tools/dev/run-r.sh callr inst/bench/memory.R
+
+bench-spilling:
+	@bash tools/dev/run-r.sh "" inst/bench/spilling.R $(MODEL)
 
 bench-loops:
 	@bash tools/dev/run-r.sh "callr luz" inst/bench/any-loop.R $(LOOPS)

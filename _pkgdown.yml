@@ -19,7 +19,7 @@ reference:
   - title: Forecasting arrays and rasters
     contents: [convlstm_fit, predict.convlstm_fit, convlstm_score, convlstm_fit-methods, convlstm_last_fit, as_nn_module, moving_beams]
   - title: Keep memory flat
-    contents: [mem_manage, luz_callback_memory, nn_checkpoint, mem_microbatch]
+    contents: [mem_manage, luz_callback_memory, nn_checkpoint, mem_microbatch, optim_offload]
   - title: Measure and explain it
     contents: [mem_stats, mem_epoch, mem_report, mem_diagnose, mem_holders, mem_explain, mem_estimate, mem_profile, torchmem_bytes, torchmem_log]
   - title: Installation

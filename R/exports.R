@@ -68,6 +68,14 @@ native_answer_census <- function(place) {
     invisible(.Call('_torchmem_native_answer_census', PACKAGE = 'torchmem', place))
 }
 
+native_begin_checkpoint <- function() {
+    invisible(.Call('_torchmem_native_begin_checkpoint', PACKAGE = 'torchmem'))
+}
+
+native_end_checkpoint <- function() {
+    invisible(.Call('_torchmem_native_end_checkpoint', PACKAGE = 'torchmem'))
+}
+
 native_convlstm <- function(stack, x, states, lengths) {
     .Call('_torchmem_native_convlstm', PACKAGE = 'torchmem', stack, x, states, lengths)
 }
@@ -81,15 +89,19 @@ native_start_spilling <- function(folder, cap) {
 }
 
 native_stop_spilling <- function() {
-    invisible(.Call('_torchmem_native_stop_spilling', PACKAGE = 'torchmem'))
+    .Call('_torchmem_native_stop_spilling', PACKAGE = 'torchmem')
 }
 
-native_begin_checkpoint <- function() {
-    invisible(.Call('_torchmem_native_begin_checkpoint', PACKAGE = 'torchmem'))
+native_introduce <- function(tensors, kind) {
+    invisible(.Call('_torchmem_native_introduce', PACKAGE = 'torchmem', tensors, kind))
 }
 
-native_end_checkpoint <- function() {
-    invisible(.Call('_torchmem_native_end_checkpoint', PACKAGE = 'torchmem'))
+native_spill_all <- function(device) {
+    invisible(.Call('_torchmem_native_spill_all', PACKAGE = 'torchmem', device))
+}
+
+native_take_page_uses <- function(go_on) {
+    .Call('_torchmem_native_take_page_uses', PACKAGE = 'torchmem', go_on)
 }
 
 native_trainer <- function(network, samples, optimizer) {
@@ -296,8 +308,8 @@ native_close_epoch <- function(device) {
     .Call('_torchmem_native_close_epoch', PACKAGE = 'torchmem', device)
 }
 
-native_steps <- function(device) {
-    .Call('_torchmem_native_steps', PACKAGE = 'torchmem', device)
+native_steps <- function(device, open_one) {
+    .Call('_torchmem_native_steps', PACKAGE = 'torchmem', device, open_one)
 }
 
 native_clear_log <- function() {

@@ -21,7 +21,7 @@ luz_callback_memory <- function(limit = NULL, device = NULL, spill = NULL, log =
   }
   device <- find_device(device)
   limit <- if (!is.null(limit)) check_memory_limit(limit, device)
-  check_spill(spill, device)
+  check_spill(spill)
   log <- check_log_path(log)
   luz::luz_callback(
     "torchmem_callback",

@@ -107,7 +107,8 @@ spill_stop_advice <- c(
     "By default it is half of the space that is free in that folder."
   ),
   disk = 'Free some space on that disk, or spill to another: mem_manage(spill = "folder").',
-  main_memory = "Free main memory, or raise the CPU's limit: a GPU's tensors go there first."
+  main_memory = "Free main memory, or raise the CPU's limit: a GPU's tensors go there first.",
+  mappings = "Raise vm.max_map_count with sysctl, or keep fewer small tensors, as by cutting a long sequence."
 )
 
 # `too_large` says that the request which failed was larger than the limit by itself. `spill_stop` is as in
@@ -118,7 +119,7 @@ advice_for <- function(cause, platform, too_large = FALSE, spill_stop = NA, has_
     return(c(spill_stop_advice[[spill_stop]], advice))
   }
   spill <- spill_advice(cause, platform, has_spilled)
-  if (too_large && !is.null(spill)) {
+  if (too_large && !is.null(spill) && can_spill(platform)) {
     return(c(advice, "Spilling cannot help, as this one tensor is larger than all the room that there is."))
   }
   platform_advice[[platform]][[cause]] %||% c(spill, advice)
@@ -126,12 +127,16 @@ advice_for <- function(cause, platform, too_large = FALSE, spill_stop = NA, has_
 
 spillable_causes <- c("full", "limit", "spike")
 
+offload_advice <- "Keep the optimizer's state in main memory: optim_offload(optim_adam, model$parameters)."
+
 # Spilling needs no change to the model, so it comes first wherever it would work.
 spill_advice <- function(cause, platform, has_spilled = FALSE) {
-  if (!can_spill(platform) || !cause %in% spillable_causes) {
+  if (!cause %in% spillable_causes) {
     NULL
+  } else if (!can_spill(platform)) {
+    if (platform %in% c("cuda", "rocm") && cause != "spike") offload_advice
   } else if (has_spilled || is.list(the$spill)) {
-    "Spilling is on, but the weights, the optimizer's state and each operation's own tensors cannot move out."
+    "Spilling is on, but the tensors of any one operation have to fit together."
   } else {
     remedy_action(list(name = "spill"))
   }
@@ -173,7 +178,7 @@ remedy_action <- function(remedy, census = NULL) {
     remedy$name,
     broadcast = "Give both sides the same shape, as with $squeeze() or $view_as(): the broadcast looks unintended.",
     no_grad = "If this code only evaluates or samples, run it inside with_no_grad(): it records a graph for backward.",
-    spill = "Let activations move out when memory is short, with no change to the model: mem_manage(spill = TRUE).",
+    spill = "Let tensors move out when memory is short, with no change to the model: mem_manage(spill = TRUE).",
     microbatch = sprintf(
       "Run each batch in pieces of %s, for the same gradients: mem_microbatch(batch, loss_fn, model$parameters).",
       samples()

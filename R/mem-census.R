@@ -42,7 +42,8 @@ log_census <- function(census) {
   kept[[if (census$is_refused) "failure" else "peak"]] <- census
   the$log$censuses[[census$device]] <- kept
   if (census$is_refused) {
-    native_answer_census(paste(c(place_text(census, "It happened"), broadcast_text(census)), collapse = "\n"))
+    halfway <- if (census$phase == "update") "The update stopped halfway, so some weights may have changed already."
+    native_answer_census(paste(c(place_text(census, "It happened"), broadcast_text(census), halfway), collapse = "\n"))
   }
 }
 
@@ -87,6 +88,7 @@ take_census <- function(request, depth) {
       module_class = modules$class[at],
       is_in_eval_mode = isFALSE(modules$is_training[root]),
       weights = sum(by_weight$size),
+      largest_weight = max(by_weight$size, 0),
       gradients = sum(by_weight$gradient),
       optimizer = sum(counted$optimizer),
       activations = counted$activations,
@@ -94,7 +96,6 @@ take_census <- function(request, depth) {
       has_hidden_graph = phase == "forward" &&
         !is.na(at) &&
         request$node - max(counted$newest_node, request$first_node) > longest_operation,
-      in_variables = counted$in_variables,
       largest = counted$largest,
       held = sum(counted$others[!is_inner]),
       largest_held = c(held[which.max(held)]),

@@ -15,6 +15,7 @@ start_memory <- function() {
 # The library stays loaded after the namespace has gone, and must no longer call into it.
 stop_memory <- function() {
   set_managing(FALSE)
+  stop_spilling()
   native_disconnect()
   native_connect_phases(FALSE)
   if (!is.null(the$census_hook)) {

@@ -32,6 +32,9 @@ growth_timeline <- function(report) {
     rows$steps <- rep(1, nrow(rows))
   } else {
     steps$unit <- "step"
+    # What has been spilled is held all the same. Only steps record that.
+    steps[c("allocated", "kept")] <- steps[c("allocated", "kept")] + steps$outside
+    epochs <- epochs[rep(all(steps$outside == 0), nrow(epochs)), ]
     # A failed step ends half way, with its garbage collected and its activations live.
     is_failed <- steps$refused > 0
     steps$allocated[is_failed] <- (steps$kept + steps$garbage_freed)[is_failed]

@@ -25,7 +25,8 @@
 #' [mem_stats()]), it says what they cannot show.
 #'
 #' If spilling had stopped when memory ran out, the evidence and the advice name what
-#' stopped it: the file's cap, its disk, or main memory.
+#' stopped it: the file's cap, its disk, or main memory. For a loop that spills, the evidence says what
+#' moves, and the advice says when accumulating gradients over more batches would move less.
 #'
 #' A report from a file that breaks off, as when the process was killed, is never
 #' `healthy`. If main memory had run out, it is `full`, `oversized_request`,
@@ -47,7 +48,7 @@
 #' When a step does not fit, the advice is worked out from that split. Faults in the
 #' code come first, then the remedies that should be enough, the least intrusive first,
 #' and then the others by what they save. If only two together are enough, they are one
-#' remedy, such as `"optimizer+spill"`. The savings are estimates, as the rest of a step that
+#' remedy, such as `"spill+microbatch"`. The savings are estimates, as the rest of a step that
 #' failed was never seen.
 #'
 #' | `remedy` | What to do | `parameters` |
@@ -122,12 +123,17 @@ diagnose_report <- function(report, settled, caller = NULL) {
   found$evidence <- c(
     found$evidence,
     split$evidence,
+    spill_text(run$steps),
     spill_stop_evidence(spill_stop, last$spill_cap),
     blamed$evidence,
     ending_text(ending),
     if (!is.null(run)) run_notes(run, found$cause)
   )
   found$advice <- diagnosis_advice(found, split, run, device_type(attr(report, "about")$device), spill_stop)
+  faster <- if (is.null(last)) accumulation_advice(run$steps)
+  if (!is.null(faster)) {
+    found$advice <- c(setdiff(found$advice, cause_advice$healthy), faster)
+  }
   found$more_advice <- NULL
   rlang::exec(new_finding, !!!found, class = "torchmem_diagnosis")
 }
@@ -191,7 +197,9 @@ settled_bytes <- function(about) {
     return(NULL)
   }
   native_collect(full = TRUE)
-  c(before = before[["allocated"]], after = allocated_on(device))
+  # As in growth_timeline().
+  held <- function(stats) stats[["allocated"]] + (about$step_count > 0) * stats[["outside"]]
+  c(before = held(before), after = held(native_stats(device$name)))
 }
 
 # The least growth that counts: of tensors, and of the whole process, which R's own heap moves.
@@ -307,7 +315,7 @@ find_standing_garbage <- function(run) {
   scratch <- if (has_split) 3 * max(run$census$size, run$census$largest) else 0
   # Garbage in evaluation costs nothing while it stays under what training needs.
   live <- max(peak - garbage + scratch, run$census$most_live, 0)
-  if (row$managed == 1 && !is.null(garbage) && isTRUE(peak > 1.5 * live + 2 * standing_garbage)) {
+  if (row$managed == 1 && row$spilled == 0 && !is.null(garbage) && isTRUE(peak > 1.5 * live + 2 * standing_garbage)) {
     verdict(
       "garbage",
       with_sizes("Although mem_manage() was on, about %s of a peak of %s was garbage.", garbage, peak),
@@ -419,8 +427,8 @@ find_spike <- function(run) {
 }
 
 find_full <- function(run) {
-  # A step that recovered has been as large as the room allows, on purpose.
-  steps <- run$steps[run$steps$recovered == 0, ]
+  # A step that recovered or spilled has been as large as the room allows, on purpose.
+  steps <- run$steps[run$steps$recovered == 0 & run$steps$spilled == 0, ]
   needed <- stats::median(steps$peak - steps$garbage_freed)
   if (isTRUE(needed >= 0.9 * run$capacity)) {
     verdict(

@@ -117,6 +117,9 @@ mark_largest_growing <- function(requests, inputs) {
 meter_step <- function(objective, batch, device, spills, marks) {
   force(batch)
   collect_garbage(full = TRUE)
+  if (spills) {
+    native_spill_all(device$name)
+  }
   base <- allocated_on(device)
   peaks <- c(base, base)
   activations <- base

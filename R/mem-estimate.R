@@ -64,8 +64,8 @@
 #'   first. Trials cut them along with the input.
 #' @param training `FALSE` for inference: the model in `eval()` mode, under
 #'   [torch::with_no_grad()].
-#' @param spill Whether activations may move out, as in [mem_manage()]. Weights,
-#'   gradients, optimizer state and the tensors of one operation still have to fit.
+#' @param spill Whether tensors may move out, as in [mem_manage()]. Those of the
+#'   largest single operation still have to fit.
 #' @param card The size of a GPU, such as `"8 GiB"`, in place of `budget`.
 #' @param sequence_dim The dimension of `input` that is a sequence, or `NA` for none.
 #'   `NULL` means the second, for a ConvLSTM, for integer input and for input of three
@@ -107,7 +107,7 @@ mem_estimate <- function(
   need_torch("`mem_estimate()`")
   check_module(model)
   check_flag(training)
-  check_estimate_spill(spill, training)
+  check_estimate_spill(spill)
   budget <- if (!is.null(budget)) check_size(budget)
   card <- if (!is.null(card)) check_size(card)
   device <- estimate_device(device, model, card, budget)
@@ -148,10 +148,9 @@ mem_estimate <- function(
   structure(result, class = "torchmem_estimate")
 }
 
-check_estimate_spill <- function(spill, training, call = caller_env()) {
-  check_spill(spill %||% NA, find_device("cpu"), call)
-  if (!isFALSE(spill) && !training) {
-    abort_input("{.arg spill} must be FALSE in inference, which keeps no activations to move.", call = call)
+check_estimate_spill <- function(spill, call = caller_env()) {
+  if (is.list(check_spill(spill %||% NA, call)) && !the$build$cpu_allocator) {
+    abort_build("{.arg spill} must be FALSE, as this build cannot spill.", call = call)
   }
 }
 
@@ -194,7 +193,7 @@ judge_budget <- function(model, plan, loop, step, budget) {
     trains <- !is.null(plan$optimizer)
     can <- list(
       recompute = trains && any(vapply(convlstms_in(model), \(convlstm) convlstm$memory == "store", TRUE)),
-      spill = trains && isFALSE(plan$spill) && find_device("cpu")$exact,
+      spill = isFALSE(plan$spill) && the$build$cpu_allocator,
       dim = step$dim,
       stride = if (step$is_image) image_stride else 1
     )

@@ -28,7 +28,7 @@ new_failure <- function(
 }
 
 # Why spilling may stop. The log has the position of one, or 0.
-spill_stops <- c("cap", "disk", "main_memory")
+spill_stops <- c("cap", "disk", "main_memory", "mappings")
 
 logged_spill_stop <- function(number) {
   spill_stops[match(number %||% 0, seq_along(spill_stops))]
@@ -40,9 +40,10 @@ spill_stop_evidence <- function(stop, cap) {
       stop,
       cap = paste0("its file had reached the cap", known_sizes(" of %s", cap)),
       disk = "its file could not be written, as happens on a full disk",
-      main_memory = "main memory was full too"
+      main_memory = "main memory was full too",
+      mappings = "its file held as many tensors as the system allows"
     )
-    paste0("More activations could have moved out, but spilling had stopped: ", reason, ".")
+    paste0("More tensors could have moved out, but spilling had stopped: ", reason, ".")
   }
 }
 

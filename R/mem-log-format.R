@@ -17,10 +17,11 @@
 #'
 #' Sizes are in bytes, `NA` is unknown, and a `limit` of `Inf` is none. Columns that [mem_report()] also has mean
 #' the same there. A step's `kept` is what was allocated after any collection at its end, and `exact` is 1 if that
-#' was a full one. `spill_stop` says what stopped spilling: 0 for nothing, 1 for the cap, 2 for the disk and 3 for
-#' main memory. `spill_cap` is the cap that was reached. `collection_seconds` is the time that a step's collections
-#' took. Older files lack those three columns, `postponed`, and the peaks by phase. In a tag's text, tabs and line ends
-#' become spaces.
+#' was a full one. `spill_stop` says what stopped spilling: 0 for nothing, 1 for the cap, 2 for the disk, 3 for
+#' main memory and 4 for the number of tensors. `spill_cap` is the cap that was reached. `collection_seconds` is the
+#' time that a step's collections took, and `outside` what had been spilled and was not back as it ended. Older files
+#' lack those four columns, `postponed`, the peaks by phase, the parts of `spilled`, `written` and `fetched`. In a tag's
+#' text, tabs and line ends become spaces.
 #'
 #' A reader should drop a last line that has no line end, and pass over kinds and columns that it does not know.
 #' The version rises only if the meaning of one changes, and [mem_report()] refuses a newer version.

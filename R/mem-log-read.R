@@ -12,7 +12,8 @@ required_columns <- function() {
 
 # Columns that early files of version 1 lack.
 optional_columns <- function() {
-  c("spill_stop", "spill_cap", "postponed", "collection_seconds", "train_peak", step_phase_columns)
+  spilling <- c("spill_stop", "spill_cap", "outside", spill_columns)
+  c(spilling, "postponed", "collection_seconds", "train_peak", step_phase_columns)
 }
 
 text_columns <- c("device", "host", "name", "value", "type")

@@ -171,7 +171,7 @@ store_tags <- function(step, tags) {
   store <- the$log$tags
   store[[log_key(step)]] <- tags
   if (step %% 8192 == 0) {
-    logged <- unlist(lapply(native_devices(), function(device) native_steps(device)$step))
+    logged <- unlist(lapply(native_devices(), function(device) native_steps(device, open_one = FALSE)$step))
     rm(list = setdiff(names(store), log_key(logged)), envir = store)
   }
 }

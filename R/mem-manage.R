@@ -37,23 +37,33 @@
 #' [torch::autograd_function()], so that this lets go of its inputs.
 #'
 #' The portable build (see [torchmem_sitrep()]) keeps a loop flat too, but it
-#' caches little and refuses a `limit` and `spill`. While it manages, it wraps R torch's
-#' backward functions and replaces its collecting callback. `mem_unmanage()` puts
-#' both back.
+#' caches little and refuses a `limit`. It cannot spill, and warns of that once: see
+#' [optim_offload()] instead. While it manages, it wraps R torch's backward functions and
+#' replaces its collecting callback. `mem_unmanage()` puts both back.
 #'
 #' @section Spilling:
-#' With `spill = TRUE`, an unchanged model can train in less memory than it needs.
-#' When a request would pass the limit or the device, and collecting does not make
-#' room, activations that only the graph still holds move out, oldest first. They
-#' go from a GPU to main memory, and from there to a file, and they come back in
-#' backward. Results are the same to the bit. Nothing moves while memory is ample,
-#' and [mem_report()] shows what did.
+#' With `spill = TRUE`, an unchanged model trains if the tensors of its largest single
+#' operation fit. When a request would pass the limit or the device, and collecting does
+#' not make room, other tensors move out: weights, gradients, the optimizer's state and
+#' activations alike. They go from a GPU to main memory, and from there to a file, and
+#' they come back when they are used. Results are the same to the bit. Nothing moves while
+#' memory is ample, and [mem_report()] shows what did. A model that is larger than its
+#' card has to be moved there after this call.
 #'
-#' Weights, gradients, the optimizer's state and the tensors of any one operation
-#' still have to fit. The file takes at most half of the space that was free in its
-#' folder, or `options(torchmem.spill_cap = "20 GiB")`. At that cap, or on a full
-#' disk, the request fails with an error that says so. Only you can read the file,
-#' and it has no name, so it is gone however R ends.
+#' It learns the order in which a loop uses its tensors. From then on it moves out what is
+#' needed latest, and fetches ahead. What has not changed is not written again, but for the
+#' CPU's tensors on macOS. Tensors under 4 KiB stay where they are.
+#'
+#' A tensor that is out can be printed, saved or used like any other, also after an error.
+#' When spilling ends, all come back. If they have no room, it stays on, with a message of
+#' class `torchmem_message_spill`. A request that fails in the optimizer's update may leave
+#' some weights changed and others not, and its error says so.
+#'
+#' The file holds each living tensor that has been out of main memory. It takes at most half of
+#' the space that was free in its folder, or `options(torchmem.spill_cap = "20 GiB")`. On Linux
+#' it also holds at most about 28,000 tensors, unless `vm.max_map_count` is raised. At those
+#' limits, or on a full disk, the request fails with an error that says so. Only you can read
+#' the file, and it has no name, so it is gone however R ends.
 #'
 #' @section A log that outlives the process:
 #' With `log = "file"`, each step, epoch and tag is written as it happens, and so
@@ -72,7 +82,7 @@
 #' @param limit The most memory that tensors may reserve on `device`: bytes, text
 #'   such as `"2 GiB"`, or a share such as `"80%"`. That is a share of the card, or
 #'   on the CPU of what the container or the machine allows. `NULL` for no limit.
-#' @param spill `TRUE` lets activations move out when memory runs short, to a file
+#' @param spill `TRUE` lets tensors move out when memory runs short, to a file
 #'   in [tempdir()]. A folder says where the file goes instead.
 #' @param log A file to write the log to as it goes, or `NULL` for none.
 #' @param device `"cpu"`, `"cuda"`, `"cuda:1"`, `"mps"` or a torch device. `NULL` means the
@@ -122,17 +132,20 @@ start_managing <- function(limit, device, reset, spill, log, call = caller_env()
       call = call
     )
   }
-  spill <- check_spill(spill, device, call)
-  if (is.list(spill) && for_any_device) {
-    warn_of_sampled_devices(known_devices())
-  }
+  spill <- check_spill(spill, call)
   native_set_budget(collection_budget(call))
-  if (!is.null(spill) && set_spilling(spill, call)) {
-    warn_spill_in_memory(spill$folder)
+  if (is.list(spill)) {
+    warn_of_sampled_devices(if (for_any_device) known_devices() else stats::setNames(list(device), device$name))
+    if (the$build$cpu_allocator && start_spilling(spill, call)) {
+      warn_spill_in_memory(spill$folder)
+    }
   }
   was_managing <- set_managing(TRUE, call)
   if (!is.null(limit)) {
     with_native_errors(native_set_limit(device$name, limit), call)
+  }
+  if (isFALSE(spill)) {
+    try_to_stop_spilling(call)
   }
   if (!is.null(log)) {
     close_log_file()
@@ -152,7 +165,6 @@ set_managing <- function(on, call = caller_env()) {
   if (on != was_managing) {
     if (!on) {
       close_log_file()
-      set_spilling(FALSE)
     }
     if (!the$build$cpu_allocator) {
       watch_torch(on, call)
@@ -173,7 +185,9 @@ set_managing <- function(on, call = caller_env()) {
 #' @rdname mem_manage
 #' @export
 mem_unmanage <- function() {
-  invisible(set_managing(FALSE))
+  was_managing <- set_managing(FALSE)
+  try_to_stop_spilling()
+  invisible(was_managing)
 }
 
 # A function that puts managing, the limits, spilling and the log file back as they are now.
@@ -188,11 +202,13 @@ manager_restorer <- function() {
     for (device in native_devices()) {
       native_set_limit(device, min(limits[device], Inf, na.rm = TRUE))
     }
-    if (!identical(spill, the$spill)) {
+    if (!is.list(spill)) {
+      try_to_stop_spilling()
+    } else if (!identical(spill, the$spill)) {
       # This runs as the caller returns, and an error would lose its value.
-      tryCatch(set_spilling(spill), torchmem_error_input = function(error) {
-        set_spilling(FALSE)
-        cli::cli_warn("Spilling is now off.", parent = error, class = "torchmem_warning_spill")
+      tryCatch(start_spilling(spill), torchmem_error_input = function(error) {
+        text <- if (stop_spilling() == 0) "Spilling is now off." else "Spilling stays in another folder."
+        cli::cli_warn(text, parent = error, class = "torchmem_warning_spill")
       })
     }
   }

@@ -110,7 +110,8 @@ message_fields <- list(
 spill_stop_wordings <- c(
   cap = "spillingstopped,asthespillfilehasreached",
   disk = "spillingstopped,asthespillfilein",
-  main_memory = "spillingstopped,asmainmemoryisfull"
+  main_memory = "spillingstopped,asmainmemoryisfull",
+  mappings = "spillingstopped,asthesystem"
 )
 
 read_size <- function(templates, text) {

@@ -114,7 +114,17 @@ lacks_no_grad <- function(census) {
 
 # From here on, remedies are listed by how little they change, and the forms of each from the mildest.
 
-activation_remedies <- function(census, can_spill) {
+# All that stays is one operation, with a weight and its gradient, or with the update's three values for a weight.
+spill_remedy <- function(census) {
+  new_remedy("spill", function(needs) {
+    needs[c("weights", "gradients", "optimizer", "held", "activations")] <- list(0)
+    needs$work <- max(needs$work, 3 * needs$largest)
+    needs$fixed_work <- needs$fixed_work + census$largest_weight
+    replace(needs, "update", (census$phase != "evaluation") * 3 * census$largest_weight)
+  })
+}
+
+activation_remedies <- function(census) {
   batch <- c(stats::na.omit(c(census$batch, census$forward$batch)), NA)[[1]]
   shares <- if (is.na(batch)) {
     2^-(1:4)
@@ -135,11 +145,6 @@ activation_remedies <- function(census, can_spill) {
   }
   blocks <- census$forward$blocks %||% census$blocks
   c(
-    if (can_spill) {
-      list(new_remedy("spill", function(needs) {
-        replace(needs, "activations", min(needs$activations, census$in_variables + 2 * needs$largest))
-      }))
-    },
     if (!lacks_no_grad(census)) smaller("microbatch", 2),
     if (!is.null(blocks)) {
       # Each block keeps its input, which is taken to be a third of what it saves unless it was seen.
@@ -223,11 +228,12 @@ rank_remedies <- function(census, needs, room, can_spill) {
       c(fitting(remedies[names == name]), rev(remedies[names == name]))[[1]]
     })
   }
-  for_activations <- activation_remedies(census, can_spill)
+  for_activations <- activation_remedies(census)
+  spill <- if (can_spill) list(spill_remedy(census))
   lasting <- lasting_remedies(census)
-  singles <- best_forms(judge(c(for_activations, lasting)))
+  singles <- best_forms(judge(c(spill, for_activations, lasting)))
   pair <- if (length(fitting(singles)) == 0) {
-    pairs <- unlist(lapply(for_activations, function(second) lapply(lasting, both_remedies, second)), FALSE)
+    pairs <- unlist(lapply(for_activations, function(second) lapply(c(spill, lasting), both_remedies, second)), FALSE)
     utils::head(fitting(judge(pairs)), 1)
   }
   too_little <- Filter(function(remedy) !remedy$fits, singles)

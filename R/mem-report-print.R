@@ -24,7 +24,8 @@ print.torchmem_report <- function(x, ..., n = 12, width = getOption("width")) {
   } else {
     print_rows(x, min(check_number(n, function(rows) rows >= 1, "at least 1"), nrow(x)), width)
   }
-  writeLines(strwrap(postponed_text(about$steps), min(width, getOption("width"))))
+  steps <- about$open_step %||% about$steps
+  writeLines(strwrap(c(spill_text(steps), postponed_text(steps)), min(width, getOption("width"))))
   invisible(x)
 }
 
@@ -78,24 +79,26 @@ idle_columns <- function(x) {
     vapply(c("refused", "spilled", "postponed"), is_all, TRUE, 0),
     vapply(step_phase_columns, is_all, TRUE, NA)
   )
-  names(which(idle))
+  c(names(which(idle)), spill_columns)
 }
 
 # The manager has yet to learn a loop in its first steps, and may put off collections there for that reason alone.
 learning_steps <- 3
 
-# Why memory was traded for time, if it was.
+# Why memory was traded for time, if it was. A loop without steps, as in inference, has only its open one.
 postponed_text <- function(steps) {
-  is_late <- steps[["postponed"]] > 0 & steps$step > learning_steps
-  if (!any(is_late)) {
+  has_steps <- NROW(steps) > 1
+  if (!any(steps[["postponed"]] > 0 & (steps$step > learning_steps | !has_steps))) {
     return(character())
   }
   collecting <- sum(steps$collection_seconds)
   times <- if (sum(steps$collections) > 0) {
-    sprintf(
-      ": one takes R %s on average in this process, and the rest of a step takes %s",
-      format_duration(collecting / sum(steps$collections)),
-      format_duration(max(sum(steps$seconds) - collecting, 0) / sum(steps$steps))
+    paste0(
+      sprintf(": one takes R %s on average in this process", format_duration(collecting / sum(steps$collections))),
+      if (has_steps) {
+        rest <- max(sum(steps$seconds) - collecting, 0) / sum(steps$steps)
+        paste(", and the rest of a step takes", format_duration(rest))
+      }
     )
   }
   paste0(

@@ -43,7 +43,10 @@
 #'   `spilled`, what was moved off the device to make room. `forward_peak`,
 #'   `backward_peak`, `update_peak` and `eval_peak` are its peaks by phase; evaluation
 #'   between two steps counts towards one of them. `postponed` is how often a
-#'   collection was due, and was put off to save time.
+#'   collection was due, and was put off to save time. `spilled_weights`,
+#'   `spilled_gradients`, `spilled_optimizer` and `spilled_activations` are parts of
+#'   `spilled`, `written` is what had to be copied for that, and `fetched` is what came
+#'   back. Printing sums those six up in words.
 #'   The log holds 8192 rows. After that, old rows are merged: such a row covers
 #'   several `steps`, and shows the one with the highest peak.
 #'
@@ -87,7 +90,7 @@ session_report <- function(by, device, skipped = 0) {
     c(epoch_columns, epoch_phase_columns, "managed")
   )
   epoch_tags <- rows_to_columns(lapply(closed, `[[`, "values"))
-  steps <- list2DF(native_steps(device$name))
+  steps <- list2DF(native_steps(device$name, open_one = FALSE))
   steps <- annotate_steps(
     steps,
     findInterval(steps$step, cumsum(epochs$steps), left.open = TRUE) + 1,
@@ -109,6 +112,7 @@ session_report <- function(by, device, skipped = 0) {
     sampled = stats$sampled,
     exact = device$exact,
     steps = steps,
+    open_step = if (nrow(steps) == 0) list2DF(native_steps(device$name, open_one = TRUE)),
     epochs = epochs,
     log = the$log$id,
     step_count = stats$steps,
@@ -195,7 +199,7 @@ public_rows <- function(rows, columns, tags) {
 }
 
 public_steps <- function(steps) {
-  public_rows(steps, c(step_columns, step_phase_columns, "postponed"), attr(steps, "tags"))
+  public_rows(steps, c(step_columns, step_phase_columns, "postponed", spill_columns), attr(steps, "tags"))
 }
 
 public_epochs <- function(epochs, tags) {
@@ -205,7 +209,7 @@ public_epochs <- function(epochs, tags) {
 # `rows` are from public_rows().
 new_report <- function(rows, by, about) {
   about <- c(about, list(by = by, tags = attr(rows, "tags")))
-  sizes <- intersect(size_columns, setdiff(names(rows), about$tags))
+  sizes <- intersect(c(size_columns, spill_columns), setdiff(names(rows), about$tags))
   rows[sizes] <- lapply(rows[sizes], new_bytes)
   structure(rows, tags = NULL, about = about, class = c("torchmem_report", "data.frame"))
 }

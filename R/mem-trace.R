@@ -47,6 +47,7 @@ with_defaults <- function(trace, about) {
     recovered = 0,
     refused = 0,
     spilled = 0,
+    outside = 0,
     backward = 0,
     exact = 0,
     split = NA,

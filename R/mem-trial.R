@@ -32,10 +32,13 @@ fixed_sizes <- function(model, optimizer, call = caller_env(), training = TRUE) 
     gradients = gradients,
     optimizer = sizes[["state"]] * gradients,
     # An update works on one parameter at a time, so a limit frees the temporaries of the others.
-    least_update = sizes[["temporaries"]] *
-      max(0, vapply(model$parameters, \(x) trainable_bytes(list(x)), 0)),
+    least_update = sizes[["temporaries"]] * largest_trainable_bytes(model),
     update = sizes[["temporaries"]] * gradients
   )
+}
+
+largest_trainable_bytes <- function(model) {
+  max(0, vapply(model$parameters, \(x) trainable_bytes(list(x)), 0))
 }
 
 trainable_bytes <- function(parameters) {
@@ -74,13 +77,19 @@ local_trials <- function(model, frame = caller_env(), call = frame, training = T
   stats <- as.list(native_stats(device$name))
   device$limit <- stats$limit
   device$room <- min(stats$limit, stats$reserved + stats$free, na.rm = TRUE) - stats$allocated
-  if (is.list(the$spill)) {
-    local_mem_manage(spill = FALSE, .env = frame)
-  }
   # The limit may just have been hit, and leave no room for even the smallest trial.
   # In main memory the system's own limit stays, as a trial that passed it would have R killed.
   most <- if (device$name == "cpu") stats$reserved + 0.9 * stats$free
   local_mem_manage(min(floor(most %||% Inf), Inf, na.rm = TRUE), device$name, reset = FALSE, .env = frame)
+  if (stop_spilling(call) > 0) {
+    abort_input(
+      c(
+        "A trial step cannot be measured while the tensors that have been spilled do not fit {device$name}.",
+        i = "Remove the optimizer and the gradients, or move {.arg model} to the CPU."
+      ),
+      call = call
+    )
+  }
   saved <- save_side_effects(module_instances(list(model)))
   withr::defer(undo_side_effects(saved), envir = frame)
   withr::local_preserve_seed(frame)

@@ -181,6 +181,22 @@ BEGIN_RCPP
     return R_NilValue;
 END_RCPP
 }
+// native_begin_checkpoint
+void native_begin_checkpoint();
+RcppExport SEXP _torchmem_native_begin_checkpoint() {
+BEGIN_RCPP
+    native_begin_checkpoint();
+    return R_NilValue;
+END_RCPP
+}
+// native_end_checkpoint
+void native_end_checkpoint();
+RcppExport SEXP _torchmem_native_end_checkpoint() {
+BEGIN_RCPP
+    native_end_checkpoint();
+    return R_NilValue;
+END_RCPP
+}
 // native_convlstm
 Rcpp::List native_convlstm(const Rcpp::List& stack, SEXP x, const Rcpp::List& states, SEXP lengths);
 RcppExport SEXP _torchmem_native_convlstm(SEXP stackSEXP, SEXP xSEXP, SEXP statesSEXP, SEXP lengthsSEXP) {
@@ -218,27 +234,41 @@ BEGIN_RCPP
 END_RCPP
 }
 // native_stop_spilling
-void native_stop_spilling();
+double native_stop_spilling();
 RcppExport SEXP _torchmem_native_stop_spilling() {
 BEGIN_RCPP
-    native_stop_spilling();
+    Rcpp::RObject rcpp_result_gen;
+    rcpp_result_gen = Rcpp::wrap(native_stop_spilling());
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_introduce
+void native_introduce(const Rcpp::List& tensors, int kind);
+RcppExport SEXP _torchmem_native_introduce(SEXP tensorsSEXP, SEXP kindSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type tensors(tensorsSEXP);
+    Rcpp::traits::input_parameter< int >::type kind(kindSEXP);
+    native_introduce(tensors, kind);
     return R_NilValue;
 END_RCPP
 }
-// native_begin_checkpoint
-void native_begin_checkpoint();
-RcppExport SEXP _torchmem_native_begin_checkpoint() {
+// native_spill_all
+void native_spill_all(const std::string& device);
+RcppExport SEXP _torchmem_native_spill_all(SEXP deviceSEXP) {
 BEGIN_RCPP
-    native_begin_checkpoint();
+    Rcpp::traits::input_parameter< const std::string& >::type device(deviceSEXP);
+    native_spill_all(device);
     return R_NilValue;
 END_RCPP
 }
-// native_end_checkpoint
-void native_end_checkpoint();
-RcppExport SEXP _torchmem_native_end_checkpoint() {
+// native_take_page_uses
+Rcpp::List native_take_page_uses(bool go_on);
+RcppExport SEXP _torchmem_native_take_page_uses(SEXP go_onSEXP) {
 BEGIN_RCPP
-    native_end_checkpoint();
-    return R_NilValue;
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< bool >::type go_on(go_onSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_take_page_uses(go_on));
+    return rcpp_result_gen;
 END_RCPP
 }
 // native_trainer
@@ -741,12 +771,13 @@ BEGIN_RCPP
 END_RCPP
 }
 // native_steps
-Rcpp::List native_steps(const std::string& device);
-RcppExport SEXP _torchmem_native_steps(SEXP deviceSEXP) {
+Rcpp::List native_steps(const std::string& device, bool open_one);
+RcppExport SEXP _torchmem_native_steps(SEXP deviceSEXP, SEXP open_oneSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< const std::string& >::type device(deviceSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_steps(device));
+    Rcpp::traits::input_parameter< bool >::type open_one(open_oneSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_steps(device, open_one));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -864,12 +895,15 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_connect_census", (DL_FUNC) &_torchmem_native_connect_census, 1},
     {"_torchmem_native_census_request", (DL_FUNC) &_torchmem_native_census_request, 0},
     {"_torchmem_native_answer_census", (DL_FUNC) &_torchmem_native_answer_census, 1},
+    {"_torchmem_native_begin_checkpoint", (DL_FUNC) &_torchmem_native_begin_checkpoint, 0},
+    {"_torchmem_native_end_checkpoint", (DL_FUNC) &_torchmem_native_end_checkpoint, 0},
     {"_torchmem_native_convlstm", (DL_FUNC) &_torchmem_native_convlstm, 4},
     {"_torchmem_native_convlstm_cell", (DL_FUNC) &_torchmem_native_convlstm_cell, 3},
     {"_torchmem_native_start_spilling", (DL_FUNC) &_torchmem_native_start_spilling, 2},
     {"_torchmem_native_stop_spilling", (DL_FUNC) &_torchmem_native_stop_spilling, 0},
-    {"_torchmem_native_begin_checkpoint", (DL_FUNC) &_torchmem_native_begin_checkpoint, 0},
-    {"_torchmem_native_end_checkpoint", (DL_FUNC) &_torchmem_native_end_checkpoint, 0},
+    {"_torchmem_native_introduce", (DL_FUNC) &_torchmem_native_introduce, 2},
+    {"_torchmem_native_spill_all", (DL_FUNC) &_torchmem_native_spill_all, 1},
+    {"_torchmem_native_take_page_uses", (DL_FUNC) &_torchmem_native_take_page_uses, 1},
     {"_torchmem_native_trainer", (DL_FUNC) &_torchmem_native_trainer, 3},
     {"_torchmem_native_trainer_evaluate", (DL_FUNC) &_torchmem_native_trainer_evaluate, 3},
     {"_torchmem_native_trainer_differentiate", (DL_FUNC) &_torchmem_native_trainer_differentiate, 5},
@@ -921,7 +955,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_begin_pass", (DL_FUNC) &_torchmem_native_begin_pass, 0},
     {"_torchmem_native_end_pass", (DL_FUNC) &_torchmem_native_end_pass, 1},
     {"_torchmem_native_close_epoch", (DL_FUNC) &_torchmem_native_close_epoch, 1},
-    {"_torchmem_native_steps", (DL_FUNC) &_torchmem_native_steps, 1},
+    {"_torchmem_native_steps", (DL_FUNC) &_torchmem_native_steps, 2},
     {"_torchmem_native_clear_log", (DL_FUNC) &_torchmem_native_clear_log, 0},
     {"_torchmem_native_set_aside", (DL_FUNC) &_torchmem_native_set_aside, 1},
     {"_torchmem_native_watch", (DL_FUNC) &_torchmem_native_watch, 1},

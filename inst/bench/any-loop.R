@@ -7,15 +7,11 @@ variants <- strsplit(Sys.getenv("VARIANTS", "plain managed portable"), " ")[[1]]
 
 # Runs so many epochs, or with NA as many as fill `seconds`. Memory is in MiB, and resident memory is what the
 # process has gained since it had loaded its packages.
-run_loop <- function(name, variant, epochs, seconds) {
+run_loop <- function(name, variant, epochs, seconds, status_mib) {
   source(system.file("bench", "loops.R", package = "torchmem"))
-  status <- function(field) {
-    lines <- readLines("/proc/self/status")
-    as.numeric(gsub("[^0-9]", "", lines[startsWith(lines, field)])) / 1024
-  }
   is_managed <- variant != "plain"
   lapply(c(if (is_managed) "torchmem", if (name == "luz") "luz"), loadNamespace)
-  idle <- status("VmRSS")
+  idle <- status_mib("VmRSS")
   times <- numeric()
   torch::torch_manual_seed(1)
   get("loops")[[name]](function() {
@@ -32,7 +28,7 @@ run_loop <- function(name, variant, epochs, seconds) {
     epochs = length(times) - 1,
     seconds = elapsed,
     second_half = diff(range(times[-seq_len(length(times) %/% 2)])),
-    resident = status("VmHWM") - idle,
+    resident = status_mib("VmHWM") - idle,
     peak = max(0, as.numeric(report$peak)) / 2^20,
     collecting = sum(report$collection_time) / elapsed
   )
@@ -43,7 +39,7 @@ measure <- function(name) {
   for (variant in variants) {
     env <- c(callr::rcmd_safe_env(), if (variant == "portable") c(TORCHMEM_BUILD = "portable"))
     epochs <- if (length(runs) > 0) runs[[1]]$epochs else NA
-    runs[[variant]] <- callr::r(run_loop, list(name, variant, epochs, least_seconds), env = env)
+    runs[[variant]] <- callr::r(run_loop, list(name, variant, epochs, least_seconds, status_mib), env = env)
   }
   live <- utils::read.table(bench_file(paste0("traces/", name, ".txt")), header = TRUE, nrows = 1)$live_peak_kib / 1024
   figure <- function(value, digits = 0) if (length(value) == 1) round(value, digits) else NA

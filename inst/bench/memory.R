@@ -3,14 +3,10 @@ source(system.file("bench", "protocol.R", package = "torchmem"))
 
 # The GPT example's mean step time, and its peaks: resident over idle, and allocated from the third step on.
 # "ample" may spill but has no need to.
-run_loop <- function(variant, steps = 8) {
+run_loop <- function(variant, status_mib, steps = 8) {
   library(torchmem)
   source(system.file("examples", "models.R", package = "torchmem"), local = TRUE)
-  status <- function(field) {
-    lines <- readLines("/proc/self/status")
-    as.numeric(gsub("[^0-9]", "", lines[startsWith(lines, field)])) / 1024
-  }
-  idle <- status("VmRSS")
+  idle <- status_mib("VmRSS")
   mem_manage(if (variant == "spilling") "400 MiB", spill = variant %in% c("spilling", "ample"))
   model <- get("gpt")(wrap = if (variant == "checkpointed") nn_checkpoint else identity)
   ids <- torch::torch_randint(1, 2000, c(1, 1024), dtype = torch::torch_long())
@@ -24,10 +20,10 @@ run_loop <- function(variant, steps = 8) {
   })
   peak <- max(as.numeric(mem_report(by = "step")$peak)[-(1:2)]) / 2^20
   # The mean, so that occasional collections count.
-  c(ms = 1000 * mean(times[-(1:2)]), resident_mib = status("VmHWM") - idle, allocated_mib = peak)
+  c(ms = 1000 * mean(times[-(1:2)]), resident_mib = status_mib("VmHWM") - idle, allocated_mib = peak)
 }
 
 variants <- c("managed", "ample", "spilling", "checkpointed")
 rounds <- as.integer(Sys.getenv("ROUNDS", 2))
-runs <- replicate(rounds, sapply(variants, function(variant) callr::r(run_loop, list(variant))))
+runs <- replicate(rounds, sapply(variants, function(variant) callr::r(run_loop, list(variant, status_mib))))
 show_table("GPT, 8 steps", data.frame(variant = variants, round(t(apply(runs, 1:2, stats::median)))))

@@ -31,8 +31,8 @@ bench_shapes <- list(
   decoder = "4 10 4 32x32 32,32 3"
 )
 
-status_mib <- function(process, field) {
-  status <- readLines(file.path("/proc", process$get_pid(), "status"))
+status_mib <- function(field, pid = "self") {
+  status <- readLines(file.path("/proc", pid, "status"))
   as.numeric(gsub("[^0-9]", "", status[startsWith(status, field)])) / 1024
 }
 
@@ -61,7 +61,7 @@ start_worker <- function(command) {
   read_reply(process)
   # Restarts the kernel's record of the peak resident size.
   writeLines("5", file.path("/proc", process$get_pid(), "clear_refs"))
-  idle <- status_mib(process, "VmRSS")
+  idle <- status_mib("VmRSS", process$get_pid())
   list(
     time = function(request, seconds) {
       process$write_input(paste(request, seconds, "\n"))
@@ -69,7 +69,7 @@ start_worker <- function(command) {
       Sys.sleep(0.25) # until its idle OpenMP threads stop spinning
       time
     },
-    peak_mib = function() status_mib(process, "VmHWM") - idle,
+    peak_mib = function() status_mib("VmHWM", process$get_pid()) - idle,
     stop = function() process$kill()
   )
 }

@@ -106,6 +106,13 @@ gpt <- torch::nn_module(
   }
 )
 
+# GPT-2's smallest size, with 124 million weights. Its head shares those of its embedding.
+gpt2 <- function() {
+  model <- gpt(blocks = 12, width = 768, heads = 12, vocabulary = 50257, context = 1024)
+  model$head$weight <- model$token$weight
+  model
+}
+
 next_token_loss <- function(logits, ids) {
   following <- c(seq_len(ids$size(2))[-1], 1L)
   torch::nnf_cross_entropy(logits$flatten(end_dim = 2), ids[, following]$flatten())

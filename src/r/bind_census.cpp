@@ -39,7 +39,6 @@ Rcpp::List native_census(const Rcpp::List& weights, const Rcpp::List& optimizer,
       Named("optimizer") = std::vector<double>(census.optimizer.begin(), census.optimizer.end()),
       Named("others") = std::vector<double>(census.others.begin(), census.others.end()),
       Named("activations") = first ? static_cast<double>(census.activations) : NA_REAL,
-      Named("in_variables") = static_cast<double>(census.in_variables),
       Named("newest_node") = static_cast<double>(census.newest_node),
       Named("largest") = static_cast<double>(census.largest));
 }

@@ -131,7 +131,7 @@ Rcpp::NumericVector native_stats(const std::string& device) {
       Named("failures") = static_cast<double>(s.failures),
       Named("steps") = static_cast<double>(s.steps),
       Named("collections") = static_cast<double>(s.collections),
-      Named("collection_time") = s.collection_seconds);
+      Named("collection_time") = s.collection_seconds, Named("outside") = wrap_bytes(s.outside));
 }
 
 // [[Rcpp::export(rng = false)]]
@@ -178,9 +178,12 @@ double native_close_epoch(const std::string& device) {
 }
 
 // [[Rcpp::export(rng = false)]]
-Rcpp::List native_steps(const std::string& device) {
+Rcpp::List native_steps(const std::string& device, bool open_one) {
   using Record = memory::StepRecord;
-  const std::vector<Record> records = guarded([&] { return manager().steps(as_pool(device)); });
+  const std::vector<Record> records = guarded([&] {
+    memory::Pool& pool = as_pool(device);
+    return open_one ? std::vector{manager().step_so_far(pool)} : manager().steps(pool);
+  });
   Rcpp::List columns;
   Record{}.for_each_column([&](const char* name, auto /*value*/) {
     columns.push_back(Rcpp::NumericVector(records.size()), name);

@@ -8,7 +8,7 @@ configure_file("${TORCHMEM_CARD}/lib/libc10_cuda.so" "${folder}/libc10_cuda.so" 
 file(MAKE_DIRECTORY "${folder}/include/c10")
 file(CREATE_LINK "${TORCHMEM_CARD}/include/c10/cuda" "${folder}/include/c10/cuda" SYMBOLIC)
 
-add_library(card_runtime SHARED runtime.cpp stubs.c)
+add_library(card_runtime SHARED runtime.cpp streams.cpp stubs.c)
 set_target_properties(card_runtime PROPERTIES OUTPUT_NAME cudart SOVERSION 12)
 target_include_directories(card_runtime SYSTEM PUBLIC "${folder}/include" "${CUDA_INCLUDE}")
 target_link_options(card_runtime PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime.map")

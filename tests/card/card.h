@@ -1,6 +1,6 @@
 // A simulated CUDA card, for the tests alone. It shows memory, threads and logic, and never speed.
 //
-// runtime.cpp stands in for libcudart, driver/ for the driver and NVRTC, and the other files for
+// runtime.cpp and streams.cpp stand in for libcudart, driver/ for the driver and NVRTC, and the other files for
 // libtorch_cuda. All between them is LibTorch's own: tensors on cuda:0, the caching allocator,
 // autocast and the autograd threads.
 //
@@ -8,6 +8,7 @@
 // TORCHMEM_CARD_SM their compute capability (52).
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace card {
@@ -20,6 +21,7 @@ struct Counts {
   std::int64_t synchronisations = 0;  // times that the host waited for a card
   std::int64_t mallocs = 0;
   std::int64_t frees = 0;
+  std::int64_t delayed_copies = 0;  // of pinned memory, on another stream than the default
 };
 
 Counts counts();
@@ -38,5 +40,14 @@ std::int64_t open_context(int device);
 void* behind(const void* address, int device);
 void count_launch(int device);
 void count_synchronisation();
+
+// Between the two files of the runtime.
+
+void copy(void* to, const void* from, std::size_t size);
+bool is_on_card(const void* address);
+void count_delayed_copy();
+// By the calling thread.
+std::int64_t own_launches();
+void finish_copies();
 
 }  // namespace card

@@ -1,5 +1,5 @@
-// As much of the CUDA runtime as LibTorch's allocator and R torch call. Work is
-// done when it is asked for, so streams and events have nothing to wait for.
+// As much of the CUDA runtime as LibTorch's allocator and R torch call, but for streams.cpp. Work on
+// the default stream is done when it is asked for.
 #include <cuda_runtime_api.h>
 #include <sys/mman.h>
 
@@ -49,6 +49,7 @@ Machine& machine() {
 }
 
 thread_local int current = 0;
+thread_local std::int64_t launches_here = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 
 cudaError_t fail(cudaError_t error) { return last_error = error; }
@@ -71,15 +72,24 @@ char* find_bytes(const void* address, int* device = nullptr) {
   return const_cast<char*>(at) + segment.size;
 }
 
+}  // namespace
+
+namespace card {
+
 void copy(void* to, const void* from, std::size_t size) {
   char* const to_card = find_bytes(to);
   const char* const from_card = find_bytes(from);
   std::memmove(to_card != nullptr ? to_card : to, from_card != nullptr ? from_card : from, size);
 }
 
-}  // namespace
+bool is_on_card(const void* address) { return find_bytes(address) != nullptr; }
 
-namespace card {
+void count_delayed_copy() {
+  const Lock lock(machine().mutex);
+  ++machine().counts.delayed_copies;
+}
+
+std::int64_t own_launches() { return launches_here; }
 
 Counts counts() {
   const Lock lock(machine().mutex);
@@ -119,6 +129,7 @@ void count_launch(int device) {
   const Lock lock(machine().mutex);
   open_context(device);
   ++machine().counts.launches;
+  ++launches_here;
 }
 
 void count_synchronisation() {
@@ -181,6 +192,7 @@ cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); 
 
 const char* cudaGetErrorString(cudaError_t error) {
   if (error == cudaErrorMemoryAllocation) return "out of memory";
+  if (error == cudaErrorIllegalState) return "a copy has not waited for the card's earlier work";
   if (error == cudaErrorInvalidDevice) return "invalid device ordinal";
   return "the simulated card cannot do this";
 }
@@ -212,6 +224,7 @@ cudaError_t cudaMalloc(void** data, std::size_t wanted) {
 }
 
 cudaError_t cudaFree(void* data) {
+  card::finish_copies();
   const Lock lock(machine().mutex);
   const auto found = machine().segments.extract(static_cast<char*>(data));
   if (found.empty()) return fail(cudaErrorInvalidValue);
@@ -223,21 +236,16 @@ cudaError_t cudaFree(void* data) {
 }
 
 cudaError_t cudaMemcpy(void* to, const void* from, std::size_t size, cudaMemcpyKind /*kind*/) {
-  copy(to, from, size);
+  card::copy(to, from, size);
   return synchronise();
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t size, cudaMemcpyKind /*kind*/,
-                            cudaStream_t /*stream*/) {
-  copy(to, from, size);
-  return cudaSuccess;
+// Streams.
+
+cudaError_t cudaDeviceSynchronize() {
+  card::finish_copies();
+  return synchronise();
 }
-
-// Streams and events.
-
-cudaError_t cudaDeviceSynchronize() { return synchronise(); }
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return synchronise(); }
-cudaError_t cudaEventSynchronize(cudaEvent_t /*event*/) { return synchronise(); }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   *least = 0;
@@ -247,11 +255,6 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
   *status = cudaStreamCaptureStatusNone;
-  return cudaSuccess;
-}
-
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  *event = reinterpret_cast<cudaEvent_t>(&machine());
   return cudaSuccess;
 }
 

@@ -4,11 +4,7 @@
 #define SUCCEEDS(name) RETURNS(0, name)
 #define IS_NOT_SUPPORTED(name) RETURNS(801, name)
 
-SUCCEEDS(cudaEventDestroy)
-SUCCEEDS(cudaEventQuery)
-SUCCEEDS(cudaEventRecord)
 SUCCEEDS(cudaStreamQuery)
-SUCCEEDS(cudaStreamWaitEvent)
 SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
 
 IS_NOT_SUPPORTED(cudaDeviceEnablePeerAccess)

@@ -45,7 +45,6 @@ TEST_CASE("a census counts each storage once, for its first kind") {
   CHECK(census.optimizer == std::vector<Bytes>{200});
   CHECK(census.others == std::vector<Bytes>{7, 0, 0, 0});
   CHECK(census.activations == 50);
-  CHECK(census.in_variables == 20);
   CHECK(census.largest == 30);
   CHECK(take_census(tensors, inspector, 2).weights[0].saved_before == 30);
 }

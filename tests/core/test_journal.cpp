@@ -99,13 +99,13 @@ TEST_CASE("a long run with long notes keeps a bounded file, with its first spike
 TEST_CASE("a spill counts towards its step, and merged steps add theirs up") {
   Logged host;
   Recorder recorder(host);
-  recorder.note_spill(5);
+  recorder.note_spill({{5}});
   recorder.log_step({1});
-  recorder.note_spill(2);
+  recorder.note_spill({{0, 2}});
   recorder.log_step({1, 0, true});
   recorder.log_step({2});
-  CHECK(recorder.closed_records().at(0).spilled == 7);
-  CHECK(recorder.closed_records().at(1).spilled == 0);
+  CHECK(recorder.closed_records().at(0).spilled.total() == 7);
+  CHECK(recorder.closed_records().at(1).spilled.total() == 0);
 }
 
 #ifndef _WIN32

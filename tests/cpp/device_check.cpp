@@ -3,19 +3,22 @@
 //   torchmem_cuda_check DEVICE [CASES [PARTS [PATH]]]
 //
 // The parts are "all", or any of the dtypes, "tf32", "memory" and "training", between commas.
-// "card" only names the card and NVRTC. A path is "auto", "fused" or "cudnn".
+// "spilling" runs alone. "card" only names the card and NVRTC. A path is "auto", "fused" or "cudnn".
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/zeros.h>
 
+#include <filesystem>
 #include <iostream>
 
 #include "cases.h"
 #include "core/convlstm/cuda/choice.h"
 #include "libtorch/memory/memory.h"
+#include "libtorch/memory/spill/pager.h"
 #include "libtorch/train/trainer.h"
+#include "paged_model.h"
 
 namespace {
 
@@ -108,6 +111,42 @@ void check_training(at::Device device) {
   expect(epoch() < first / 2, "the trainer learns");
 }
 
+// Trains in about a quarter of the room that the model needs, with and without accumulation. The share of
+// the time spent waiting is what that takes beyond the same steps with ample memory.
+std::string check_spilling(at::Device device, int width) {
+  memory::Manager& manager = memory::manager();
+  memory::Pool& pool = memory::pool_of(device);
+  std::string figures;
+  for (const int accumulation : {1, 4}) {
+    const auto train = [&](double& seconds) {
+      PagedModel model({12, width, accumulation}, device, 1);
+      const auto finish = [&] { return at::ones({1}, device).item<float>(); };
+      for (int step = 0; step < 3; ++step) model.step(width / 2);
+      finish();
+      const double start = memory::steady_seconds();
+      for (int step = 0; step < 2; ++step) model.step(width / 2 - 16 * step);
+      finish();
+      seconds = memory::steady_seconds() - start;
+      return model.flat_weights();
+    };
+    double ample = 0;
+    double spilling = 0;
+    const at::Tensor expected = train(ample);
+    manager.set_managing(true);
+    memory::Pager::instance().start(std::make_shared<memory::SpillFile>(
+        std::filesystem::temp_directory_path().string(), memory::kUnknown));
+    pool.release();
+    pool.set_limit(pool.usage().reserved + memory::Bytes{16} * 4 * width * width);
+    const at::Tensor found = train(spilling);
+    manager.set_managing(false);
+    expect(memory::Pager::instance().stop() == 0, "spilling ends");
+    expect(found.equal(expected), "spilling changes no bit");
+    figures += c10::str("; accumulating ", accumulation, ", spilling waits for ",
+                        std::lround(100 * (1 - ample / spilling)), "% of the time");
+  }
+  return figures;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -137,6 +176,8 @@ int main(int argc, char** argv) try {
   }
   if (is_wanted("memory")) check_memory(device);
   if (is_wanted("training")) check_training(device);
+  // Its cases are the width of its layers.
+  if (wanted == "spilling") errors += check_spilling(device, std::stoi(argv[2]));
   for (const auto& choice : convlstm::cuda::choices())
     std::cout << choice.layer << ": " << choice.reason << '\n';
   for (const auto& [topic, text] : convlstm::cuda::take_notices()) expect(false, text);

@@ -7,3 +7,5 @@ add_test(NAME "card/the device check on cuDNN's path" COMMAND torchmem_cuda_chec
 add_test(NAME "card/the device check on the fused kernels" COMMAND torchmem_cuda_check cuda 3 all fused)
 set_tests_properties("card/the device check on cuDNN's path" "card/the device check on the fused kernels"
   PROPERTIES LABELS card ENVIRONMENT TORCHMEM_CARD_SM=86)
+add_test(NAME "card/the device check of spilling" COMMAND torchmem_cuda_check cuda 512 spilling)
+set_tests_properties("card/the device check of spilling" PROPERTIES LABELS card)

@@ -164,6 +164,13 @@ test_that("the change that the conclusion names makes the loop fit", {
   expect_true(runs_within(model, x, found$budget, spill = TRUE))
 })
 
+test_that("with spilling, weights that do not fit need only the room of their largest operation", {
+  skip_unless_full()
+  model <- do.call(torch::nn_sequential, replicate(6, torch::nn_linear(512, 512)))
+  expect_least_limit(model, torch::torch_rand(16, 512), spill = TRUE)
+  expect_least_limit(model, torch::torch_rand(16, 512), spill = TRUE, training = FALSE)
+})
+
 test_that("a card keeps an allowance from its tensors, and the estimate says that it is one", {
   skip_unless_full()
   model <- nn_convlstm(1, c(64, 1), 3, memory = "store")
@@ -210,7 +217,6 @@ test_that("bad requests are refused", {
   expect_input_error(mem_estimate(model, c(8, NA)), "`input`")
   expect_input_error(mem_estimate(model, c(8, 100), training = NA), "`training`")
   expect_input_error(mem_estimate(model, c(8, 100), spill = NULL), "`spill`")
-  expect_input_error(mem_estimate(model, c(8, 100), training = FALSE, spill = TRUE), "no activations")
   expect_input_error(mem_estimate(model, c(8, 100), card = 8), "CUDA's context")
   expect_input_error(mem_estimate(model, c(8, 100), card = "8 GiB", budget = "1 GiB"), "not both")
   expect_input_error(mem_estimate(model, c(8, 100), card = "8 GiB", device = "cpu"), "`device`")

@@ -19,7 +19,7 @@ made_census <- function(phase, ..., sizes = list()) {
     allocated = mib * sum(unlist(sizes[setdiff(names(sizes), c("size", "largest"))])),
     passes = 0,
     trainable = 10 * mib,
-    in_variables = 0,
+    largest_weight = mib / 2,
     optimizers = list(list(
       trains = 10 * mib,
       largest = mib / 2,
@@ -50,22 +50,23 @@ deep <- function(..., activations = 90) {
   made_census("forward", ..., sizes = list(activations = activations, largest = 1))
 }
 
-test_that("state that does not fit gets the mildest optimizer that does, and nothing about activations", {
+test_that("state that does not fit gets spilling or the mildest optimizer, and nothing about activations", {
   census <- made_census("update", sizes = list(gradients = 10, optimizer = 5))
-  expect_equal(ranked(census, 35)$parameters[[1]], list(optimizer = "optim_rmsprop"))
-  remedies <- ranked(census, 26)
-  expect_equal(remedies$remedy, c("optimizer", "freeze"))
+  expect_equal(ranked(census, 26)$remedy, c("spill", "optimizer", "freeze"))
+  expect_false("spill" %in% with(ranked(census, 1), remedy[fits]))
+  expect_equal(ranked(census, 35, can_spill = FALSE)$parameters[[1]], list(optimizer = "optim_rmsprop"))
+  remedies <- ranked(census, 26, can_spill = FALSE)
   expect_equal(remedies$parameters, list(list(optimizer = "optim_sgd"), list(frozen_share = 0.75)))
   expect_equal(as.double(remedies$saves[[1]]), 20.5 * mib)
   expect_equal(
-    ranked(census, 18)[c("remedy", "fits")],
+    ranked(census, 18, can_spill = FALSE)[c("remedy", "fits")],
     data.frame(remedy = c("freeze", "optimizer"), fits = c(TRUE, FALSE))
   )
 })
 
 test_that("the state that a first forward pass has yet to meet is counted", {
-  remedies <- ranked(deep(activations = 20, progress = 0.5), 30)
-  expect_equal(remedies$remedy[[1]], "optimizer+spill")
+  remedies <- ranked(deep(activations = 20, progress = 0.5), 30, can_spill = FALSE)
+  expect_match(remedies$remedy[[1]], "^(optimizer|freeze)[+]")
   expect_equal(remedies$fits, seq_len(nrow(remedies)) == 1)
   expect_false(is.unsorted(rev(as.double(remedies$saves[-1]))))
 })
@@ -73,7 +74,7 @@ test_that("the state that a first forward pass has yet to meet is counted", {
 test_that("activations get spilling where there is any, and else pieces that fit", {
   expect_equal(ranked(deep(), 100)$remedy[1:3], c("spill", "microbatch", "smaller_batch"))
   expect_equal(ranked(deep(), 100, can_spill = FALSE)$parameters[[1]]$size, 16)
-  expect_equal(ranked(deep(in_variables = 85 * mib), 100)$remedy[[1]], "microbatch")
+  expect_equal(ranked(deep(), 4)$remedy[[1]], "spill+microbatch")
   expect_no_match(ranked(deep(batch = 1), 100)$remedy, "batch")
 })
 
@@ -118,13 +119,13 @@ test_that("data is released by name, and memory that no search found is not take
     largest_held = c(images = 50 * mib),
     sizes = list(gradients = 10, held = 50)
   )
-  expect_equal(ranked(census, 65)$parameters[[1]], list(variable = "images"))
+  expect_equal(ranked(census, 65, can_spill = FALSE)$parameters[[1]], list(variable = "images"))
   expect_no_match(ranked(made_census("backward", allocated = 60 * mib), 60)$remedy, "batch")
 })
 
 test_that("following the first remedy makes a failing loop finish", {
   skip_unless_full()
-  wanted <- c(optimizer_state = "optimizer", sampling = "no_grad", broadcast = "broadcast")
+  wanted <- c(optimizer_state = "spill", sampling = "no_grad", broadcast = "broadcast")
   results <- rlang::inject(in_new_session({
     source(!!normalizePath(test_path("helper-failures.R")))
     torch::torch_set_num_threads(1)

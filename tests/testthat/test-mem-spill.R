@@ -7,32 +7,186 @@ spill_files <- function() {
   stats::setNames(files$size, format(files$mode))
 }
 
-test_that("an unchanged model trains past its limit, to the same bits", {
+spilling_devices <- function() intersect(test_devices, c("cpu", if (the$build$cuda_allocator) "cuda"))
+
+# Until `frame` exits, `device` has this many MiB for all that is made from now on.
+local_room <- function(room, device = "cpu", frame = parent.frame()) {
+  mem_release()
+  local_mem_manage(as.double(mem_stats(device)$reserved) + room * mib, device, spill = TRUE, .env = frame)
+}
+
+# Eight weights of 1 MiB.
+heavy_model <- function(device = "cpu") {
+  layers <- replicate(8, list(torch::nn_linear(512, 512), torch::nn_tanh()))
+  do.call(torch::nn_sequential, c(layers))$to(device = device)
+}
+
+test_that("an unchanged model trains in less than its weights, to the same bits", {
   skip_unless_full()
-  for (device in intersect(test_devices, c("cpu", if (the$build$cuda_allocator) "cuda"))) {
-    train <- function(...) {
-      torch::local_torch_manual_seed(1)
-      model <- models$gpt(blocks = 12, width = 32, heads = 2, vocabulary = 50, context = 512)$to(
-        device = device
-      )
-      ids <- torch::torch_randint(1, 50, c(3, 512), dtype = torch::torch_long())$to(device = device)
-      optimizer <- torch::optim_adam(model$parameters)
-      mem_release()
-      local_mem_manage(device = device, ...)
-      for (step in 1:2) {
-        optimizer$zero_grad()
-        model(ids)$square()$mean()$backward()
-        optimizer$step()
+  cases <- list(
+    list(optimizer = torch::optim_adamw, wrap = identity),
+    list(optimizer = torch::optim_ignite_adamw, wrap = nn_checkpoint)
+  )
+  for (device in spilling_devices()) {
+    for (case in cases) {
+      train <- function(room = NULL) {
+        torch::local_torch_manual_seed(1)
+        if (!is.null(room)) local_room(room, device)
+        model <- models$gpt(blocks = 6, width = 256, vocabulary = 50, context = 64, wrap = case$wrap)
+        optimizer <- case$optimizer(model$to(device = device)$parameters)
+        for (batch in 1:4) {
+          ids <- torch::torch_randint(1, 50, c(2, 16 * batch), dtype = torch::torch_long())$to(device = device)
+          models$next_token_loss(model(ids), ids)$backward()
+          if (batch %% 2 == 0) {
+            torch::nn_utils_clip_grad_norm_(model$parameters, 1)
+            optimizer$step()
+            optimizer$zero_grad()
+          }
+        }
+        lapply(model$parameters, tensor_values)
       }
-      lapply(model$parameters, tensor_values)
+      expect_identical(train(room = 12), train())
+      moved <- colSums(mem_report(by = "step", device = device)[names(spilled_kinds)])
+      expect_true(all(moved[1:3] > 18 * mib))
     }
-    expected <- train()
-    limit <- live_bytes(device) + 70 * mib
-    expect_true(is_out_of_memory(rlang::catch_cnd(train(limit = limit), "error")))
-    expect_match(mem_diagnose(mem_report(device = device))$advice, "spill = TRUE", all = FALSE)
-    expect_identical(train(limit = limit, spill = TRUE), expected)
-    expect_gt(spilled_bytes(device), 40 * mib)
   }
+})
+
+test_that("a model that was made before spilling began can leave at once", {
+  skip_unless_full()
+  for (device in spilling_devices()) {
+    model <- heavy_model(device)
+    x <- torch::torch_rand(4, 512, device = device)
+    expected <- tensor_values(torch::with_no_grad(model(x)))
+    local({
+      local_room(-4, device)
+      expect_identical(tensor_values(torch::with_no_grad(model(x + 0))), expected)
+      expect_lte(mem_stats(device)$allocated, mem_stats(device)$limit)
+    })
+  }
+})
+
+test_that("a tensor that is out can be read, printed, saved and traced, also beside a dataloader's workers", {
+  skip_unless_full()
+  for (device in spilling_devices()) {
+    local({
+      local_room(6, device)
+      model <- heavy_model(device)
+      x <- torch::torch_rand(4, 512, device = device)
+      weight <- model$parameters[[1]]
+      values <- tensor_values(weight)
+      output <- tensor_values(model(x))
+      when_out <- function(code) {
+        native_spill_all(find_device(device)$name)
+        expect_gte(native_stats(find_device(device)$name)[["outside"]], 8 * mib)
+        code
+      }
+      expect_identical(when_out(tensor_values(weight)), values)
+      expect_output(when_out(print(weight)), "512,512")
+      file <- withr::local_tempfile()
+      when_out(torch::torch_save(model, file))
+      expect_identical(tensor_values(torch::torch_load(file, device)(x)), output)
+      traced <- when_out(torch::jit_trace(model, x))
+      for (call in 1:3) {
+        expect_equal(when_out(tensor_values(traced(x))), output)
+      }
+      rows <- torch::dataset(.getitem = function(i) torch::torch_ones(512), .length = function() 2)
+      batch <- when_out(coro::collect(torch::dataloader(rows(), 2, num_workers = 1)))[[1]]$to(device = device)
+      expect_identical(when_out(tensor_values(model(batch))), tensor_values(model(torch::torch_ones_like(batch))))
+    })
+  }
+})
+
+test_that("sparse gradients are the same", {
+  skip_unless_full()
+  gradient <- function(between) {
+    torch::local_torch_manual_seed(1)
+    table <- torch::nn_embedding(1000, 64, sparse = TRUE)
+    table(torch::torch_arange(1, 900, dtype = torch::torch_long()))$square()$sum()$backward()
+    between
+    tensor_values(table$weight$grad$to_dense())
+  }
+  expected <- gradient(NULL)
+  local_room(4)
+  expect_identical(gradient(native_spill_all("cpu")), expected)
+})
+
+test_that("luz trains a model that does not fit", {
+  skip_unless_full()
+  skip_if_not_installed("luz")
+  network <- torch::nn_module(initialize = function() self$body <- heavy_model(), forward = function(x) self$body(x))
+  fit <- function(...) {
+    torch::local_torch_manual_seed(1)
+    data <- torch::dataloader(torch::tensor_dataset(torch::torch_rand(8, 512), torch::torch_rand(8, 512)), 4)
+    module <- luz::setup(network, torch::nn_mse_loss(), torch::optim_adam)
+    cpu <- luz::accelerator(cpu = TRUE)
+    luz::fit(module, data, epochs = 2, callbacks = list(...), accelerator = cpu, verbose = FALSE)
+  }
+  expected <- lapply(fit()$model$parameters, tensor_values)
+  fitted <- fit(luz_callback_memory(live_bytes() + 6 * mib, "cpu", spill = TRUE))
+  expect_identical(lapply(fitted$model$parameters, tensor_values), expected)
+  expect_output(print(mem_report(fitted)), "optimizer\\s+state")
+})
+
+test_that("weights outlast a failed update, which says that some may have changed", {
+  skip_unless_full()
+  withr::local_options(torchmem.spill_cap = "18 MiB")
+  model <- heavy_model()
+  before <- lapply(model$parameters, tensor_values)
+  optimizer <- torch::optim_adam(model$parameters)
+  with_mem_manage(limit = live_bytes() - 3 * mib, device = "cpu", spill = TRUE, {
+    model(torch::torch_rand(4, 512))$sum()$backward()
+    expect_error(optimizer$step(), "(?s)its cap.*some weights may have changed", perl = TRUE)
+  })
+  changes <- mapply(function(weight, old) max(abs(tensor_values(weight) - old)), model$parameters, before)
+  expect_true(changes[[1]] > 0 && changes[[16]] == 0 && all(changes < 0.002))
+  expect_length(spill_files(), 0)
+})
+
+test_that("spilling stays on while its tensors have no room, and says so", {
+  skip_unless_full()
+  local_room(4)
+  model <- heavy_model()
+  expect_message(
+    mem_manage(mem_stats("cpu")$limit, "cpu"),
+    "Spilling stays on",
+    class = "torchmem_message_spill"
+  )
+  expect_true(is.finite(model(torch::torch_rand(4, 512))$sum()$item()))
+  expect_no_message(mem_unmanage())
+  expect_equal(native_stats("cpu")[["outside"]], 0)
+})
+
+test_that("a loop that spills is healthy and is told to accumulate, and a leak still shows", {
+  skip_unless_full()
+  diagnose <- function(keep) {
+    local_room(8)
+    model <- heavy_model()
+    optimizer <- torch::optim_ignite_adam(model$parameters)
+    kept <- list()
+    for (step in 1:20) {
+      optimizer$zero_grad()
+      model(torch::torch_rand(4, 512))$sum()$backward()
+      optimizer$step()
+      kept[[step]] <- if (keep) new_mib(4)
+    }
+    mem_diagnose(mem_report(device = "cpu"))
+  }
+  found <- diagnose(keep = FALSE)
+  expect_equal(found$cause, "healthy")
+  expect_match(found$evidence, "moved out .* of weights, .* of gradients.* of optimizer state", all = FALSE)
+  expect_match(found$advice, "^Accumulate")
+  expect_equal(diagnose(keep = TRUE)$cause, "leak")
+})
+
+test_that("accumulation is advised by the optimizer's share of what moves", {
+  steps <- function(optimizer) {
+    moved <- data.frame(steps = 1, spilled = 100, written = 50, fetched = 100, spilled_optimizer = optimizer)
+    replace(moved, setdiff(spill_columns, names(moved)), 0)
+  }
+  expect_match(accumulation_advice(steps(40)), "40% of what moves.* 30% less")
+  expect_null(accumulation_advice(steps(10)))
+  expect_null(accumulation_advice(data.frame(steps = 1, spilled = 100)))
 })
 
 test_that("a loop of LSTM cells survives a batch that needs four times the limit", {
@@ -90,7 +244,7 @@ test_that("the file is private, has no name, and goes when spilling ends", {
   expect_length(spill_files(), 0)
 })
 
-test_that("the cap is named in the error and by the diagnosis, and gc() empties the file", {
+test_that("the cap is named in the error and by the diagnosis, and gc() shrinks the file", {
   skip_unless_full()
   skip_if_not(dir.exists("/proc/self/fd"), "this system does not list open files")
   withr::local_options(torchmem.spill_cap = "10 MiB")
@@ -106,13 +260,14 @@ test_that("the cap is named in the error and by the diagnosis, and gc() empties 
     expect_match(found$advice[[1]], "^Raise the cap")
     expect_no_match(found$advice, "weights")
   }
-  expect_equal(live_bytes(), before)
-  expect_equal(unname(spill_files()), 0)
+  expect_equal(live_bytes() + native_stats("cpu")[["outside"]], before)
+  # The weight is still there.
+  expect_lte(unname(spill_files()), mib)
 
   # No cap would have made room for this one.
   held <- new_mib(6)
-  expect_no_match(tryCatch(new_mib(6), error = conditionMessage), "cap")
-  expect_match(mem_diagnose(mem_report(device = "cpu"))$advice, "^Spilling is on, but the weights", all = FALSE)
+  expect_no_match(tryCatch(held + 1, error = conditionMessage), "cap")
+  expect_match(mem_diagnose(mem_report(device = "cpu"))$advice, "^Spilling is on, but the tensors", all = FALSE)
 })
 
 test_that("a spill file that cannot be written is blamed on its disk", {
@@ -138,16 +293,27 @@ test_that("the advice offers spilling only where it can work", {
   }
   expect_equal(grepl("spill = TRUE", explain("20.00 MiB")[[1]]), the$build$cpu_allocator)
   expect_no_match(explain("200.00 MiB"), "spill = TRUE")
+  on_card <- "CUDA out of memory. Tried to allocate 72.00 MiB (GPU 0; 6.00 GiB total capacity; 5.40 GiB already
+    allocated; 10.19 MiB free; 5.44 GiB reserved in total by PyTorch)"
+  expect_equal(any(grepl("optim_offload", mem_explain(on_card)$advice)), !the$build$cuda_allocator)
   expect_equal(any(grepl("Spilling cannot help", explain("200.00 MiB"))), the$build$cpu_allocator)
 })
 
-test_that("spilling names a device that it cannot serve, unless the CPU alone was meant", {
+test_that("spilling names a device that it cannot serve", {
   skip_without_native()
+  rlang::local_bindings(has_warned_of_spilling = NULL, .env = the)
   warn <- warn_of_sampled_devices
   with_mac <- function(devices) warn(c(devices, list(mps = list(exact = FALSE))))
   local_mocked_bindings(warn_of_sampled_devices = with_mac)
   expect_warning(with_mem_manage(NULL, spill = TRUE), "mps", class = "torchmem_warning_build")
-  expect_no_warning(with_mem_manage(NULL, device = "cpu", spill = TRUE), class = "torchmem_warning_build")
+})
+
+test_that("a build that cannot spill manages all the same, and warns once", {
+  skip_unless_portable()
+  rlang::local_bindings(has_warned_of_spilling = NULL, .env = the)
+  expect_warning(local_mem_manage(spill = TRUE), "optim_offload", class = "torchmem_warning_build")
+  expect_true(mem_stats("cpu")$managed)
+  expect_no_warning(with_mem_manage(NULL, spill = TRUE))
 })
 
 test_that("a bad `spill` is refused, and changes nothing", {
@@ -160,8 +326,6 @@ test_that("a bad `spill` is refused, and changes nothing", {
       expect_input_error(mem_manage(device = "cpu", spill = TRUE), "spill_cap")
     )
     if (dir.exists("/proc")) expect_input_error(mem_manage(device = "cpu", spill = "/proc"), "can write to")
-  } else {
-    expect_error(mem_manage(spill = TRUE), "mem_microbatch", class = "torchmem_error_build")
   }
   expect_false(mem_stats("cpu")$managed)
 })

@@ -22,6 +22,8 @@ SHAPES = {
 }
 # With the least compute capability for each. The first is torch's default, which is float32 on an older card.
 PRECISIONS = {"tf32": 0, "bfloat16": 80, "float32": 80, "float16": 70}
+# Of the layers whose weights and optimizer are spilled, at 64 MiB a tensor.
+SPILLING_WIDTH = 4096
 BUILD_SECONDS = 1800
 CHECK_SECONDS = 180
 BENCHMARK_SECONDS = 120  # for each contender on each shape, compiling included
@@ -150,7 +152,7 @@ def list_stages(machine: Machine, shapes: dict[str, str], is_quick: bool) -> Ite
 
     # Each case of the fused kernels is compiled, which takes seconds.
     yield from (check("tf32", 4, "auto"), ours(first, usual, "auto"), rival(first, usual, "eager"))
-    yield from (check("training", 0, "auto"), check("memory", 0, "auto"))
+    yield from (check("training", 0, "auto"), check("memory", 0, "auto"), check("spilling", SPILLING_WIDTH, "auto"))
     yield from (check(part, 4, "fused") for part in ("float32", "bfloat16", "float16"))
     yield from (check("float32", 4, "cudnn"), sanitize("memcheck", "fused"))
     yield from (ours(first, usual, path) for path in ("fused", "cudnn"))

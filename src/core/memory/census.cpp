@@ -84,17 +84,16 @@ class CensusTaker {
     if (contents.nodes.empty()) return;
     waiting_.insert(waiting_.end(), contents.nodes.begin(), contents.nodes.end());
     for (const Contents::Storage& storage : contents.storages) {
-      if (add_activation(storage, contents.nodes[0])) census_.in_variables += storage.size;
+      add_activation(storage, contents.nodes[0]);
     }
   }
 
-  // Returns whether it is a new one.
-  bool add_activation(const Contents::Storage& storage, const Contents::Node& node) {
-    if (claimed_.count(storage.address) > 0) return false;
-    const auto [found, is_new] =
-        activations_.try_emplace(storage.address, Activation{storage.size, node.sequence});
-    found->second.sequence = std::min(found->second.sequence, node.sequence);
-    return is_new;
+  void add_activation(const Contents::Storage& storage, const Contents::Node& node) {
+    if (claimed_.count(storage.address) > 0) return;
+    Activation& found =
+        activations_.try_emplace(storage.address, Activation{storage.size, node.sequence})
+            .first->second;
+    found.sequence = std::min(found.sequence, node.sequence);
   }
 
   // A weight that is trained is a leaf of the graph. A frozen one shows only where it is saved.

@@ -12,14 +12,14 @@ constexpr Bytes kExactCollections = 16;
 
 }  // namespace
 
-void LiveMeter::measure(Pool& pool, Bytes size, Caller caller, Spiller& spiller) {
+void LiveMeter::measure(Pool& pool, Bytes size, Caller caller, Spiller& spiller, bool is_return) {
   if (&pool != &pool_) return;
   // These cannot collect, so a limit lets them pass too.
   if (caller == Caller::kParallelLoop) return;
   std::unique_lock<std::mutex> lock(mutex_);
   const std::size_t index = reading_.requests.size();
-  reading_.requests.push_back(size);
-  const bool is_marked = index < marked_.size() && marked_[index];
+  if (!is_return) reading_.requests.push_back(size);
+  const bool is_marked = !is_return && index < marked_.size() && marked_[index];
   const Bytes record = is_marked ? reading_.marked_peak : reading_.peak;
   lock.unlock();
   if (record == kNoLimit) return;

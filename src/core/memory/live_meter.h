@@ -1,6 +1,6 @@
 // Finds the most memory that is live at once in a trial run: the least limit that it runs under.
 //
-// A request that would set a new record first has the garbage collected, and saved tensors spilled
+// A request that would set a new record first has the garbage collected, and idle tensors spilled
 // if spilling is on. Nothing is ever refused, so one run is enough.
 #pragma once
 
@@ -25,8 +25,9 @@ class LiveMeter {
   LiveMeter(Manager& manager, Pool& pool, Reading start, std::vector<bool> marked)
       : manager_(manager), pool_(pool), reading_(std::move(start)), marked_(std::move(marked)) {}
 
-  // What an allocator calls on the Active one, before each request.
-  void measure(Pool& pool, Bytes size, Caller caller, Spiller& spiller);
+  // What an allocator calls on the Active one, before each request. One for a tensor that comes back
+  // is not listed, so that a step has the same list whether it spills or not.
+  void measure(Pool& pool, Bytes size, Caller caller, Spiller& spiller, bool is_return);
   Reading reading();
 
  private:

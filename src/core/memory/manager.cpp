@@ -127,7 +127,7 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
       const Bytes request = &each == &asked ? size : 0;
       each.policy.note_request(usage.allocated, asides_ == 0 && tracker_.running_passes() > 0);
       if (each.spilling.is_ahead()) {
-        must_spill = each.spilling.is_over(usage.allocated + request, size);
+        must_spill = must_spill || each.spilling.is_over(usage.allocated + request, size);
       } else if (asides_ == 0) {
         if (each.policy.due_for_request(usage.allocated, request)) over_goal = &each;
         if (each.policy.postpones(usage.allocated, request)) each.recorder.note_postponed();
@@ -142,8 +142,8 @@ void Manager::before_request(Pool& pool, Bytes size, Caller caller) {
 }
 
 void Manager::release(Pool& pool) {
+  if (Spiller* const active = spiller_) active->release();
   pool.release();
-  if (Spiller* const active = spiller_) active->release_idle(clock_());
 }
 
 void Manager::note_recovery() {
@@ -200,6 +200,7 @@ void Manager::close(Boundary boundary) {
   }
   end.step = logged_steps_;
   for (Device& each : devices_) {
+    each.recorder.note_outside(outside(each.pool));
     each.recorder.log_step(end);
     each.pool.start_step(step_start_.step);
     if (!end.extends && each.spilling.is_ahead()) each.spilling.end_step(room_in(each.pool));
@@ -250,6 +251,11 @@ std::vector<StepRecord> Manager::steps(Pool& pool) {
   return device(pool).recorder.records(open_step());
 }
 
+StepRecord Manager::step_so_far(Pool& pool) {
+  const Lock lock(mutex_);
+  return device(pool).recorder.so_far(open_step());
+}
+
 StepEnd Manager::open_step() const {
   const double seconds = clock_() - step_start_.seconds;
   return {logged_steps_ + 1, seconds, false, false, managing_, resident_bytes()};
@@ -279,7 +285,12 @@ Stats Manager::stats(Pool& pool) {
   const Lock lock(mutex_);
   Recorder& recorder = device(pool).recorder;
   return {pool.usage(),        pool.capacity(), recorder.peak(), recorder.garbage_freed(),
-          recorder.failures(), logged_steps_,   collections_,    collection_seconds_};
+          recorder.failures(), logged_steps_,   collections_,    collection_seconds_, outside(pool)};
+}
+
+Bytes Manager::outside(const Pool& pool) {
+  Spiller* const active = spiller_;
+  return active != nullptr ? active->outside(pool) : 0;
 }
 
 Bytes Manager::reset_peak(Pool& pool) {

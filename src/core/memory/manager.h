@@ -25,6 +25,7 @@ struct Stats : Usage, Capacity {
   std::int64_t steps = 0;
   std::int64_t collections = 0;
   double collection_seconds = 0;
+  Bytes outside = 0;  // spilled, and not yet back
 };
 
 // The thread that constructs it is the host's main thread.
@@ -66,10 +67,18 @@ class Manager {
 
   // What an allocator calls: this before each request, or now and then if it is sampled,
   void before_request(Pool& pool, Bytes size, Caller caller);
-  // this each time that a request has failed, to learn whether to try again,
+  // these two each time that a request has failed, to learn whether to try again (the first is the
+  // quick way of a loop that spills, and uses up no attempt),
+  bool spill_more(Pool& pool, Bytes size, Caller caller);
   bool relieve(Pool& pool, Bytes size, int attempt, Caller caller);
   // and this if the failure was then handled, so that the step went on.
   void note_recovery();
+
+  // For a spiller that brings tensors back. It may fetch as much as the slack ahead of time, and
+  // makes room for that with spill_ahead().
+  Bytes spill_slack(Pool& pool);
+  void spill_ahead(Pool& pool, Bytes size, Caller caller);
+  void note_fetched(Pool& pool, Bytes size);
 
   // The host reports each of its own collections, and whether its user asked for it.
   void host_collected(bool by_user);
@@ -99,6 +108,8 @@ class Manager {
   PhasePeaks take_phase_peaks(Pool& pool);
   // The log, with the open step last if a request failed in it.
   std::vector<StepRecord> steps(Pool& pool);
+  // The open step, as far as it has come.
+  StepRecord step_so_far(Pool& pool);
   void clear_log();
   // Calls `use`, under the lock, with what copies the log to a file.
   void with_journal(FunctionRef<void(Journal&)> use);
@@ -168,6 +179,7 @@ class Manager {
   StepEnd open_step() const;
   void close(Boundary boundary);
   void release_idle();
+  Bytes outside(const Pool& pool);
 
   // In collecting.cpp, with collect() and collect_all().
   using Booking = FunctionRef<void(Device&, const Outcome&)>;
@@ -181,9 +193,8 @@ class Manager {
 
   // In relief.cpp, with relieve().
   void relieve_system(Pool& pool, Bytes size, Caller caller);
-  void spill_ahead(Pool& pool, Bytes size, Caller caller);
-  bool spill_for_refused(Pool& pool, Bytes size);
-  Bytes spill(Pool& pool, Bytes size, Bytes at_least);
+  bool spill_for_refused(Pool& pool, Bytes size, Caller caller);
+  Bytes spill(Spiller& spiller, Pool& pool, Bytes size, Bytes at_least);
 
   const std::function<Activity()> activity_;
   const bool knows_phases_;

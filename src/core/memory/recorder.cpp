@@ -31,8 +31,7 @@ void Recorder::note_collection(Bytes freed, double seconds) {
   ++open_.collections;
 }
 
-void Recorder::note_spill(Bytes size, SpillStop stop) {
-  open_.spilled += size;
+void Recorder::note_spill_stop(SpillStop stop) {
   if (!has_refusal()) open_.spill_stop = stop;
 }
 

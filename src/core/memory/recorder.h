@@ -26,7 +26,9 @@ class Recorder {
   // A request is about to be made in this phase.
   void note_phase(Phase phase);
   void note_backward(Bytes size) { open_.backward += size; }
-  void note_spill(Bytes size, SpillStop stop = {});
+  void note_spill(const SpillTraffic& traffic) { open_.spilled.add(traffic); }
+  void note_spill_stop(SpillStop stop);
+  void note_outside(Bytes size) { open_.outside = size; }
   void note_collection(Bytes freed, double seconds);
   // A collection was due, and was put off to save time.
   void note_postponed() { ++open_.postponed; }

@@ -9,25 +9,26 @@ namespace {
 constexpr Bytes kLeastMarginPart = 64;
 constexpr Bytes kMostMarginPart = 4;
 
-// Moving this much takes several times as long as the collection before it.
+// The slack is this part of the room, up to a size that takes several times as long to move as the
+// collection before it.
+constexpr Bytes kSlackPart = 6;
 constexpr Bytes kMostSlack = 256 * kMiB;
-constexpr Bytes kBackwardPart = 16;
-// Each collection promotes the running module's variables, and so pins what they come to hold. So
-// frequent ones do harm, and this part of the slack has to be used up between two.
-constexpr Bytes kGrowthPart = 4;
+constexpr Bytes kBackwardPart = 4;
+// Writing this much takes about as long as a minor collection.
+constexpr Bytes kWorthCollecting = 8 * kMiB;
 
 // After this many steps that moved nothing, memory counts as ample again.
 constexpr int kMostIdleSteps = 2;
 
 }  // namespace
 
-Bytes SpillPolicy::slack() const { return std::min(ceiling() / 2, kMostSlack); }
+Bytes SpillPolicy::slack() const { return std::min(ceiling() / kSlackPart, kMostSlack); }
 
 Bytes SpillPolicy::excess(Bytes level, bool in_backward) const {
   return level - ceiling() + slack() / (in_backward ? kBackwardPart : 1);
 }
 
-bool SpillPolicy::repays_collection(Bytes growth) const { return growth > slack() / kGrowthPart; }
+bool SpillPolicy::repays_collection(Bytes unexpected) const { return unexpected > kWorthCollecting; }
 
 void SpillPolicy::start(Bytes room) {
   room_ = room;

@@ -1,4 +1,4 @@
-// When saved tensors move out of a device, and how many. src/libtorch/memory/spill moves them.
+// When tensors move out of a device, and how many. src/libtorch/memory/spill moves them.
 #pragma once
 
 #include "core/memory/pool.h"
@@ -7,19 +7,25 @@
 
 namespace torchmem::memory {
 
-// Holds what autograd has saved. The manager calls it from any thread, and holds no lock meanwhile.
+// Knows the tensors that can move. The manager calls it from any thread, and holds no lock meanwhile
+// but in outside() and release_idle().
 class Spiller {
  public:
   virtual ~Spiller() = default;
-  // What only the graph still holds in this pool.
+  // What no operation is using in this pool.
   virtual Bytes movable(const Pool& pool) = 0;
-  // Moves out at least `wanted` if it can, oldest first, and returns how much it moved.
-  virtual Bytes move_out(const Pool& pool, Bytes wanted) = 0;
+  // The part of that for which no further use is foreseen, and which may well be garbage.
+  virtual Bytes unexpected(const Pool& pool) = 0;
+  // What has left it, and has not come back.
+  virtual Bytes outside(const Pool& pool) = 0;
+  // Moves out at least `wanted` if it can, and first what is needed latest.
+  virtual SpillTraffic move_out(const Pool& pool, Bytes wanted) = 0;
   // What stopped the last move_out() short, if anything did.
   virtual SpillStop last_stop() = 0;
   virtual void forget_stop() = 0;
-  // Returns unused space to the disk, unless it was written to since this time.
+  // Returns what has not been used since this time, to the disk and to main memory.
   virtual void release_idle(double seconds) = 0;
+  void release() { release_idle(std::numeric_limits<double>::infinity()); }
 };
 
 // Arithmetic only, for one device. A refusal is slow, as it drops the cache and collects in full.
@@ -29,13 +35,13 @@ class SpillPolicy {
   bool is_ahead() const { return room_ != kNoLimit; }
   // Whether to make room before a request that would bring the device to this level.
   bool is_over(Bytes level, Bytes size) const { return level > ceiling() && size < room_; }
-  // Whether to collect first, after this much growth since the last collection.
-  bool repays_collection(Bytes growth) const;
-  // What to move for that request. It is more than is needed, and most in the forward pass, so that
+  // Whether to collect first, where this much may be garbage.
+  bool repays_collection(Bytes unexpected) const;
+  // What to move for that request. It is more than is needed, and most outside backward, so that
   // the collection that comes before each move is not needed again at once.
   Bytes excess(Bytes level, bool in_backward) const;
-  // Whether so little room was left at this level that promoted garbage must be in the way.
-  bool is_tight(Bytes level) const { return ceiling() - level < slack() / 3; }
+  // The most that it moves beyond what is needed, and that may be fetched before it is.
+  Bytes slack() const;
 
   // `room` is the most that the device can hold.
   void start(Bytes room);
@@ -48,7 +54,6 @@ class SpillPolicy {
 
  private:
   Bytes ceiling() const { return room_ - margin_; }
-  Bytes slack() const;
 
   Bytes room_ = kNoLimit;
   Bytes margin_ = 0;  // for what rounding and fragmentation take

@@ -1,8 +1,17 @@
 #include "core/memory/step_log.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace torchmem::memory {
+
+Bytes SpillTraffic::total() const { return std::accumulate(left.begin(), left.end(), Bytes{0}); }
+
+void SpillTraffic::add(const SpillTraffic& more) {
+  for (std::size_t i = 0; i < left.size(); ++i) left[i] += more.left[i];
+  written += more.written;
+  fetched += more.fetched;
+}
 
 void StepRecord::merge(const StepRecord& later) {
   const StepRecord earlier = *this;
@@ -16,7 +25,8 @@ void StepRecord::merge(const StepRecord& later) {
   backward = std::max(earlier.backward, later.backward);
   steps = earlier.steps + later.steps;
   garbage_freed = earlier.garbage_freed + later.garbage_freed;
-  spilled = earlier.spilled + later.spilled;
+  spilled = earlier.spilled;
+  spilled.add(later.spilled);
   collections = earlier.collections + later.collections;
   collection_seconds = earlier.collection_seconds + later.collection_seconds;
   postponed = earlier.postponed + later.postponed;
@@ -49,6 +59,7 @@ void StepLog::extend_last(const StepRecord& rest) {
   // The levels stay those of the step's first close, unless a full collection has bettered them.
   last.allocated = first.allocated;
   last.left = rest.exact ? rest.left : first.left;
+  last.outside = rest.exact ? rest.outside : first.outside;
   last.exact = first.exact || rest.exact;
   last.cached = rest.cached;
   last.resident = rest.resident;

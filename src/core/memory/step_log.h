@@ -1,6 +1,7 @@
 // A record of every step, in bounded memory.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "core/memory/phases.h"
@@ -11,9 +12,24 @@ namespace torchmem::memory {
 // Why tensors that had to be spilled could not be.
 struct SpillStop {
   // Stored reports and log files rely on these numbers.
-  enum class Reason : std::uint8_t { kNone = 0, kCap = 1, kDisk = 2, kMainMemory = 3 };
+  enum class Reason : std::uint8_t { kNone = 0, kCap = 1, kDisk = 2, kMainMemory = 3, kMappings = 4 };
   Reason reason = Reason::kNone;
   Bytes cap = 0;  // the one that was reached
+};
+
+// R/mem-spill.R relies on these numbers.
+enum class TensorKind : std::uint8_t { kWeights, kGradients, kOptimizer, kActivations, kOther };
+
+// What spilling has moved.
+struct SpillTraffic {
+  std::array<Bytes, 5> left{};  // the device, by kind
+  Bytes written = 0;            // less, as what has not changed needs no new copy
+  Bytes fetched = 0;
+
+  Bytes& of(TensorKind kind) { return left[static_cast<std::size_t>(kind)]; }
+  Bytes of(TensorKind kind) const { return left[static_cast<std::size_t>(kind)]; }
+  Bytes total() const;
+  void add(const SpillTraffic& more);
 };
 
 struct StepRecord {
@@ -31,7 +47,8 @@ struct StepRecord {
   Bytes recovered = 0;        // the size of one that failed, after which the step found another way
   Bytes resident = kUnknown;  // the whole process, as the step ended
   Bytes backward = 0;         // requested by backward: it follows the batch, whatever the garbage
-  Bytes spilled = 0;          // moved off the device, to make room
+  SpillTraffic spilled;
+  Bytes outside = 0;          // spilled and not yet back, as the step ended
   SpillStop spill_stop;       // at the refusal, or else at the last attempt to spill
   std::int64_t collections = 0;
   double collection_seconds = 0;
@@ -66,7 +83,7 @@ struct StepRecord {
     visit("recovered", recovered);
     visit("resident", resident);
     visit("backward", backward);
-    visit("spilled", spilled);
+    visit("spilled", spilled.total());
     visit("collections", collections);
     visit("exact", exact);
     visit("managed", managed);
@@ -79,6 +96,13 @@ struct StepRecord {
     visit("eval_peak", phase_peaks[Phase::kEvaluation]);
     visit("postponed", postponed);
     visit("collection_seconds", collection_seconds);
+    visit("spilled_weights", spilled.of(TensorKind::kWeights));
+    visit("spilled_gradients", spilled.of(TensorKind::kGradients));
+    visit("spilled_optimizer", spilled.of(TensorKind::kOptimizer));
+    visit("spilled_activations", spilled.of(TensorKind::kActivations));
+    visit("written", spilled.written);
+    visit("fetched", spilled.fetched);
+    visit("outside", outside);
   }
 };
 

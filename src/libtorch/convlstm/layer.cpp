@@ -15,6 +15,7 @@
 #include "libtorch/convlstm/tensor_host.h"
 #include "libtorch/convlstm/views.h"
 #include "libtorch/memory/memory.h"
+#include "libtorch/memory/spill/operands.h"
 
 namespace torchmem::convlstm {
 namespace {
@@ -76,6 +77,10 @@ std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Lay
 
 }  // namespace
 
+std::vector<at::Tensor> flatten(const LayerInputs& in) {
+  return {in.x, in.h, in.c, in.parameters.weight, in.parameters.bias, in.parameters.peephole};
+}
+
 at::ScalarType state_dtype(at::ScalarType dtype) { return at::toOpMathType(dtype); }
 
 at::ScalarType weight_dtype(at::ScalarType dtype, at::Device device,
@@ -100,6 +105,8 @@ LayerInputs conform(const LayerInputs& inputs, at::ScalarType dtype, at::ScalarT
 
 Plan plan_layer(const LayerShape& shape, const LayerInputs& inputs, const LayerSettings& settings,
                 bool needs_gradients) {
+  // Choosing reads the inputs, and on a card may run a trial, which is no part of the model.
+  const memory::Operands operands("plan", flatten(inputs));
   const auto backend = select_backend(shape, inputs, settings, needs_gradients);
   if (!needs_gradients) return inference_plan(shape, backend);
   const Memory mode = settings.options.memory;
@@ -110,6 +117,7 @@ Plan plan_layer(const LayerShape& shape, const LayerInputs& inputs, const LayerS
 }
 
 ForwardResult run_forward(const Plan& plan, const LayerInputs& inputs, PreparedWeights* prepared) {
+  memory::Operands operands("forward", flatten(inputs));
   const PlainTensorOps guard(inputs.x.device());
   TensorHost host(inputs.parameters.weight, prepared);
   const LayerShape& shape = plan.shape;
@@ -124,12 +132,17 @@ ForwardResult run_forward(const Plan& plan, const LayerInputs& inputs, PreparedW
     result.kept = host.empty({shape.batch, plan.kept_size()}, state_dtype(dtype));
   }
   run_forward(plan, views_of(inputs), views_of(result.outputs), view_of(result.kept, kState), host);
+  const LayerOutputs& out = result.outputs;
+  operands.note_results(std::array{out.y, out.h, out.c, result.kept});
   return result;
 }
 
 LayerInputs run_backward(const Plan& plan, const LayerInputs& inputs, const at::Tensor& y,
                          const at::Tensor& kept, const LayerOutputs& upstream,
                          const WantedGradients& wanted, PreparedWeights* prepared) {
+  std::vector<at::Tensor> read = flatten(inputs);
+  read.insert(read.end(), {y, kept, upstream.y, upstream.h, upstream.c});
+  memory::Operands operands("backward", read);
   const PlainTensorOps guard(inputs.x.device());
   TensorHost host(inputs.parameters.weight, prepared);
   const at::ScalarType dtype = inputs.x.scalar_type();
@@ -154,6 +167,7 @@ LayerInputs run_backward(const Plan& plan, const LayerInputs& inputs, const at::
   const at::Tensor outputs = with_dense_frames(y, kSeries);
   run_backward(plan, views_of(saved), view_of(outputs, kSeries), view_of(kept, kState),
                views_of(dense), views_of(gradients), host);
+  operands.note_results(flatten(gradients));
   return gradients;
 }
 

@@ -45,6 +45,9 @@ struct LayerSettings {
   bool x_is_output = false;                     // of another layer, and so small
 };
 
+// x, h, c, and then the weight, the bias and the peephole.
+std::vector<at::Tensor> flatten(const LayerInputs& in);
+
 // The dtype of the cell state and the tape: float32 for the 16-bit types.
 at::ScalarType state_dtype(at::ScalarType dtype);
 

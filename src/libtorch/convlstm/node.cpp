@@ -15,10 +15,6 @@ using torch::autograd::variable_list;
 // The node's tensors: its inputs, in the order of flatten(), and then what else it saves.
 enum Slot : std::uint8_t { kX, kH, kC, kWeight, kBias, kPeephole, kInputs, kY = kInputs, kKept };
 
-variable_list flatten(const LayerInputs& in) {
-  return {in.x, in.h, in.c, in.parameters.weight, in.parameters.bias, in.parameters.peephole};
-}
-
 LayerInputs unflatten(const variable_list& list) {
   return {list[kX], list[kH], list[kC], {list[kWeight], list[kBias], list[kPeephole]}};
 }

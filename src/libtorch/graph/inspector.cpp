@@ -10,6 +10,7 @@
 #include "core/memory/inspection.h"
 #include "libtorch/graph/held.h"
 #include "libtorch/graph/saved_fields.h"
+#include "libtorch/memory/spill/pager.h"
 
 namespace torchmem::graph {
 
@@ -102,7 +103,10 @@ class GraphInspector final : public memory::Inspector {
     if (device_.has_index() && tensor.device() != device_) return;
     if (!tensor.has_storage()) {
       contents.is_partial = true;
-    } else if (const c10::Storage& storage = tensor.storage(); storage.data() != nullptr) {
+    } else if (const c10::Storage& storage = tensor.storage();
+               memory::Pager::instance().is_out(storage)) {
+      contents.storages.push_back({storage.unsafeGetStorageImpl(), 0});
+    } else if (storage.data() != nullptr) {
       contents.storages.push_back({storage.data(), static_cast<memory::Bytes>(storage.nbytes())});
     }
   }

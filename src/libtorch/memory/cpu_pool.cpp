@@ -93,20 +93,12 @@ void* CpuPool::obtain(Live& live, bool may_overdraw) {
     Lock lock(*this);
     draining_ = false;
     if (live.size < 0 || live.size > kLargestRequest) refuse(kNoLimit, allocated_, limit_);
-    if (caching_) live.source = live.size < kSmallestCached ? Source::kHeap : Source::kPages;
+    if (caching_) live.source = live.size < smallest_paged_ ? Source::kHeap : Source::kPages;
     const bool paged = live.source == Source::kPages;
     if (paged) live.footprint = whole_pages(live.size);
-    if (live.footprint > limit_ - (may_overdraw ? 0 : in_use_))
-      refuse(live.size, allocated_, limit_);
-    allocated_ += live.size;
-    in_use_ += live.footprint;
+    count(live, may_overdraw);
     if (void* cached = paged ? cache_.take(live.footprint) : nullptr) return cached;
-
-    // Free ranges are not all adjacent, so the cache may take the total a little past the most
-    // that was ever needed at once. Shapes that never recur cannot take it further.
-    const Bytes most = std::max(most_in_use_, in_use_);
-    const Bytes ceiling = std::min(limit_, most + std::max(most / 32, 8 * kMiB));
-    lock.evict(cache_.shrink_to(ceiling - in_use_));
+    trim_cache(lock);
   }
   if (void* data = from_source(live)) return data;
   {
@@ -129,6 +121,20 @@ void* CpuPool::from_source(const Live& live) {
   }
 }
 
+void CpuPool::count(const Live& live, bool may_overdraw) {
+  if (live.footprint > limit_ - (may_overdraw ? 0 : in_use_)) refuse(live.size, allocated_, limit_);
+  allocated_ += live.size;
+  in_use_ += live.footprint;
+}
+
+// Free ranges are not all adjacent, so the cache may take the total a little past the most that was
+// ever needed at once. Shapes that never recur cannot take it further.
+void CpuPool::trim_cache(Lock& lock) {
+  const Bytes most = std::max(most_in_use_, in_use_);
+  const Bytes ceiling = std::min(limit_, most + std::max(most / 32, 8 * kMiB));
+  lock.evict(cache_.shrink_to(ceiling - in_use_));
+}
+
 void CpuPool::uncount(const Live& live) {
   allocated_ -= live.size;
   in_use_ -= live.footprint;
@@ -142,8 +148,12 @@ void CpuPool::free(void* data) {
     if (const auto found = live_.find(data); found != live_.end()) {
       const Live live = found->second;
       live_.erase(found);
-      uncount(live);
+      if (!live.is_out) uncount(live);
       source = live.source;
+      if (const auto backing = backings_.extract(data)) {
+        if (source == Source::kPages) return unmap_pages(data, live.footprint);
+        backing.mapped().discard();
+      }
       if (source == Source::kPages) {
         cache_.put({static_cast<char*>(data), live.footprint}, {step_, steady_seconds()});
         lock.evict(cache_.shrink_to(caching_ && !draining_ ? limit_ - in_use_ : 0));
@@ -183,6 +193,69 @@ void CpuPool::release() {
 void CpuPool::release_idle(const Moment& cutoff) {
   Lock lock(*this);
   lock.evict(cache_.evict_idle(cutoff));
+}
+
+void CpuPool::set_spilling(bool on) {
+  const Lock lock(*this);
+  smallest_paged_ = on ? whole_pages(1) : kSmallestCached;
+}
+
+void CpuPool::adopt(c10::DataPtr& data, Bytes size) {
+  if (data.get() == nullptr || data.get() != data.get_context() ||
+      !data.compare_exchange_deleter(upstream_->raw_deleter(), deleter)) {
+    return;
+  }
+  const Lock lock(*this);
+  live_.emplace(data.get(), Live{size, size, Source::kUpstream});
+  allocated_ += size;
+  in_use_ += size;
+}
+
+Bytes CpuPool::movable_size(const void* data) {
+  const Lock lock(*this);
+  const auto found = live_.find(data);
+  if (found == live_.end() || found->second.is_out) return 0;
+  // One from malloc shares its first and last page with others.
+  const Live& live = found->second;
+  return live.source == Source::kPages || live.size >= kSmallestCached ? live.size : 0;
+}
+
+Bytes CpuPool::move_out(const void* data, const std::shared_ptr<SpillFile>& file) {
+  FileBacking* backing = nullptr;
+  {
+    const Lock lock(*this);
+    backing = &backings_.try_emplace(data, const_cast<void*>(data), live_.at(data).footprint)
+                   .first->second;
+  }
+  const Bytes written = backing->leave(file);
+  const Lock lock(*this);
+  Live& live = live_.at(data);
+  if (!std::exchange(live.is_out, true)) uncount(live);
+  return std::min(written, live.size);
+}
+
+const FileBacking* CpuPool::find_out(const void* data) {
+  const Lock lock(*this);
+  const auto found = backings_.find(data);
+  return found != backings_.end() && live_.at(data).is_out ? &found->second : nullptr;
+}
+
+void CpuPool::count_in(const void* data) {
+  Lock lock(*this);
+  Live& live = live_.at(data);
+  if (!live.is_out) return;
+  count(live, false);
+  live.is_out = false;
+  trim_cache(lock);
+  peak_ = std::max(peak_, allocated_);
+}
+
+void CpuPool::detach(const void* data) {
+  const Lock lock(*this);
+  const auto found = backings_.find(data);
+  if (found == backings_.end()) return;
+  found->second.detach();
+  if (!found->second.is_mapped()) backings_.erase(found);
 }
 
 }  // namespace torchmem::memory

@@ -5,9 +5,11 @@
 
 #include <mutex>
 #include <thread>
+#include <unordered_map>
 
 #include "libtorch/memory/block_cache.h"
 #include "libtorch/memory/requests.h"
+#include "libtorch/memory/spill/file_backing.h"
 
 namespace torchmem::memory {
 
@@ -31,6 +33,23 @@ class CpuPool final : public AllocatingPool {
   void release() override;
   void release_idle(const Moment& cutoff) override;
 
+  // The rest is for spilling. The caller keeps the block alive meanwhile.
+
+  // Whether blocks as small as a page get pages of their own, so that they can move.
+  void set_spilling(bool on);
+  // Takes over a block that was allocated before this pool was in place. Any other stays as it is.
+  void adopt(c10::DataPtr& data, Bytes size);
+  // What moving it out would free: nothing unless it is a block of this pool that can move.
+  Bytes movable_size(const void* data);
+  // Returns how much was written. It then counts as neither allocated nor reserved.
+  Bytes move_out(const void* data, const std::shared_ptr<SpillFile>& file);
+  // Null unless it is out.
+  const FileBacking* find_out(const void* data);
+  // Counts a block that is out again. Throws as allocate() does.
+  void count_in(const void* data);
+  // Makes ordinary memory of a block that has been out.
+  void detach(const void* data);
+
  private:
   enum class Source : std::uint8_t { kUpstream, kHeap, kPages };
 
@@ -38,6 +57,7 @@ class CpuPool final : public AllocatingPool {
     Bytes size;       // as requested
     Bytes footprint;  // rounded up to pages, if it has its own
     Source source;
+    bool is_out = false;
   };
 
   class Lock;
@@ -47,13 +67,16 @@ class CpuPool final : public AllocatingPool {
   void* obtain(Live& live, bool may_overdraw);
   void* from_source(const Live& live);
   void free(void* data);
+  void count(const Live& live, bool may_overdraw);
+  void trim_cache(Lock& lock);
   void uncount(const Live& live);
 
   // The allocator that was installed before. It serves until caching starts.
   c10::Allocator* const upstream_;
   const std::thread::id main_thread_ = std::this_thread::get_id();
   std::mutex mutex_;
-  ska::flat_hash_map<void*, Live> live_;
+  ska::flat_hash_map<const void*, Live> live_;
+  std::unordered_map<const void*, FileBacking> backings_;  // of those that have ever been out
   BlockCache cache_;
   Bytes allocated_ = 0;
   Bytes in_use_ = 0;  // the footprints of what is allocated
@@ -62,6 +85,7 @@ class CpuPool final : public AllocatingPool {
   Bytes limit_ = kNoLimit;
   Bytes released_ = 0;
   std::int64_t step_ = 0;
+  Bytes smallest_paged_ = kSmallestCached;
   bool caching_ = false;
   bool draining_ = false;
 };

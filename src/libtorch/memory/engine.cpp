@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "libtorch/memory/saved_hooks.h"
+#include "libtorch/memory/spill/pager.h"
 
 namespace torchmem::memory {
 namespace {
@@ -89,6 +90,9 @@ class WatchingEngine final : public torch::autograd::Engine {
                         bool create_graph, bool accumulate_grad,
                         const edge_list& outputs) override {
     start_threads();
+    // R torch starts a pass on a thread of its own, and the devices' threads take after that one.
+    const c10::impl::IncludeDispatchKeyGuard spilling(
+        Pager::instance().is_on() ? c10::DispatchKeySet(kInterceptKey) : c10::DispatchKeySet());
     Pass pass(manager_, roots);
     try {
       variable_list result =

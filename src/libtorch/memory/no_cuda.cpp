@@ -7,7 +7,7 @@ void attach(Manager& /*manager*/) {}
 
 Pool* find_card(Manager& manager, int index) { return lantern::find_counted_card(manager, index); }
 
-void copy_and_wait(void* /*to*/, const void* /*from*/, Bytes /*size*/, c10::Device /*card*/) {
+std::unique_ptr<HostLink> link_to_card(c10::Device /*card*/, void* /*block*/, Bytes /*size*/) {
   throw std::runtime_error("this build has no CUDA allocator of its own");
 }
 

@@ -22,6 +22,11 @@ void* map_pages(Bytes size) {
 
 void unmap_pages(void* data, Bytes size) { munmap(data, size); }
 
+bool replace_pages(void* data, Bytes size) {
+  return mmap(data, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
+         MAP_FAILED;
+}
+
 at::Tensor large_empty(at::IntArrayRef sizes, const at::TensorOptions& options) {
   at::Tensor tensor = at::empty(sizes, options);
   if (tensor.is_cpu()) advise_if_mapped(tensor.data_ptr(), static_cast<Bytes>(tensor.nbytes()));

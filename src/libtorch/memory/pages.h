@@ -12,6 +12,8 @@ Bytes whole_pages(Bytes size);
 // Null on failure.
 void* map_pages(Bytes size);
 void unmap_pages(void* data, Bytes size);
+// Puts fresh pages at these addresses, whatever was there. False on failure.
+bool replace_pages(void* data, Bytes size);
 
 // at::empty(), asking for huge pages: faulting in small ones can take longer than filling them.
 at::Tensor large_empty(at::IntArrayRef sizes, const at::TensorOptions& options);

@@ -3,27 +3,12 @@
 #include "libtorch/graph/held.h"
 #include "libtorch/memory/checkpoint/recorder.h"
 #include "libtorch/memory/checkpoint/region.h"
-#include "libtorch/memory/saved_tensor.h"
 
 namespace torchmem::memory {
 namespace {
 
 using torch::autograd::SavedVariableHooks;
 using Visit = FunctionRef<void(const at::Tensor&)>;
-
-class SpillHooks final : public SavedVariableHooks, public graph::HoldsTensors {
- public:
-  void call_pack_hook(const at::Tensor& tensor) override {
-    saved_ = std::make_unique<SavedTensor>(tensor);
-  }
-  at::Tensor call_unpack_hook() override { return saved_->get(); }
-  void visit_held(Visit visit) const override {
-    if (saved_) saved_->visit_held(visit);
-  }
-
- private:
-  std::unique_ptr<SavedTensor> saved_;
-};
 
 class CheckpointHooks final : public SavedVariableHooks, public graph::HoldsTensors {
  public:
@@ -42,10 +27,8 @@ class CheckpointHooks final : public SavedVariableHooks, public graph::HoldsTens
 }  // namespace
 
 std::unique_ptr<SavedVariableHooks> new_saved_hooks() {
-  if (auto region = checkpoint::open_region()) {
-    return std::make_unique<CheckpointHooks>(std::move(region));
-  }
-  return SpillStore::instance().is_on() ? std::make_unique<SpillHooks>() : nullptr;
+  auto region = checkpoint::open_region();
+  return region ? std::make_unique<CheckpointHooks>(std::move(region)) : nullptr;
 }
 
 }  // namespace torchmem::memory

@@ -1,4 +1,4 @@
-// How autograd hands over the tensors that it saves: to a checkpoint, or to be spilled.
+// How autograd hands the tensors that it saves over to a checkpoint.
 #pragma once
 
 #include <torch/csrc/autograd/saved_variable_hooks.h>

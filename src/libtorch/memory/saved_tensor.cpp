@@ -1,5 +1,7 @@
 #include "libtorch/memory/saved_tensor.h"
 
+#include "libtorch/memory/spill/pager.h"
+
 namespace torchmem::memory {
 namespace {
 
@@ -18,26 +20,13 @@ void Version::check(const at::Tensor& tensor) const {
 
 SavedTensor::SavedTensor(const at::Tensor& tensor)
     : tensor_(is_parameter(tensor) ? tensor : tensor.tensor_data()), version_(tensor) {
-  SpillStore& store = SpillStore::instance();
-  if (store.is_on() && !tensor_.is_same(tensor) && tensor_.has_storage()) {
-    record_ = store.hold(tensor_.storage());
-  }
-}
-
-SavedTensor::~SavedTensor() {
-  if (record_ != nullptr) SpillStore::instance().forget(record_);
+  // A snapshot or a copy has been through no operation.
+  if (tensor_.has_storage()) Pager::instance().introduce(tensor_.storage(), TensorKind::kOther);
 }
 
 at::Tensor SavedTensor::get() const {
   version_.check(tensor_);
-  at::Tensor result = tensor_.tensor_data();
-  if (record_ != nullptr) SpillStore::instance().bring_back(*record_);
-  return result;
-}
-
-void SavedTensor::visit_held(FunctionRef<void(const at::Tensor&)> visit) const {
-  const bool is_spilled = record_ != nullptr && SpillStore::instance().is_spilled(*record_);
-  if (!is_spilled) visit(tensor_);
+  return tensor_.tensor_data();
 }
 
 }  // namespace torchmem::memory

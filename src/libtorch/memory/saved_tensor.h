@@ -4,9 +4,6 @@
 
 #include <ATen/core/TensorBody.h>
 
-#include "core/function_ref.h"
-#include "libtorch/memory/spill/store.h"
-
 namespace torchmem::memory {
 
 // The count of a tensor's in-place changes, as it was once. It holds none of the tensor's data.
@@ -25,25 +22,17 @@ class Version {
   std::uint32_t was_;
 };
 
-// While spilling is on, its storage may move out.
 class SavedTensor {
  public:
   explicit SavedTensor(const at::Tensor& tensor);
-  SavedTensor(const SavedTensor&) = delete;
-  SavedTensor& operator=(const SavedTensor&) = delete;
-  ~SavedTensor();
 
-  // Without its history. The storage stays in memory for as long as the result lives.
+  // Without its history.
   at::Tensor get() const;
-  // This one may have no data.
   const at::Tensor& peek() const { return tensor_; }
-  // Visits it, unless it has moved out.
-  void visit_held(FunctionRef<void(const at::Tensor&)> visit) const;
 
  private:
   const at::Tensor tensor_;
   const Version version_;
-  SpillStore::Record* record_ = nullptr;
 };
 
 }  // namespace torchmem::memory

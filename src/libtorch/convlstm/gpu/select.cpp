@@ -7,7 +7,6 @@
 #include "libtorch/convlstm/generic/backend.h"
 #include "libtorch/convlstm/gpu/gates.h"
 #include "libtorch/convlstm/views.h"
-#include "libtorch/memory/checkpoint/recorder.h"
 #include "libtorch/memory/memory.h"
 
 namespace torchmem::convlstm::gpu {
@@ -95,8 +94,6 @@ std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Lay
   const GpuPath path = options.gpu;
   TensorArena arena(x, request);
   try {
-    // A trial is no part of the model, so it stays off a checkpoint's tape.
-    const checkpoint::Pause pause;
     if (auto fused = cuda::choose_backend(request, path, arena)) return fused;
   } catch (const c10::OutOfMemoryError&) {
     // cuDNN's workspace, which nothing foretells, did not fit. The next call has another trial.

@@ -2,10 +2,12 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/library.h>
+#include <c10/util/ScopeExit.h>
 
 #include "libtorch/memory/checkpoint/region.h"
 #include "libtorch/memory/checkpoint/writer.h"
+#include "libtorch/memory/dispatch.h"
+#include "libtorch/memory/spill/operands.h"
 
 namespace torchmem::checkpoint {
 namespace {
@@ -13,19 +15,16 @@ namespace {
 struct Recording {
   std::unique_ptr<TapeWriter> writer;
   std::shared_ptr<Region> region;
+  bool is_in_operation = false;  // what the host's finalizers run meanwhile is no part of it
 };
 thread_local Recording recording;
 
-// Batch norm and cuDNN's RNNs change these arguments, although their schemas do not say so.
-bool is_written(const c10::Argument& argument) {
-  const std::string& name = argument.name();
-  return (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
-         name == "running_mean" || name == "running_var" || name == "dropout_state";
-}
+bool is_recording() { return recording.writer && !recording.is_in_operation; }
 
-bool is_view(const c10::FunctionSchema& schema) {
-  const auto& results = schema.returns();
-  return !results.empty() && results[0].alias_info() != nullptr && !schema.is_mutable();
+void record(Call call, c10::function_ref<c10::ArrayRef<c10::IValue>()> perform) {
+  recording.is_in_operation = true;
+  const auto ending = c10::make_scope_exit([] { recording.is_in_operation = false; });
+  recording.writer->record(std::move(call), *recording.region, perform);
 }
 
 // The generator that an operation with these arguments draws from.
@@ -39,19 +38,22 @@ at::Generator generator_for(c10::ArrayRef<c10::IValue> arguments) {
   return at::globalContext().defaultGenerator(device.is_meta() ? c10::Device(c10::kCPU) : device);
 }
 
-void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
-  const Pause inner_calls_pass;
-  const auto proceed = [&] {
-    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey), stack);
-  };
-  // LibTorch's own threads inherit the key, but not the recording.
-  const c10::FunctionSchema& schema = op.schema();
-  if (!recording.writer || is_view(schema)) return proceed();
+Tensors to_tensors(const Stack& stack) {
+  Tensors tensors;
+  for (const c10::IValue& value : stack) tensors.push_back(value.toTensor());
+  return tensors;
+}
 
-  Call call{[op](Stack& again) { op.callBoxed(again); },
-            torch::jit::last(*stack, schema.arguments().size()).vec()};
+}  // namespace
+
+void run_recorded(const c10::OperatorHandle& op, Stack& stack, FunctionRef<void()> proceed) {
+  // LibTorch's own threads inherit the dispatch key, but not the recording.
+  if (!is_recording()) return proceed();
+  const c10::FunctionSchema& schema = op.schema();
+  Call call{&schema, [op](Stack& again) { op.callBoxed(again); },
+            torch::jit::last(stack, schema.arguments().size()).vec()};
   for (std::size_t i = 0; i < call.arguments.size(); ++i) {
-    if (is_written(schema.arguments()[i])) call.written.push_back(call.arguments[i]);
+    if (memory::is_written(schema.arguments()[i])) call.written.push_back(call.arguments[i]);
   }
   if (op.hasTag(at::Tag::inplace_view)) {
     recording.writer->protect(followed_tensors(call.written));
@@ -61,34 +63,16 @@ void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* s
   if (op.hasTag(at::Tag::nondeterministic_seeded) || schema.name().rfind("aten::", 0) != 0) {
     call.generator = generator_for(call.arguments);
   }
-  recording.writer->record(std::move(call), *recording.region, [&] {
+  record(std::move(call), [&] {
     proceed();
-    return torch::jit::last(*stack, schema.returns().size());
+    return torch::jit::last(stack, schema.returns().size());
   });
 }
 
-void register_interceptor() {
-  // Never destroyed, as the dispatcher may go first when the process exits.
-  [[maybe_unused]] static auto* const library = [] {
-    auto* created = new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
-    created->fallback(torch::CppFunction::makeFromBoxedFunction<&intercept>());
-    return created;
-  }();
-}
-
-Tensors to_tensors(const Stack& stack) {
-  Tensors tensors;
-  for (const c10::IValue& value : stack) tensors.push_back(value.toTensor());
-  return tensors;
-}
-
-}  // namespace
-
 void begin() {
-  register_interceptor();
   if (!recording.writer) recording.writer = std::make_unique<TapeWriter>();
   recording.region = std::make_shared<Region>(recording.writer->tape(), recording.region);
-  c10::impl::tls_set_dispatch_key_included(kKey, true);
+  memory::update_interception();
 }
 
 void end() {
@@ -96,25 +80,27 @@ void end() {
   const auto region = std::exchange(recording.region, recording.region->parent());
   region->close([](const c10::Storage& storage) { return recording.writer->result_in(storage); });
   if (recording.region) return;
-  c10::impl::tls_set_dispatch_key_included(kKey, false);
   recording.writer = nullptr;
+  memory::update_interception();
 }
 
 std::shared_ptr<Region> open_region() { return recording.region; }
 
 Tensors as_one_operation(const std::function<Tensors(const Tensors&)>& compute,
                          const Tensors& inputs) {
-  if (!recording.writer) return compute(inputs);
-  const Pause inner_calls_pass;
+  if (!is_recording()) return compute(inputs);
+  const void* const name = &compute.target_type();
+  memory::Operands operands(name, inputs);
   const Kernel kernel = [compute](Stack& stack) {
     const Tensors results = compute(to_tensors(stack));
     stack.assign(results.begin(), results.end());
   };
   Stack stack(inputs.begin(), inputs.end());
-  recording.writer->record({kernel, stack}, *recording.region, [&] {
+  record({name, kernel, stack}, [&] {
     kernel(stack);
     return c10::ArrayRef<c10::IValue>(stack);
   });
+  operands.note_results(stack);
   return to_tensors(stack);
 }
 

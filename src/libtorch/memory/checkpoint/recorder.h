@@ -4,27 +4,28 @@
 #pragma once
 
 #include <ATen/core/TensorBody.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <functional>
 #include <memory>
+
+#include "core/function_ref.h"
+
+namespace c10 {
+class OperatorHandle;
+struct IValue;
+}  // namespace c10
 
 namespace torchmem::checkpoint {
 
 class Region;
 
-// LibTorch sets this key aside for extensions. It comes after autograd and autocast, so the tape
-// has the operations that really ran, casts included.
-inline constexpr c10::DispatchKey kKey = c10::DispatchKey::Fake;
-
 // These nest.
 void begin();
 void end();
 
-// While it lives, this thread's operations pass unrecorded.
-class Pause {
-  const c10::impl::ExcludeDispatchKeyGuard guard_{kKey};
-};
+// Calls `proceed`, which runs the operator on the stack, and records that if a checkpoint is open.
+void run_recorded(const c10::OperatorHandle& op, std::vector<c10::IValue>& stack,
+                  FunctionRef<void()> proceed);
 
 // The innermost one of this thread, or null.
 std::shared_ptr<Region> open_region();

@@ -78,7 +78,7 @@ void Region::recompute() {
 }
 
 void Region::visit_held(const Claim& claim, FunctionRef<void(const at::Tensor&)> visit) const {
-  if (claim.kept) claim.kept->visit_held(visit);
+  if (claim.kept) visit(claim.kept->peek());
   if (claim.recomputed) visit(with_storage(claim.hollow, claim.recomputed));
   const auto first = std::find_if(claims_.begin(), claims_.end(), [](const auto& each) {
     const std::shared_ptr<Claim> live = each.lock();
@@ -86,7 +86,7 @@ void Region::visit_held(const Claim& claim, FunctionRef<void(const at::Tensor&)>
   });
   if (first->lock().get() != &claim) return;
   for (const Value& value : tape_->values) {
-    if (value.kept) value.kept->visit_held(visit);
+    if (value.kept) visit(value.kept->peek());
   }
 }
 

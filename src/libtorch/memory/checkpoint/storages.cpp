@@ -52,14 +52,4 @@ at::Tensor checksum_of(const c10::Storage& storage) {
   return at::cat({words.sum(0).view(at::kByte), rest});
 }
 
-void seal(const c10::Storage& storage) {
-  c10::impl::cow::lazy_clone_storage(*storage.unsafeGetStorageImpl());
-}
-
-void unseal(const c10::Storage& storage) { storage.mutable_data(); }
-
-bool is_sealed(const c10::Storage& storage) {
-  return c10::impl::cow::is_cow_data_ptr(storage.data_ptr());
-}
-
 }  // namespace torchmem::checkpoint

@@ -26,12 +26,4 @@ c10::Storage snapshot_of(const c10::Storage& storage);
 // A few sums of the storage's bytes, on its device, which all but surely differ after a write.
 at::Tensor checksum_of(const c10::Storage& storage);
 
-// Code can write to a tensor without passing the dispatcher, as other packages' C++ does, and a
-// replay would miss that. So between operations each result is sealed. A seal is LibTorch's
-// copy-on-write mark with a single owner: the first request for a writable pointer removes it, and
-// copies nothing.
-void seal(const c10::Storage& storage);
-void unseal(const c10::Storage& storage);
-bool is_sealed(const c10::Storage& storage);
-
 }  // namespace torchmem::checkpoint

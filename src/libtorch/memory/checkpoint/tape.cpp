@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "libtorch/memory/spill/operands.h"
+
 namespace torchmem::checkpoint {
 namespace {
 
@@ -61,13 +63,17 @@ class Replay {
   }
 
   void perform(const Operation& operation) {
-    const at::ThreadLocalStateGuard modes(operation.modes);
     std::vector<c10::Storage> inputs;
     inputs.reserve(operation.reads.size());
     for (const ValueId id : operation.reads) inputs.push_back(use(id));
     for (const auto& [place, id] : operation.writes) {
       if (!inputs[place].unique()) inputs[place] = copy_of(inputs[place]);
     }
+    const at::ThreadLocalStateGuard modes(operation.modes);
+    memory::Operands operands(operation.name);
+    for (const c10::Storage& input : inputs) operands.add(input, false);
+    for (const auto& [place, id] : operation.writes) operands.add(inputs[place], true);
+    operands.bring_back();
     Stack stack;
     auto source = operation.sources.begin();
     const auto fill = [&](const at::Tensor& hollow) {
@@ -76,6 +82,7 @@ class Replay {
     for (const c10::IValue& each : operation.arguments) stack.push_back(map_tensors(each, fill));
     run(operation, stack);
     const std::vector<at::Tensor> results = followed_tensors(stack);
+    operands.note_results(results);
     for (const auto& [place, id] : operation.writes) produce(id, inputs[place]);
     for (const auto& [place, id] : operation.results) produce(id, results.at(place).storage());
   }

@@ -4,8 +4,8 @@
 // held between two writes. It is either kept, as weights and inputs are, or an operation's result.
 //
 // A leaf, such as a weight or a buffer, is kept as a snapshot, so that it may change before
-// backward. Any other tensor is kept itself, as a snapshot could not spill, and has to stay as it
-// is.
+// backward. Any other tensor is kept itself, as some kernels would copy a snapshot that they only
+// read, and has to stay as it is.
 #pragma once
 
 #include <ATen/ThreadLocalState.h>
@@ -41,6 +41,7 @@ struct Operation {
     ValueId value;
   };
 
+  const void* name;
   Kernel kernel;
   Stack arguments;                   // with hollow tensors
   std::vector<ValueId> reads;        // each once

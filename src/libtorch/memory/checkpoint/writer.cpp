@@ -1,6 +1,13 @@
 #include "libtorch/memory/checkpoint/writer.h"
 
+#include "libtorch/memory/seal.h"
+
 namespace torchmem::checkpoint {
+
+using memory::is_sealed;
+using memory::seal;
+using memory::unseal;
+
 namespace {
 
 const c10::StorageImpl* key_of(const at::Tensor& tensor) {
@@ -101,7 +108,7 @@ void TapeWriter::record(Call call, Region& region,
     return;
   }
 
-  Operation operation{std::move(call.kernel)};
+  Operation operation{call.name, std::move(call.kernel)};
   std::vector<c10::Storage> inputs;  // as `operation.reads`
   std::unordered_map<const c10::StorageImpl*, std::size_t> places;
   const auto note = [&](const at::Tensor& tensor) {

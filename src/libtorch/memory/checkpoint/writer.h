@@ -1,4 +1,7 @@
 // Writes operations on a tape. It knows which value each storage holds now.
+//
+// Code can write to a tensor without passing the dispatcher, as other packages' C++ does, and a
+// replay would miss that. So between operations each result is sealed.
 #pragma once
 
 #include "libtorch/memory/checkpoint/region.h"
@@ -7,6 +10,7 @@
 namespace torchmem::checkpoint {
 
 struct Call {
+  const void* name;  // the same for all calls of one operator
   Kernel kernel;
   Stack arguments;
   Stack written;  // those of the arguments that it changes

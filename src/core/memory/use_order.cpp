@@ -1,0 +1,77 @@
+#include "core/memory/use_order.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace torchmem::memory {
+namespace {
+
+// So many events in a row have to be the same to start a match.
+constexpr UseOrder::Time kContextEvents = 6;
+// A loop that repeats only after more than this is not learned. It takes about 6 MiB.
+constexpr std::size_t kRememberedEvents = std::size_t{1} << 18;
+
+std::uint64_t mix_hash(std::uint64_t hash, std::uint64_t value) {
+  return (hash ^ (hash >> 29)) * 0x9e3779b97f4a7c15 + value;
+}
+
+}  // namespace
+
+void UseOrder::record(std::uint64_t operation, const std::vector<Uses*>& operands) {
+  if (events_.size() == kRememberedEvents) forget_oldest();
+  const std::int64_t first_slot = first_slot_ + static_cast<std::int64_t>(gaps_.size());
+  events_.push_back({mix_hash(operation, operands.size()), first_slot});
+  gaps_.resize(gaps_.size() + operands.size());
+  follow_match();
+
+  const Time time = now();
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    Uses* const uses = operands[i];
+    if (uses == nullptr) continue;
+    const auto place = static_cast<std::int64_t>(i);
+    if (uses->slot >= first_slot_) {
+      gaps_[uses->slot - first_slot_] = static_cast<std::int32_t>(time - uses->last);
+    }
+    *uses = {time, kNever, time, first_slot + place};
+    if (match_ == kNever) continue;
+    if (const Time gap = gaps_[event(match_).first_slot + place - first_slot_]; gap > 0) {
+      uses->next = time + gap;
+    } else {
+      uses->not_before = time + (time - match_);
+    }
+  }
+}
+
+void UseOrder::follow_match() {
+  const Time time = now();
+  std::uint64_t context = 0;
+  for (Time each = std::max(time - kContextEvents + 1, first_event_); each <= time; ++each) {
+    context = mix_hash(context, event(each).signature);
+  }
+  if (latest_.size() == kRememberedEvents) latest_.clear();
+  const Time latest = std::exchange(latest_.try_emplace(context, kNever).first->second, time);
+  const auto fits = [&](Time earlier) {
+    return earlier >= first_event_ && event(earlier).signature == event(time).signature;
+  };
+  if (match_ != kNever && fits(match_ + 1)) {
+    ++match_;
+  } else {
+    match_ = fits(latest) ? latest : kNever;
+  }
+}
+
+void UseOrder::forget_oldest() {
+  events_.pop_front();
+  ++first_event_;
+  gaps_.erase(gaps_.begin(), gaps_.begin() + (events_.front().first_slot - first_slot_));
+  first_slot_ = events_.front().first_slot;
+}
+
+UseOrder::Time UseOrder::distance(const Uses& uses) const {
+  if (uses.last == kNever) return std::numeric_limits<Time>::max();
+  if (is_expected(uses)) return uses.next - now();
+  return (uses.not_before - uses.last) + (now() - uses.last);
+}
+
+}  // namespace torchmem::memory
