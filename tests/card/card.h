@@ -1,8 +1,8 @@
 // A simulated CUDA card, for the tests alone. It shows memory, threads and logic, and never speed.
 //
-// runtime.cpp and streams.cpp stand in for libcudart, driver/ for the driver and NVRTC, and the other files for
-// libtorch_cuda. All between them is LibTorch's own: tensors on cuda:0, the caching allocator,
-// autocast and the autograd threads.
+// runtime.cpp and streams.cpp stand in for libcudart, driver/ for the driver and NVRTC, and the
+// other files for libtorch_cuda. All between them is LibTorch's own: tensors on cuda:0, the caching
+// allocator, autocast and the autograd threads.
 //
 // TORCHMEM_CARD_MIB sets each card's size (3072), TORCHMEM_CARDS their number (1), and
 // TORCHMEM_CARD_SM their compute capability (52).

@@ -1,5 +1,5 @@
-// As much of the CUDA runtime as LibTorch's allocator and R torch call, but for streams.cpp. Work on
-// the default stream is done when it is asked for.
+// As much of the CUDA runtime as LibTorch's allocator and R torch call, but for streams.cpp. Work
+// on the default stream is done when it is asked for.
 #include <cuda_runtime_api.h>
 #include <sys/mman.h>
 

@@ -1,6 +1,6 @@
 // Streams, events and pinned memory. A copy of pinned memory on a stream of its own happens as late
-// as it may: only once something waits for it. So a missing wait gives wrong bytes. One that has not
-// itself waited for the default stream is refused.
+// as it may: only once something waits for it. So a missing wait gives wrong bytes. One that has
+// not itself waited for the default stream is refused.
 #include <cuda_runtime_api.h>
 
 #include <deque>

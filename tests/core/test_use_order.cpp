@@ -92,7 +92,8 @@ TEST_CASE("from the third update, evictions are nearly as good as with perfect k
   std::vector<std::size_t> starts;
   const auto trace = training_trace(layers, accumulation, 7, starts);
   const auto ratio = [&](int update) {
-    return static_cast<double>(count_fetches(trace, starts[update], starts[update + 1], room, false)) /
+    return static_cast<double>(
+               count_fetches(trace, starts[update], starts[update + 1], room, false)) /
            count_fetches(trace, starts[update], starts[update + 1], room, true);
   };
   CHECK(ratio(2) < 1.3);

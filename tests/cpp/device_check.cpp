@@ -3,7 +3,8 @@
 //   torchmem_cuda_check DEVICE [CASES [PARTS [PATH]]]
 //
 // The parts are "all", or any of the dtypes, "tf32", "memory" and "training", between commas.
-// "spilling" runs alone. "card" only names the card and NVRTC. A path is "auto", "fused" or "cudnn".
+// "spilling" runs alone. "card" only names the card and NVRTC. A path is "auto", "fused" or
+// "cudnn".
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
@@ -111,8 +112,8 @@ void check_training(at::Device device) {
   expect(epoch() < first / 2, "the trainer learns");
 }
 
-// Trains in about a quarter of the room that the model needs, with and without accumulation. The share of
-// the time spent waiting is what that takes beyond the same steps with ample memory.
+// Trains in about a quarter of the room that the model needs, with and without accumulation. The
+// share of the time spent waiting is what that takes beyond the same steps with ample memory.
 std::string check_spilling(at::Device device, int width) {
   memory::Manager& manager = memory::manager();
   memory::Pool& pool = memory::pool_of(device);

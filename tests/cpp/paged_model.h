@@ -76,8 +76,9 @@ class PagedModel {
   static at::Tensor forward(const Layer& layer, const at::Tensor& x) {
     const at::Tensor hidden = at::dropout(x.mm(layer.weight.t()).tanh(), 0.1, true);
     const at::Tensor part = hidden.slice(1, 0, kChannels / kRowsInSample).reshape({-1, kChannels});
-    const at::Tensor normal = at::batch_norm(at::cat({part, part.square()}), {}, {}, layer.running_mean,
-                                             layer.running_variance, true, 0.1, 1e-5, false);
+    const at::Tensor normal =
+        at::batch_norm(at::cat({part, part.square()}), {}, {}, layer.running_mean,
+                       layer.running_variance, true, 0.1, 1e-5, false);
     return x.add(hidden).add(normal.sin().mean());
   }
 

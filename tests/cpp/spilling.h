@@ -44,7 +44,9 @@ class Spilling {
   }
   static Bytes spilled(c10::Device device) { return traffic(device).total(); }
 
-  void spill_all() { torchmem::memory::Pager::instance().move_out(pool_, torchmem::memory::kNoLimit); }
+  void spill_all() {
+    torchmem::memory::Pager::instance().move_out(pool_, torchmem::memory::kNoLimit);
+  }
 
   int fulls = 0;
 
@@ -70,12 +72,12 @@ inline bool is_out(const at::Tensor& tensor) {
   return torchmem::memory::Pager::instance().is_out(tensor.storage());
 }
 
-// Trains the model that this seed gives, and returns its weights. With `limit`, which is in units of
-// its largest tensor, it spills.
+// Trains the model that this seed gives, and returns its weights. With `limit`, which is in units
+// of its largest tensor, it spills.
 inline at::Tensor trained_weights(c10::Device device, unsigned seed, int limit = 0) {
   using namespace torchmem::memory;
   std::mt19937 random(seed);
-  const PagedModel::Shape shape{static_cast<int>(3 + random() % 4), 
+  const PagedModel::Shape shape{static_cast<int>(3 + random() % 4),
                                 // A card's allocator takes 2 MiB at a time.
                                 device.is_cuda() ? 512 : static_cast<int>(96 + 32 * (random() % 3)),
                                 static_cast<int>(1 + random() % 2), random() % 2 == 0};

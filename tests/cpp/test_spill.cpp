@@ -200,8 +200,9 @@ TEST_CASE("the file reuses its gaps, and keeps what lies between them") {
     std::string text((pages + 1) * page - 1, letter);
     char* const data = text.data();
     const auto size = static_cast<Bytes>(text.size());
-    return stored.emplace_back(std::piecewise_construct, std::forward_as_tuple(std::move(text)),
-                        std::forward_as_tuple(data, size))
+    return stored
+        .emplace_back(std::piecewise_construct, std::forward_as_tuple(std::move(text)),
+                      std::forward_as_tuple(data, size))
         .second.leave(file);
   };
   for (int turn = 0; turn < 1000; ++turn) {

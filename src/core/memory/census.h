@@ -29,7 +29,7 @@ struct Census {
   std::vector<Bytes> optimizer;
   std::vector<Bytes> others;  // 0 for one that has a graph, and so is an activation
   Bytes activations = 0;
-  Bytes largest = 0;       // of the activations
+  Bytes largest = 0;  // of the activations
   std::uint64_t newest_node = 0;
 };
 

@@ -25,8 +25,8 @@ class LiveMeter {
   LiveMeter(Manager& manager, Pool& pool, Reading start, std::vector<bool> marked)
       : manager_(manager), pool_(pool), reading_(std::move(start)), marked_(std::move(marked)) {}
 
-  // What an allocator calls on the Active one, before each request. One for a tensor that comes back
-  // is not listed, so that a step has the same list whether it spills or not.
+  // What an allocator calls on the Active one, before each request. One for a tensor that comes
+  // back is not listed, so that a step has the same list whether it spills or not.
   void measure(Pool& pool, Bytes size, Caller caller, Spiller& spiller, bool is_return);
   Reading reading();
 

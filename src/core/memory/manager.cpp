@@ -285,7 +285,8 @@ Stats Manager::stats(Pool& pool) {
   const Lock lock(mutex_);
   Recorder& recorder = device(pool).recorder;
   return {pool.usage(),        pool.capacity(), recorder.peak(), recorder.garbage_freed(),
-          recorder.failures(), logged_steps_,   collections_,    collection_seconds_, outside(pool)};
+          recorder.failures(), logged_steps_,   collections_,    collection_seconds_,
+          outside(pool)};
 }
 
 Bytes Manager::outside(const Pool& pool) {

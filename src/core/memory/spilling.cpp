@@ -28,7 +28,9 @@ Bytes SpillPolicy::excess(Bytes level, bool in_backward) const {
   return level - ceiling() + slack() / (in_backward ? kBackwardPart : 1);
 }
 
-bool SpillPolicy::repays_collection(Bytes unexpected) const { return unexpected > kWorthCollecting; }
+bool SpillPolicy::repays_collection(Bytes unexpected) const {
+  return unexpected > kWorthCollecting;
+}
 
 void SpillPolicy::start(Bytes room) {
   room_ = room;

@@ -7,8 +7,8 @@
 
 namespace torchmem::memory {
 
-// Knows the tensors that can move. The manager calls it from any thread, and holds no lock meanwhile
-// but in outside() and release_idle().
+// Knows the tensors that can move. The manager calls it from any thread, and holds no lock
+// meanwhile but in outside() and release_idle().
 class Spiller {
  public:
   virtual ~Spiller() = default;

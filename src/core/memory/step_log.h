@@ -12,7 +12,13 @@ namespace torchmem::memory {
 // Why tensors that had to be spilled could not be.
 struct SpillStop {
   // Stored reports and log files rely on these numbers.
-  enum class Reason : std::uint8_t { kNone = 0, kCap = 1, kDisk = 2, kMainMemory = 3, kMappings = 4 };
+  enum class Reason : std::uint8_t {
+    kNone = 0,
+    kCap = 1,
+    kDisk = 2,
+    kMainMemory = 3,
+    kMappings = 4
+  };
   Reason reason = Reason::kNone;
   Bytes cap = 0;  // the one that was reached
 };
@@ -48,8 +54,8 @@ struct StepRecord {
   Bytes resident = kUnknown;  // the whole process, as the step ended
   Bytes backward = 0;         // requested by backward: it follows the batch, whatever the garbage
   SpillTraffic spilled;
-  Bytes outside = 0;          // spilled and not yet back, as the step ended
-  SpillStop spill_stop;       // at the refusal, or else at the last attempt to spill
+  Bytes outside = 0;     // spilled and not yet back, as the step ended
+  SpillStop spill_stop;  // at the refusal, or else at the last attempt to spill
   std::int64_t collections = 0;
   double collection_seconds = 0;
   std::int64_t postponed = 0;  // times that a collection was due, and was put off to save time

@@ -1,9 +1,9 @@
 // Predicts when each tensor will be used next. Arithmetic only.
 //
 // Loops repeat their operations. So this finds the latest time that the same few operations ran in
-// a row, and follows the history from there for as long as it keeps matching. An operand is expected
-// again after as long as the operand in its place was then. That needs no notion of a step, and so
-// it also learns accumulation, validation, and tensors that are new in each step.
+// a row, and follows the history from there for as long as it keeps matching. An operand is
+// expected again after as long as the operand in its place was then. That needs no notion of a
+// step, and so it also learns accumulation, validation, and tensors that are new in each step.
 #pragma once
 
 #include <cstdint>

@@ -1,6 +1,6 @@
 // Notices code that reaches a storage without passing the dispatcher. A seal is LibTorch's
-// copy-on-write mark: the first request for a writable pointer removes it, and copies nothing unless
-// the data has another owner.
+// copy-on-write mark: the first request for a writable pointer removes it, and copies nothing
+// unless the data has another owner.
 #pragma once
 
 #include <c10/core/Storage.h>

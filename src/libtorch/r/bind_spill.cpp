@@ -51,9 +51,8 @@ void native_introduce(const Rcpp::List& tensors, int kind) {
 
 // [[Rcpp::export(rng = false)]]
 void native_spill_all(const std::string& device) {
-  guarded([&] {
-    Pager::instance().move_out(memory::pool_of(c10::Device(device)), memory::kNoLimit);
-  });
+  guarded(
+      [&] { Pager::instance().move_out(memory::pool_of(c10::Device(device)), memory::kNoLimit); });
 }
 
 // [[Rcpp::export(rng = false)]]

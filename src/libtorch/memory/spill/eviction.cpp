@@ -18,7 +18,8 @@ std::vector<Pager::Victim> Pager::victims(c10::Device device) {
     const void* address = storage.data();
     auto size = static_cast<Bytes>(storage.nbytes());
     if (device.is_cpu()) {
-      if (storage.device().is_cuda()) address = page.card.copy() ? page.card.copy()->data.get() : nullptr;
+      if (storage.device().is_cuda())
+        address = page.card.copy() ? page.card.copy()->data.get() : nullptr;
       size = CpuPool::instance().movable_size(address);
     } else if (storage.device() != device || (page.card.is_out() && !page.card.is_incoming())) {
       continue;
@@ -99,7 +100,8 @@ SpillTraffic Pager::move_out(const Pool& pool, Bytes wanted) {
     // Those that are next start to leave the card now, so that it need not wait for them then.
     for (Bytes ahead = 0; device.is_cuda() && victim != queue.end(); ++victim) {
       if ((ahead += victim->size) > wanted) break;
-      if (victim->is_expected && is_sealed(victim->storages[0])) copy_to_host(*victim, traffic, lock);
+      if (victim->is_expected && is_sealed(victim->storages[0]))
+        copy_to_host(*victim, traffic, lock);
     }
   } catch (const SpillError& error) {
     stop_ = error;

@@ -26,7 +26,8 @@ void Pager::bring_back(c10::ArrayRef<Operand> operands) {
     fetch(operand.storage, operand.is_written);
     if (!operand.storage.device().is_cuda()) continue;
     const Lock lock(mutex_);
-    if (Page* page = find(operand.storage)) page->card.begin_use(operand.storage, operand.is_written);
+    if (Page* page = find(operand.storage))
+      page->card.begin_use(operand.storage, operand.is_written);
   }
   fetch_ahead();
 }
@@ -65,7 +66,8 @@ Pager::Lock Pager::ensure_fetch(const c10::Storage& storage) {
     const c10::DeviceGuard guard(storage.device());
     AllocatingPool& pool = allocating_pool(storage.device());
     const auto size = static_cast<Bytes>(storage.nbytes());
-    start_fetch(storage, request_return(manager(), pool, size, [&] { return pool.allocate(size); }));
+    start_fetch(storage,
+                request_return(manager(), pool, size, [&] { return pool.allocate(size); }));
   }
 }
 

@@ -107,7 +107,8 @@ Bytes SpillFile::reserve(Bytes size) {
     return offset;
   }
   if (size > cap_ - end_) {
-    throw SpillError({SpillStop::Reason::kCap, cap_}, concatenate("the spill file has reached its cap of ", format_bytes(cap_),
+    throw SpillError({SpillStop::Reason::kCap, cap_},
+                     concatenate("the spill file has reached its cap of ", format_bytes(cap_),
                                  ", which options(torchmem.spill_cap) sets"));
   }
   end_ += size;

@@ -68,7 +68,7 @@ class SpillFile {
   const pid_t owner_;
   int descriptor_;
   Bytes cap_;
-  std::mutex mutex_;             // guards what follows
+  std::mutex mutex_;  // guards what follows
   std::int64_t extents_ = 0;
   bool is_draining_ = false;
   std::list<Retired> retired_;   // erased, but a child may still read them

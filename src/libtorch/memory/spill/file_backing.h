@@ -1,8 +1,9 @@
 // A block of main memory whose bytes are in the spill file.
 //
-// The file is mapped privately over the block's own addresses. So every pointer into the block stays
-// good, for reading and for writing, whether the block is out or not and whoever holds the pointer.
-// Leaving only takes the pages from the process, and coming back only asks for them in advance.
+// The file is mapped privately over the block's own addresses. So every pointer into the block
+// stays good, for reading and for writing, whether the block is out or not and whoever holds the
+// pointer. Leaving only takes the pages from the process, and coming back only asks for them in
+// advance.
 #pragma once
 
 #include <memory>

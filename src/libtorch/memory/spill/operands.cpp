@@ -59,7 +59,8 @@ void Operands::add(const at::Tensor& tensor, bool is_written) {
 }
 
 void Operands::add(const c10::Storage& storage, bool is_written) {
-  if (is_on_) operands_.push_back({Pager::can_move(storage) ? storage : c10::Storage(), is_written});
+  if (is_on_)
+    operands_.push_back({Pager::can_move(storage) ? storage : c10::Storage(), is_written});
 }
 
 void Operands::bring_back() {

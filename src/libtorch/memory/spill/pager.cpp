@@ -91,8 +91,8 @@ void Pager::introduce(const c10::Storage& storage, TensorKind kind) {
 }
 
 Pager::Page& Pager::add_page(const c10::Storage& storage, TensorKind kind) {
-  const auto [entry, is_new] = pages_.try_emplace(storage.unsafeGetStorageImpl(), storage,
-                                                  pages_made_, manager().tracker().completed_passes());
+  const auto [entry, is_new] = pages_.try_emplace(
+      storage.unsafeGetStorageImpl(), storage, pages_made_, manager().tracker().completed_passes());
   if (is_new) {
     ++pages_made_;
     entry->second.kind = kind;

@@ -1,6 +1,6 @@
-// Moves storages out of a device that is full, and back when an operation needs them: from a card to
-// main memory, and from there to the file. A *page* is what it knows of one storage, which it learns
-// of from the operations that use it. docs/internals/memory.md has the rules.
+// Moves storages out of a device that is full, and back when an operation needs them: from a card
+// to main memory, and from there to the file. A *page* is what it knows of one storage, which it
+// learns of from the operations that use it. docs/internals/memory.md has the rules.
 #pragma once
 
 #include <atomic>
