@@ -79,7 +79,7 @@ inline at::Tensor trained_weights(c10::Device device, unsigned seed, int limit =
   std::mt19937 random(seed);
   const PagedModel::Shape shape{static_cast<int>(3 + random() % 4),
                                 // A card's allocator takes 2 MiB at a time.
-                                device.is_cuda() ? 512 : static_cast<int>(96 + 32 * (random() % 3)),
+                                device.is_cuda() ? 512 : static_cast<int>(192 + 32 * (random() % 3)),
                                 static_cast<int>(1 + random() % 2), random() % 2 == 0};
   const bool has_checkpoints = random() % 2 == 0;
   std::optional<Spilling> spilling;
@@ -87,7 +87,7 @@ inline at::Tensor trained_weights(c10::Device device, unsigned seed, int limit =
   PagedModel model(shape, device, seed);
   if (has_checkpoints) model.wrap = [](const auto& block) { return checkpointed(block); };
   for (int step = 0; step < 3; ++step) model.step(static_cast<int>(16 + random() % 80));
-  if (spilling) CHECK(Spilling::traffic(device).of(TensorKind::kOptimizer) > 0);
+  if (spilling) CHECK(Spilling::traffic(device).of(TensorKind::kWeights) > 0);
   spilling.reset();
   return model.flat_weights();
 }

@@ -247,6 +247,7 @@ TEST_CASE("a forked child and its parent do not see each other's writes") {
   CHECK(status == 0);
   CHECK(tensor.eq(11).all().item<bool>());
   // The space that the child could see is free again.
+  rewrite(1);
   const at::Tensor large = at::ones({2 * kMiB / 4 + 1024});
   spilling.spill_all();
   CHECK(is_out(large));

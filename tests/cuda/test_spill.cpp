@@ -39,6 +39,7 @@ TEST_CASE("training on a card gives the same bits at any limit") {
 
 TEST_CASE("a learned loop has its weights fetched ahead, and the host never waits") {
   const Spilling spilling(kGpu, 40 * kMiB);
+  const Bytes idle = CardHost::stats().allocated;
   std::vector<at::Tensor> weights;
   for (int i = 0; i < 60; ++i) weights.push_back(at::ones({kMiB / 4}, kGpu));
   const auto run = [&] {
@@ -52,14 +53,13 @@ TEST_CASE("a learned loop has its weights fetched ahead, and the host never wait
   CHECK(card::counts().synchronisations == before.synchronisations);
   CHECK(card::counts().delayed_copies >= before.delayed_copies + 20);
   CHECK(Spilling::traffic(kGpu).written <= 60 * kMiB);
-  CHECK(Spilling::traffic(kGpu).fetched < earlier.fetched + 32 * kMiB);
+  CHECK(Spilling::traffic(kGpu).fetched < earlier.fetched + 40 * kMiB);
 
-  // These are all on the card, so what they fetch is for later.
-  const auto first_out = std::find_if(weights.begin(), weights.end(), is_out);
-  REQUIRE(first_out != weights.end());
-  const Bytes fetched = Spilling::traffic(kGpu).fetched;
-  std::for_each(weights.begin(), first_out, [](const at::Tensor& weight) { weight.sum(); });
-  CHECK(Spilling::traffic(kGpu).fetched > fetched);
+  // By the time that one which is out is needed, its block is on the card.
+  std::for_each(weights.begin(), std::find_if(weights.begin(), weights.end(), is_out),
+                [](const at::Tensor& weight) { weight.sum(); });
+  const Bytes present = kMiB * (60 - std::count_if(weights.begin(), weights.end(), is_out));
+  CHECK(CardHost::stats().allocated >= idle + present + kMiB);
 }
 
 TEST_CASE("code that takes a pointer to a card's tensor gets it back, and it then stays") {

@@ -30,13 +30,15 @@ void UseOrder::record(std::uint64_t operation, const std::vector<Uses*>& operand
     Uses* const uses = operands[i];
     if (uses == nullptr) continue;
     const auto place = static_cast<std::int64_t>(i);
-    if (uses->slot >= first_slot_) {
-      gaps_[uses->slot - first_slot_] = static_cast<std::int32_t>(time - uses->last);
-    }
+    const Time own_gap = uses->slot >= first_slot_ ? time - uses->last : 0;
+    if (own_gap > 0) gaps_[uses->slot - first_slot_] = static_cast<std::int32_t>(own_gap);
     *uses = {time, kNever, time, first_slot + place};
     if (match_ == kNever) continue;
     if (const Time gap = gaps_[event(match_).first_slot + place - first_slot_]; gap > 0) {
       uses->next = time + gap;
+    } else if (own_gap > time - match_) {
+      // The match is too recent to know of so long a gap, as in a run of identical layers.
+      uses->next = time + own_gap;
     } else {
       uses->not_before = time + (time - match_);
     }

@@ -42,6 +42,8 @@ Bytes Pager::stop() {
     const Bytes size = outside(*pool);
     if (size > 0 && size > room_in(*pool) - pool->usage().allocated) return all_outside();
   }
+  // The manager must not spill ahead for a limit that has since been raised.
+  manager().set_spiller(this);
   for (const Pool* pool : pools) {
     for (const c10::Storage& storage : out_of(*pool)) fetch(storage, false);
   }
