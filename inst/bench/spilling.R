@@ -1,4 +1,4 @@
-# Trains GPT-2's shape in 768 MiB, on the GPU if there is one. It compares the bytes that move in the third update with
+# Trains GPT-2's shape in 768 MiB, on the GPU if there is one. It compares the bytes that move in later updates with
 # those of evicting with perfect knowledge. With the argument "example" it does so for the GPT example in 400 MiB.
 library(torchmem)
 source(system.file("bench", "protocol.R", package = "torchmem"))
@@ -7,8 +7,12 @@ source(system.file("examples", "models.R", package = "torchmem"))
 is_example <- identical(commandArgs(trailingOnly = TRUE), "example")
 limit <- (if (is_example) 400 else 768) * 2^20
 # The lengths of the texts that each update accumulates.
-texts <- if (is_example) as.list(rep(1024, 4)) else list(c(180, 420), c(512, 96), c(300, 240), c(130, 380))
-judged <- 3
+texts <- list(c(180, 420), c(512, 96), c(300, 240), c(130, 380), c(460, 200), c(64, 64))
+if (is_example) {
+  texts[] <- 1024
+}
+# Perfect knowledge of the last would include that nothing follows it.
+judged <- 3:5
 device <- if (torch::cuda_is_available()) "cuda" else "cpu"
 internals <- asNamespace("torchmem")
 
@@ -67,18 +71,18 @@ updates <- lapply(texts, function(lengths) {
 resident <- status_mib("VmHWM") - idle
 
 uses <- lapply(updates, `[[`, "uses")
-is_judged <- rep(seq_along(uses), vapply(uses, nrow, 0)) == judged
-perfect <- sum(perfect_traffic(do.call(rbind, uses), limit)[is_judged])
-figures <- updates[[judged]]$figures
-print(mem_report(by = "step", device = device))
+update <- rep(seq_along(uses), vapply(uses, nrow, 0))
+perfect <- tapply(perfect_traffic(do.call(rbind, uses), limit), update, sum)[judged]
+figures <- as.data.frame(do.call(rbind, lapply(updates[judged], `[[`, "figures")))
+report <- mem_report(by = "step", device = device)
+print(report)
 show_table(
-  sprintf("Update %d on %s, with sizes in MiB", judged, device),
+  sprintf("On %s, in MiB: the peak is %.0f, and %.0f is resident", device, max(as.double(report$peak)) / 2^20, resident),
   data.frame(
-    seconds = figures[["seconds"]],
-    peak = as.double(max(mem_report(by = "step", device = device)$peak)) / 2^20,
-    resident,
-    moved = figures[["moved"]] / 2^20,
+    update = judged,
+    seconds = figures$seconds,
+    moved = figures$moved / 2^20,
     perfect = perfect / 2^20,
-    ratio = figures[["moved"]] / perfect
+    ratio = figures$moved / perfect
   )
 )
