@@ -11,7 +11,7 @@ constexpr Bytes kMostMarginPart = 4;
 
 // The slack is this part of the room, up to a size that takes several times as long to move as the
 // collection before it.
-constexpr Bytes kSlackPart = 6;
+constexpr Bytes kSlackPart = 12;
 constexpr Bytes kMostSlack = 256 * kMiB;
 constexpr Bytes kBackwardPart = 4;
 // Writing this much takes about as long as a minor collection.
