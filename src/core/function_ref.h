@@ -6,20 +6,20 @@ namespace torchmem {
 template <class Signature>
 class FunctionRef;
 
-template <class... Arguments>
-class FunctionRef<void(Arguments...)> {
+template <class Result, class... Arguments>
+class FunctionRef<Result(Arguments...)> {
  public:
   template <class Callable>
   FunctionRef(const Callable& callable)
       : callable_(&callable), call_([](const void* erased, Arguments... arguments) {
-          (*static_cast<const Callable*>(erased))(arguments...);
+          return static_cast<Result>((*static_cast<const Callable*>(erased))(arguments...));
         }) {}
 
-  void operator()(Arguments... arguments) const { call_(callable_, arguments...); }
+  Result operator()(Arguments... arguments) const { return call_(callable_, arguments...); }
 
  private:
   const void* callable_;
-  void (*call_)(const void*, Arguments...);
+  Result (*call_)(const void*, Arguments...);
 };
 
 }  // namespace torchmem

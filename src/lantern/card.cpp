@@ -1,10 +1,11 @@
 #include "lantern/card.h"
 
 #include "core/convlstm/cuda/choice.h"
+#include "core/convlstm/op/card_trial.h"
+#include "core/convlstm/op/unfused.h"
 #include "core/memory/process.h"
 #include "lantern/counters/cuda.h"
 #include "lantern/library.h"
-#include "lantern/unfused.h"
 
 namespace torchmem::lantern {
 namespace {
@@ -14,85 +15,45 @@ using Backend = std::shared_ptr<const convlstm::Backend>;
 
 // R torch has no way to forbid TF32 to cuDNN, so its convolutions use it wherever the card has it.
 cuda::Request request_for(const Inputs& inputs, const Settings& settings, bool trains) {
-  const Tensor& weight = inputs[kWeight];
-  const cuda::Call call{
-      settings.options.memory, inputs[kBias].defined(), inputs[kH].defined(),
-      inputs[kX].requires_grad(),
-      weight.requires_grad() || inputs[kBias].requires_grad() || inputs[kPeephole].requires_grad()};
-  return {settings.shape,
-          weight.type().value_or(Type::kFloat32),
-          weight.card().value_or(0),
-          true,
-          trains,
-          inputs[kPeephole].defined(),
-          call,
-          settings.threads};
+  const int card = inputs[op::kWeight].card().value_or(0);
+  return op::card_request(settings.shape, inputs, trains,
+                          {card, true, settings.options.memory, settings.threads});
 }
 
-class HandleArena final : public cuda::Arena {
+// The convolutions that autograd would run for the backward of the unfused layer, on zeros.
+void run_backward_convolutions(const convlstm::LayerShape& shape, const Tensor& weight,
+                               bool weight_gradient) {
+  Sizes image{shape.batch, shape.inputs + shape.hidden};
+  Sizes padding;
+  Sizes dilation;
+  for (const convlstm::Axis& axis : shape.axes) {
+    image.push_back(axis.size + axis.after() - axis.before());
+    padding.push_back(axis.before());
+    dilation.push_back(axis.dilation);
+  }
+  const Tensor images = weight.new_zeros(image);
+  const Tensor dz =
+      weight.new_zeros(shape.with_grid({shape.batch, kernels::kGates * shape.hidden}));
+  Index active = shape.batch;
+  for (Index t = 0; t < shape.length(0); ++t) {
+    while (shape.length(active - 1) <= t) --active;
+    convolution_gradients(dz.narrow(0, 0, active), images.narrow(0, 0, active), weight, padding,
+                          dilation, weight_gradient);
+  }
+}
+
+class UnfusedArena final : public op::TensorArena<Tensor> {
  public:
-  HandleArena(const Tensor& like, const cuda::Request& request) : like_(like), request_(request) {}
-
-  Index headroom(Index wanted) override { return card_headroom(request_.device, wanted); }
-
-  void load(const cuda::Sample& s) override {
-    inputs_ = {put(s.x, kX),           put(s.h, kH),       put(s.c, kC),
-               put(s.weight, kWeight), put(s.bias, kBias), put(s.peephole, kPeephole)};
-    upstream_ = {put(s.dy, kH), put(s.dh, kH), put(s.dc, kC)};
-  }
-
-  cuda::Results results(const convlstm::Plan& plan) override {
-    const Tensors found = compute(plan);
-    cuda::Results all;
-    for (std::size_t i = 0; i < found.size(); ++i) {
-      if (!found[i].defined()) continue;
-      const Tensor copy = new_cpu_floats(found[i].sizes());
-      copy.copy_(found[i]);
-      all.at(i).assign(copy.data(), copy.data() + copy.view(convlstm::Leading::kNone).size);
-    }
-    return all;
-  }
-
-  void run_fused(const convlstm::Plan& plan) override { compute(plan); }
+  using TensorArena::TensorArena;
 
   // Torch's operations have gradients only through autograd, and a pass that is started from here
   // could wait for R's thread for ever. So of their backward only the convolutions are timed.
   void run_established(const convlstm::Plan& plan) override {
-    run_unfused(plan.shape, inputs_);
-    if (request_.trains)
-      run_backward_convolutions(plan.shape, inputs_[kWeight], request_.call.parameter_gradients);
+    op::run_unfused(plan.shape, inputs());
+    if (!request().trains) return;
+    run_backward_convolutions(plan.shape, inputs()[op::kWeight],
+                              request().call.parameter_gradients);
   }
-
- private:
-  // On the card, in the type of that kind of input.
-  Tensor put(const cuda::Sample::Array& array, Input kind) const {
-    if (array.sizes.empty()) return {};
-    const auto count = static_cast<Index>(array.values.size());
-    const Tensor values = new_cpu_floats({count});
-    std::copy(array.values.begin(), array.values.end(), values.data());
-    const Tensor once = like_.new_empty({count}, type_of(kind, request_.type));
-    once.copy_(values);
-    const Tensor repeated = once.new_empty({array.repeats(), count});
-    repeated.copy_(once);
-    return repeated.reshape(array.sizes);
-  }
-
-  Tensors compute(const convlstm::Plan& plan) const {
-    const auto [out, kept] = run_forward(plan, inputs_);
-    Tensors all{out.y, out.h, out.c};
-    if (!request_.trains) return all;
-    const cuda::Call& call = request_.call;
-    const Inputs gradients =
-        run_backward(plan, inputs_, out.y, kept, upstream_,
-                     {call.input_gradient, true, true, call.parameter_gradients});
-    all.insert(all.end(), gradients.begin(), gradients.end());
-    return all;
-  }
-
-  const Tensor& like_;
-  const cuda::Request& request_;
-  Inputs inputs_;
-  Outputs upstream_;
 };
 
 }  // namespace
@@ -106,7 +67,7 @@ Index card_headroom(int card, Index wanted) {
 
 Backend choose_card_backend(const Inputs& inputs, const Settings& settings, bool trains) {
   const cuda::Request request = request_for(inputs, settings, trains);
-  HandleArena arena(inputs[kWeight], request);
+  UnfusedArena arena(inputs[op::kWeight], request);
   try {
     return cuda::choose_backend(request, settings.options.gpu, arena);
   } catch (const Error& error) {

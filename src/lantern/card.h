@@ -8,7 +8,7 @@ namespace torchmem::lantern {
 // As much of `wanted` as a card has free or cached.
 Index card_headroom(int card, Index wanted);
 
-// Null where the established path is to run. `inputs` have been through conform().
+// Null where the established path is to run. `inputs` have been through op::conform().
 std::shared_ptr<const convlstm::Backend> choose_card_backend(const Inputs& inputs,
                                                              const Settings& settings, bool trains);
 

@@ -1,32 +1,27 @@
 #include "lantern/node.h"
 
 #include <cstring>
-#include <functional>
 
 #include "core/convlstm/cpu/select.h"
+#include "core/convlstm/op/unfused.h"
 #include "lantern/function.h"
 #include "lantern/tapes.h"
-#include "lantern/unfused.h"
 
 namespace torchmem::lantern {
 namespace {
 
 namespace c {
 
-const Function<bool()> grad_mode("_lantern_autograd_is_enabled");
 const Function<void(void* context, void* variables)> save(
     "_lantern_AutogradContext_save_for_backward");
 const Function<void*(void* context)> saved("_lantern_AutogradContext_get_saved_variables");
-const Function<void*(void* outputs, void* inputs, void* seeds, bool retain_graph, bool create_graph,
-                     bool allow_unused)>
-    grad("_lantern_autograd_grad");
 const Function<void(void* outputs, void* seeds, bool retain_graph, bool create_graph)> backward(
     "_lantern_autograd_backward");
 
 }  // namespace c
 
 // What the node saves after its inputs.
-enum Saved : std::uint8_t { kY = kInputs, kKept, kSettings };
+enum Saved : std::uint8_t { kY = op::kInputs, kKept, kSettings };
 
 // R torch deletes a lambda's custom pointer as an object of its own, so ours is null. All that
 // backward needs is in saved tensors instead, and autograd decides how long they live.
@@ -86,33 +81,6 @@ Outputs unflatten(const Tensors& list) {
   return {list.size() > 2 ? list[2] : Tensor(), list.at(0), list.at(1)};
 }
 
-// Those of `values` whose input is defined, as autograd takes no undefined inputs.
-Tensors where_defined(const Inputs& inputs, const Inputs& values) {
-  Tensors found;
-  for (int i = 0; i < kInputs; ++i) {
-    if (inputs[i].defined()) found.push_back(values[i]);
-  }
-  return found;
-}
-
-// Gradients that carry a graph of their own, for create_graph = TRUE.
-Inputs differentiable_gradients(const Settings& settings, Inputs inputs, const Tensors& upstream) {
-  // Through aliases, so that each is a partial derivative even if one input was made from another.
-  Tensors leaves;
-  for (Tensor& input : inputs) {
-    if (input.requires_grad()) leaves.push_back(input = input.alias());
-  }
-  const Outputs outputs = run_unfused(settings.shape, inputs);
-  const Tensors found = as_tensors(adopt_variables(
-      c::grad(as_variables(flatten(outputs, upstream.size() > 2)).get(), as_variables(leaves).get(),
-              as_variables(upstream).get(), true, true, true)));
-  Inputs gradients;
-  for (int i = 0, next = 0; i < kInputs; ++i) {
-    if (inputs[i].requires_grad()) gradients[i] = found.at(next++);
-  }
-  return gradients;
-}
-
 // Forward has already run by the time that lantern asks for it, on the same thread.
 struct Finished {
   Tensors outputs, saved;
@@ -128,43 +96,41 @@ Tensors backward(void* context, const Tensors& upstream) {
   // This fails if a tensor has been changed in place, or the graph has been freed.
   const Tensors saved = as_tensors(adopt_variables(c::saved(context)));
   Inputs inputs;
-  std::copy_n(saved.begin(), kInputs, inputs.begin());
+  std::copy_n(saved.begin(), op::kInputs, inputs.begin());
   const auto [settings, stamp] = as_settings(saved[kSettings]);
-  if (c::grad_mode()) {
-    return where_defined(inputs, differentiable_gradients(settings, inputs, upstream));
+  const Outputs seeds = unflatten(upstream);
+  const op::Wanted wanted = op::requiring_gradients(inputs);
+  if (op::Adapter<Tensor>::is_grad_enabled()) {
+    return op::where_defined(inputs,
+                             op::differentiable_gradients(settings.shape, inputs, seeds, wanted));
   }
   const convlstm::Plan plan = replan_layer(inputs, settings);
+  TensorHost host(inputs[op::kWeight]);
   // A retained graph whose tape has been lent out gets the same bits by running forward again.
   const Tensor tape =
-      stamp_of(saved[kKept]) == stamp ? saved[kKept] : run_forward(plan, inputs).kept;
-  Wanted wanted{};
-  std::transform(inputs.begin(), inputs.end(), wanted.begin(), std::mem_fn(&Tensor::requires_grad));
-  const Inputs gradients = run_backward(plan, inputs, saved[kY], tape, unflatten(upstream), wanted);
+      stamp_of(saved[kKept]) == stamp ? saved[kKept] : op::run_forward(plan, inputs, host).kept;
+  const Inputs gradients = op::run_backward(plan, inputs, saved[kY], tape, seeds, wanted, host);
   give_back_tape(tape);
-  return where_defined(inputs, gradients);
+  return op::where_defined(inputs, gradients);
 }
 
 }  // namespace
 
-bool needs_gradients(const Inputs& inputs) {
-  return c::grad_mode() &&
-         std::any_of(inputs.begin(), inputs.end(), std::mem_fn(&Tensor::requires_grad));
-}
-
 std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& asked, Place place) {
   const Settings settings = with_accuracy(asked, inputs, place.x_is_output);
-  const bool records = needs_gradients(inputs);
+  const bool records = op::needs_gradients(inputs);
   const auto planned = plan_layer(inputs, settings, records);
   if (!planned) return {};
   const convlstm::Plan& plan = *planned;
-  const ForwardResult result = run_forward(plan, inputs);
+  TensorHost host(inputs[op::kWeight]);
+  const op::ForwardResult<Tensor> result = op::run_forward(plan, inputs, host);
   Finished all{flatten(result.outputs, place.uses_y), {inputs.begin(), inputs.end()}};
   if (!records) return unflatten(all.outputs);
 
   all.saved.insert(all.saved.end(), {result.outputs.y, result.kept,
                                      as_tensor(as_planned(settings, plan), stamp_of(result.kept))});
   finished = &all;
-  return unflatten(apply_function<forward, backward>(where_defined(inputs, inputs)));
+  return unflatten(apply_function<forward, backward>(op::where_defined(inputs, inputs)));
 }
 
 void backward_here(const Tensor& loss) {

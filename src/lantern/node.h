@@ -5,9 +5,6 @@
 
 namespace torchmem::lantern {
 
-// Whether autograd will ask for a gradient of any of `inputs`.
-bool needs_gradients(const Inputs& inputs);
-
 // Where a layer stands in its stack.
 struct Place {
   bool x_is_output;
@@ -16,7 +13,7 @@ struct Place {
   bool uses_y;
 };
 
-// `inputs` have been through conform(). It gives nothing where plan_layer() has no plan.
+// `inputs` have been through op::conform(). It gives nothing where plan_layer() has no plan.
 std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& asked, Place place);
 
 // Runs a backward pass from a scalar on the calling thread.

@@ -361,9 +361,8 @@ Tensor cat(const Tensors& parts, Index dim) {
   return Tensor::adopt(c::cat(pack(c::tensor_list, parts).get(), box(dim).get()));
 }
 
-Tensors unbind(const Tensor& whole, Index dim) {
-  return unpack(c::tensor_list,
-                own(c::unbind(whole.handle(), box(dim).get()), c::tensor_list.destroy));
+Tensors Tensor::unbind(Index dim) const {
+  return unpack(c::tensor_list, own(c::unbind(handle(), box(dim).get()), c::tensor_list.destroy));
 }
 
 Tensor convolve(const Tensor& image, const Tensor& weight, const Tensor& bias, const Sizes& padding,

@@ -65,6 +65,7 @@ class Tensor {
   Tensor contiguous() const;
   Tensor reshape(const Sizes& sizes) const;
   Tensor narrow(Index dim, Index start, Index length) const;
+  std::vector<Tensor> unbind(Index dim) const;
   Tensor index_select(Index dim, const Tensor& indices) const;
   Tensor flip(Index dim) const;
   Tensor dropout(double probability) const;
@@ -88,7 +89,6 @@ std::optional<Type> autocast_type(const Tensor& like);
 Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);
 Tensor cat(const Tensors& parts, Index dim);
-Tensors unbind(const Tensor& whole, Index dim);
 Tensor convolve(const Tensor& image, const Tensor& weight, const Tensor& bias, const Sizes& padding,
                 const Sizes& dilation);
 // That of the image, and that of the weight if it is wanted, from `upstream`.

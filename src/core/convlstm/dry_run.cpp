@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "core/convlstm/batching.h"
 #include "core/convlstm/chunking.h"
+#include "core/convlstm/op/batching.h"
 #include "core/convlstm/sequence.h"
 #include "core/error.h"
 
@@ -99,10 +99,9 @@ class DryOperations {
     const DryLayer& layer = stack_.layers[index];
     const LayerShape shape = layer_shape(layer.weight, layer.dilation, stack_.circular, x_);
     const bool has_node = layer.trains || x.gradient;
-    const Plan plan = has_node
-                          ? training_plan(shape, backend(shape, layer.peephole),
-                                          stack_.options.memory, device_.room - host_.allocated)
-                          : inference_plan(shape, backend(shape, layer.peephole));
+    const Plan plan =
+        plan_layer(shape, backend(shape, layer.peephole), has_node, stack_.options.memory,
+                   [&](Index wanted) { return host_.headroom(wanted); });
     const Index width = size_of(stack_.type);
     const Index state_width = size_of(state_type(stack_.type));
     const Index state = shape.batch * shape.state_size();
@@ -235,7 +234,7 @@ StepMemory dry_inference(const DryStack& stack, const Sizes& x, const DryDevice&
     streams = streams && layer.directions == 1;
   }
   Sizes chunk = x;
-  if (streams) chunk[1] = std::min(x[1], streamed_steps(widest));
+  if (streams) chunk[1] = std::min(x[1], op::streamed_steps(widest));
 
   CountingHost host(device.room);
   std::vector<LayerResult<DryTensor>> outputs = DryOperations(stack, chunk, device, host).forward();

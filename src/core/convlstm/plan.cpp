@@ -37,4 +37,11 @@ Plan training_plan(const LayerShape& shape, std::shared_ptr<const Backend> backe
   return plan;
 }
 
+Plan plan_layer(const LayerShape& shape, std::shared_ptr<const Backend> backend, bool trains,
+                Memory memory, FunctionRef<Index(Index)> headroom) {
+  if (!trains) return inference_plan(shape, std::move(backend));
+  const Index room = memory == Memory::kAuto ? headroom(headroom_to_store(shape, *backend)) : 0;
+  return training_plan(shape, std::move(backend), memory, room);
+}
+
 }  // namespace torchmem::convlstm

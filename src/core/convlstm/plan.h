@@ -3,6 +3,7 @@
 
 #include "core/convlstm/backend.h"
 #include "core/convlstm/options.h"
+#include "core/function_ref.h"
 
 namespace torchmem::convlstm {
 
@@ -30,5 +31,9 @@ Plan inference_plan(const LayerShape& shape, std::shared_ptr<const Backend> back
 // `headroom` is the bytes that can still be allocated. Only Memory::kAuto looks at it.
 Plan training_plan(const LayerShape& shape, std::shared_ptr<const Backend> backend, Memory memory,
                    Index headroom);
+
+// One of those two. `headroom` is as Host::headroom(), and is called only if that matters.
+Plan plan_layer(const LayerShape& shape, std::shared_ptr<const Backend> backend, bool trains,
+                Memory memory, FunctionRef<Index(Index)> headroom);
 
 }  // namespace torchmem::convlstm

@@ -61,6 +61,19 @@ void check_input_sizes(const Sizes& x, bool has_time, const Sizes& weight) {
   }
 }
 
+void check_input_lengths(const Sizes& lengths, const Sizes& x) {
+  if (!lengths.empty() && static_cast<Index>(lengths.size()) != x[0]) {
+    throw InputError("`lengths` must have one value for each of the ", x[0], " samples, not ",
+                     lengths.size(), ".");
+  }
+  for (const Index length : lengths) {
+    if (length < 1 || length > x[1]) {
+      throw InputError("`lengths` must lie between 1 and the ", x[1], " steps of `x`, not ", length,
+                       ".");
+    }
+  }
+}
+
 LayerShape layer_shape(const Sizes& weight, const Sizes& dilation,
                        const std::vector<bool>& circular, const Sizes& x) {
   const Index hidden = weight[0] / kGates;

@@ -22,7 +22,10 @@ void check_layer_sizes(std::size_t layer, const Sizes& weight, std::size_t rank,
 // dimension.
 void check_input_sizes(const Sizes& x, bool has_time, const Sizes& weight);
 
-// For sizes that have passed both checks. `x` is (batch, time, any, grid...).
+// `lengths` has a value for each sample of `x`, or none.
+void check_input_lengths(const Sizes& lengths, const Sizes& x);
+
+// For sizes that have passed these checks. `x` is (batch, time, any, grid...).
 LayerShape layer_shape(const Sizes& weight, const Sizes& dilation,
                        const std::vector<bool>& circular, const Sizes& x);
 

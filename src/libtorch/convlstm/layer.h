@@ -1,42 +1,14 @@
-// One direction of one layer on tensors, below autograd.
+// Picks the backend of one direction of one layer, and runs it with its tensors on their device.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include "core/convlstm/plan.h"
-#include "core/convlstm/wiring.h"
+#include "core/convlstm/op/layer.h"
+#include "libtorch/convlstm/adapter.h"
 
 namespace torchmem::convlstm {
 
 namespace generic {
 struct GateKernels;
 }
-class PreparedWeights;
-
-struct Parameters {
-  at::Tensor weight;    // (4 hidden, inputs + hidden, kernel...), gates in the order i, f, o, g
-  at::Tensor bias;      // (4 hidden), or undefined
-  at::Tensor peephole;  // (3, hidden), for gates i, f and o, or undefined
-};
-
-// A layer's inputs, or their gradients.
-struct LayerInputs {
-  at::Tensor x;  // (batch, steps, inputs, grid...)
-  at::Tensor h;  // the initial state, (batch, hidden, grid...); undefined for zeros
-  at::Tensor c;
-  Parameters parameters;
-};
-
-using LayerOutputs = LayerResult<at::Tensor>;
-
-struct ForwardResult {
-  LayerOutputs outputs;
-  at::Tensor kept;  // the tape or the checkpoints; undefined when backward needs neither
-};
-
-struct WantedGradients {
-  bool x, h, c, parameters;
-};
 
 // How a layer is to run. Nothing here changes what it computes, rounding aside.
 struct LayerSettings {
@@ -45,28 +17,16 @@ struct LayerSettings {
   bool x_is_output = false;                     // of another layer, and so small
 };
 
-// x, h, c, and then the weight, the bias and the peephole.
-std::vector<at::Tensor> flatten(const LayerInputs& in);
+// For op::conform(), which the inputs of the three functions below have been through.
+bool has_wide_weight(const at::Tensor& weight, const LayerSettings& settings);
 
-// The dtype of the cell state and the tape: float32 for the 16-bit types.
-at::ScalarType state_dtype(at::ScalarType dtype);
+Plan plan_layer(const LayerShape& shape, const LayerInputs& inputs, const LayerSettings& settings);
 
-// That of the weight, in a layer whose frames have `dtype`. The CPU's kernels compute in float32.
-at::ScalarType weight_dtype(at::ScalarType dtype, at::Device device, const LayerSettings& settings);
-
-// `inputs` with the dtypes of a layer whose frames have `dtype`, and with dense frames. The three
-// functions below need that. It is differentiable, and copies only what it must.
-LayerInputs conform(const LayerInputs& inputs, at::ScalarType dtype, at::ScalarType for_weight);
-
-Plan plan_layer(const LayerShape& shape, const LayerInputs& inputs, const LayerSettings& settings,
-                bool needs_gradients);
-
-// `prepared` may be null.
-ForwardResult run_forward(const Plan& plan, const LayerInputs& inputs, PreparedWeights* prepared);
-
-// Any of `upstream` may be undefined. Gradients that are not wanted come back undefined.
+// These do what their namesakes in core/convlstm/op/layer.h do. `prepared` may be null.
+op::ForwardResult<at::Tensor> run_forward(const Plan& plan, const LayerInputs& inputs,
+                                          PreparedWeights* prepared);
 LayerInputs run_backward(const Plan& plan, const LayerInputs& inputs, const at::Tensor& y,
                          const at::Tensor& kept, const LayerOutputs& upstream,
-                         const WantedGradients& wanted, PreparedWeights* prepared);
+                         const op::Wanted& wanted, PreparedWeights* prepared);
 
 }  // namespace torchmem::convlstm

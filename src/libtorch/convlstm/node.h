@@ -5,9 +5,6 @@
 
 namespace torchmem::convlstm {
 
-// Whether autograd will ask for a gradient of any of `inputs`.
-bool needs_gradients(const LayerInputs& inputs);
-
 // `prepared` may be null.
 LayerOutputs apply_layer(const Plan& plan, const LayerInputs& inputs,
                          const std::shared_ptr<PreparedWeights>& prepared);

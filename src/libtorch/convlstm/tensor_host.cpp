@@ -7,16 +7,16 @@
 namespace torchmem::convlstm {
 
 TensorHost::TensorHost(const at::Tensor& weight, PreparedWeights* prepared)
-    : weight_(weight), prepared_(prepared) {
+    : weight_(weight), prepared_(prepared), on_device_(weight.device()) {
   if (prepared != nullptr) lock_ = std::unique_lock<std::mutex>(prepared->in_use_);
 }
 
-at::Tensor TensorHost::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {
-  return memory::large_empty(sizes, at::device(weight_.device()).dtype(dtype));
+at::Tensor TensorHost::empty(at::IntArrayRef sizes, Type type) const {
+  return memory::large_empty(sizes, at::device(weight_.device()).dtype(dtype_of(type)));
 }
 
 Block TensorHost::allocate(Type type, Index count) {
-  const auto tensor = std::make_shared<at::Tensor>(empty({count}, dtype_of(type)));
+  const auto tensor = std::make_shared<at::Tensor>(empty({count}, type));
   const View view = view_of(*tensor, Leading::kNone);
   return {tensor, view.base, view.handle};
 }

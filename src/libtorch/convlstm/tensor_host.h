@@ -1,17 +1,21 @@
 // Lends the core LibTorch's allocator.
 #pragma once
 
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/DeviceGuard.h>
+
 #include "libtorch/convlstm/prepared_weights.h"
 
 namespace torchmem::convlstm {
 
-// For one pass of the layer that has this weight, on its device.
+// For one pass of the layer that has this weight, on its device. Meanwhile this thread's tensor
+// operations are out of the sight of autograd and autocast.
 class TensorHost final : public Host {
  public:
-  // `prepared` may be null.
-  TensorHost(const at::Tensor& weight, PreparedWeights* prepared);
+  explicit TensorHost(const at::Tensor& weight, PreparedWeights* prepared = nullptr);
 
-  at::Tensor empty(at::IntArrayRef sizes, at::ScalarType dtype) const;
+  at::Tensor empty(at::IntArrayRef sizes, Type type) const;
+  at::Tensor new_tape(Index size, Type type) const { return empty({size}, type); }
 
   Block allocate(Type type, Index count) override;
   Index headroom(Index wanted) override;
@@ -21,6 +25,9 @@ class TensorHost final : public Host {
  private:
   const at::Tensor& weight_;
   PreparedWeights* const prepared_;
+  const c10::DeviceGuard on_device_;
+  const at::AutoDispatchBelowADInplaceOrView no_autograd_;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
   std::unique_lock<std::mutex> lock_;
 };
 

@@ -16,7 +16,6 @@ class Convolver {
  public:
   Convolver(const LayerShape& shape, at::Device device);
 
-  // Differentiable, where autograd is on.
   at::Tensor apply(const at::Tensor& frames, const at::Tensor& weight) const;
   at::Tensor input_gradient(const at::Tensor& dz, const at::Tensor& weight) const;
   at::Tensor weight_gradient(const at::Tensor& dz, const at::Tensor& frames,

@@ -5,16 +5,11 @@
 
 #include <optional>
 
-#include "core/kernels/gate_math.h"
+#include "core/convlstm/op/unfused.h"
 
 namespace torchmem::convlstm::generic {
 
-struct TensorMath {
-  using Value = at::Tensor;
-  static at::Tensor sigmoid(const at::Tensor& x) { return x.sigmoid(); }
-  static at::Tensor tanh(const at::Tensor& x) { return x.tanh(); }
-};
-
+using TensorMath = op::TensorMath<at::Tensor>;
 using TensorGates = kernels::Gates<TensorMath>;
 
 inline TensorGates split_gates(const at::Tensor& z) {

@@ -5,7 +5,7 @@
 
 namespace torchmem::convlstm::gpu {
 
-// `inputs` have been through conform(). `threads` are for the reference of a trial.
+// `inputs` have been through op::conform(). `threads` are for the reference of a trial.
 std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const LayerInputs& inputs,
                                               const Options& options, bool trains, int threads);
 

@@ -1,18 +1,15 @@
 // How a batch goes through a stack: longest samples first, and in chunks of steps where that saves
-// memory. It is written once for LibTorch's tensors and for those behind lantern's handles.
+// memory.
 //
-// `Runner` has
-//   run(x, states, lengths)   all layers over all of `x`, giving `y` and `states` for each layer
-//   chunk(x, states)          how many steps to take at once; see streamed_steps()
-//   indices(values, like)     an index tensor on the device of `like`
+// `run(x, states, lengths)` takes all of `x` through all layers, and gives their StackOutputs.
 #pragma once
 
 #include <numeric>
 #include <utility>
 
-#include "core/convlstm/shape.h"
+#include "core/convlstm/op/tensors.h"
 
-namespace torchmem::convlstm {
+namespace torchmem::convlstm::op {
 
 // The chunk of a stack whose widest layer has `values` hidden values in one step of the batch. Only
 // a stack in one direction, that records no graph and leaves outputs out, can be streamed.
@@ -33,16 +30,15 @@ inline std::vector<Index> reversed_frames(const std::vector<Index>& lengths, Ind
   return frames;
 }
 
-// Feeds the sequence in chunks, so that memory does not grow with its length. `lengths` never
-// rises.
-template <class Runner, class Tensor, class State>
-auto run_streamed(const Runner& runner, const Tensor& x, const std::vector<State>& states,
-                  const std::vector<Index>& lengths) {
+// Feeds the sequence `chunk` steps at a time, so that memory does not grow with its length.
+// `lengths` never rises.
+template <class Run, class Tensor>
+StackOutputs<Tensor> run_streamed(const Run& run, Index chunk, const Tensor& x,
+                                  const std::vector<State<Tensor>>& states, const Sizes& lengths) {
   const Index steps = x.size(1);
-  const Index chunk = runner.chunk(x, states);
-  if (chunk >= steps) return runner.run(x, states, lengths);
+  if (chunk >= steps) return run(x, states, lengths);
 
-  decltype(runner.run(x, states, lengths)) result;
+  StackOutputs<Tensor> result;
   Tensor series;  // the last layer's outputs
   for (Index first = 0; first < (lengths.empty() ? steps : lengths[0]); first += chunk) {
     const Index count = std::min(chunk, steps - first);
@@ -53,9 +49,9 @@ auto run_streamed(const Runner& runner, const Tensor& x, const std::vector<State
     const Index active = lengths.empty() ? x.size(0) : static_cast<Index>(left.size());
     const auto head = [&](const Tensor& t) { return t.defined() ? t.narrow(0, 0, active) : t; };
 
-    std::vector<State> carried = first == 0 ? states : result.states;
-    for (State& state : carried) state = {head(state.h), head(state.c)};
-    auto out = runner.run(head(x).narrow(1, first, count), carried, left);
+    std::vector<State<Tensor>> carried = first == 0 ? states : result.states;
+    for (State<Tensor>& state : carried) state = {head(state.h), head(state.c)};
+    StackOutputs<Tensor> out = run(head(x).narrow(1, first, count), carried, left);
 
     if (const Tensor y = std::exchange(out.y.back(), {}); y.defined()) {
       std::vector<Index> sizes{x.size(0), steps};
@@ -74,17 +70,17 @@ auto run_streamed(const Runner& runner, const Tensor& x, const std::vector<State
 }
 
 // `states` has an entry for each layer, and `lengths` one for each sample, or none.
-template <class Runner, class Tensor, class State>
-auto run_batch(const Runner& runner, const Tensor& x, std::vector<State> states,
-               const std::vector<Index>& lengths) {
+template <class Run, class Tensor>
+StackOutputs<Tensor> run_batch(const Run& run, Index chunk, const Tensor& x,
+                               std::vector<State<Tensor>> states, const Sizes& lengths) {
   if (std::is_sorted(lengths.rbegin(), lengths.rend())) {
-    return run_streamed(runner, x, states, lengths);
+    return run_streamed(run, chunk, x, states, lengths);
   }
   const auto reorder = [](Tensor& tensor, const Tensor& order) {
     if (tensor.defined()) tensor = tensor.index_select(0, order);
   };
-  const auto reorder_states = [&](std::vector<State>& all, const Tensor& order) {
-    for (State& state : all) {
+  const auto reorder_states = [&](std::vector<State<Tensor>>& all, const Tensor& order) {
+    for (State<Tensor>& state : all) {
       reorder(state.h, order);
       reorder(state.c, order);
     }
@@ -97,16 +93,16 @@ auto run_batch(const Runner& runner, const Tensor& x, std::vector<State> states,
                    [&](Index a, Index b) { return lengths[a] > lengths[b]; });
   std::vector<Index> sorted = lengths;
   std::sort(sorted.rbegin(), sorted.rend());
-  const Tensor there = runner.indices(order, x);
+  const Tensor there = Adapter<Tensor>::indices(order, x);
   reorder_states(states, there);
-  auto result = run_streamed(runner, x.index_select(0, there), states, sorted);
+  StackOutputs<Tensor> result = run_streamed(run, chunk, x.index_select(0, there), states, sorted);
 
   std::vector<Index> places(order.size());
   for (std::size_t i = 0; i < order.size(); ++i) places[order[i]] = static_cast<Index>(i);
-  const Tensor back = runner.indices(places, x);
+  const Tensor back = Adapter<Tensor>::indices(places, x);
   for (Tensor& y : result.y) reorder(y, back);
   reorder_states(result.states, back);
   return result;
 }
 
-}  // namespace torchmem::convlstm
+}  // namespace torchmem::convlstm::op
