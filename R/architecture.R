@@ -45,6 +45,7 @@ new_architecture <- function(
   grid_rank = 2,
   bidirectional = FALSE,
   peephole = FALSE,
+  least_inputs = 1,
   args = c("hidden_dims", "kernel_sizes", "dilations"),
   call = caller_env()
 ) {
@@ -55,7 +56,7 @@ new_architecture <- function(
     abort_input("{.arg circular} must be TRUE or FALSE for each axis, not {describe(circular)}.", call = call)
   }
   architecture <- list(
-    input_dim = as.integer(check_count(input_dim, call = call)),
+    input_dim = as.integer(check_count(input_dim, least_inputs, call = call)),
     hidden_dims = one_per_layer(hidden, n_layers, args[[1]], call),
     kernel_sizes = per_layer_and_axis(kernel_sizes, n_layers, rank, .Machine$integer.max, args[[2]], call),
     dilations = per_layer_and_axis(dilations, n_layers, rank, most_dilation, args[[3]], call),

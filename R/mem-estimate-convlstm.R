@@ -1,5 +1,10 @@
 # A step of nn_convlstm(), from a dry run of the op against an allocator that only counts.
 
+# A dry run scores the last state, and so knows nothing of the gradient of a whole sequence.
+has_dry_run <- function(model) {
+  inherits(model, "nn_convlstm") && is.null(model$.bare_forward) && module_returns(model) != "sequence"
+}
+
 # A function like the `at` of trial_step_model(). `room` is what the step may take, from which "auto" chooses.
 convlstm_step_model <- function(model, device, training, call) {
   stack <- outline_stack(module_stack(model, call), training, call)

@@ -118,8 +118,7 @@ mem_estimate <- function(
   example <- new_example(input, model, target)
   along <- resolve_sequence_dim(sequence_dim, example, model)
 
-  is_arithmetic <- inherits(model, "nn_convlstm") && is.null(loss) && is.null(model$.bare_forward)
-  if (is_arithmetic) {
+  if (is.null(loss) && has_dry_run(model)) {
     step <- list(dim = along, is_image = FALSE, at = convlstm_step_model(model, device, training, call))
   } else {
     objective <- new_objective(model, loss, example, training = training)

@@ -11,6 +11,8 @@ module_method <- function(.method, .self, ...) {
     cell_initialize = cell_initialize,
     cell_forward = cell_forward,
     cell_init_hidden = cell_init_hidden,
+    time_distributed_initialize = time_distributed_initialize,
+    time_distributed_forward = time_distributed_forward,
     forecaster_initialize = forecaster_initialize,
     forecaster_forward = forecaster_forward,
     checkpoint_forward = checkpoint_forward,
@@ -63,7 +65,13 @@ define_modules <- function(namespace) {
     "nn_convlstm",
     "convlstm",
     nn_convlstm,
-    function(x, state = NULL, lengths = NULL, ...) NULL
+    function(x, state = NULL, lengths = NULL, ..., steps = NULL) NULL
+  )
+  namespace$nn_time_distributed <- new_generator(
+    "nn_time_distributed",
+    "time_distributed",
+    nn_time_distributed,
+    function(x, ...) NULL
   )
   the$forecaster <- new_generator(
     "nn_convlstm_forecaster",

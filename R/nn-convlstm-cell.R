@@ -7,7 +7,7 @@
 #' @section Calling the module:
 #' `cell(x, prev_states = NULL)` takes `x` of shape
 #' `(batch, channel, height, width)` and the previous `list(h, c)`, or `NULL`
-#' for zeros. It returns the next `list(h, c)`.
+#' for zeros. It returns the next `list(h, c)`. With `input_dim = 0`, `x` is `NULL`.
 #' `cell$init_hidden(batch_size, height, width)` makes a state of zeros.
 #'
 #' The cell reads its weights afresh at every call, so it sees any change to them.
@@ -52,6 +52,7 @@ nn_convlstm_cell <- function(
     circular,
     grid_rank,
     peephole = peephole,
+    least_inputs = 0,
     args = c("hidden_dim", "kernel_size", "dilation"),
     call = call
   )
@@ -90,9 +91,12 @@ cell_layer <- function(cells, call) {
 cell_forward <- function(self, x, prev_states = NULL, ...) {
   call <- quote(nn_convlstm_cell())
   check_no_dots(..., call = call)
-  check_tensor(x, call = call)
   state <- check_state(prev_states, "`prev_states`", call)
   stack <- new_stack(list(cell_layer(list(self), call)), module_field(self, "circular"), call = call)
+  if (is_decoder_call(stack, x, call)) {
+    x <- blank_frame(stack, state, call)
+    stack <- with_blank_channel(stack)
+  }
   run_cell(stack, x, state, call)
 }
 

@@ -13,7 +13,7 @@
 #' the extra cell comes after the grid, as in Keras.
 #'
 #' @section Calling the module:
-#' `model(x, state = NULL, lengths = NULL)`
+#' `model(x, state = NULL, lengths = NULL, steps = NULL)`
 #'
 #' * `x` is `(batch, time, channel, height, width)`, or has `grid_rank` axes
 #'   in place of the last two.
@@ -24,8 +24,10 @@
 #' * `lengths` has each sample's number of steps. Later steps are not read and
 #'   cost nothing, their outputs are zero, and the final state is that of the
 #'   sample's own last step.
+#' * `steps` is for a decoder with `input_dim = 0`, which runs on from its
+#'   state: `model(NULL, state, steps = 10)`.
 #'
-#' The result is `list(outputs, states)`. `outputs` has each layer's
+#' By default the result is `list(outputs, states)`. `outputs` has each layer's
 #' `(batch, time, hidden, height, width)`, and `states` each layer's final
 #' `list(h, c)`. With 16-bit weights or under autocast, `c` stays float32.
 #'
@@ -41,7 +43,8 @@
 #' CPU, and 2-D grids on a CUDA GPU. The rest runs on plain operations, which have
 #' no `memory` modes.
 #'
-#' @param input_dim The number of channels of `x`.
+#' @param input_dim The number of channels of `x`, or 0 for a decoder without
+#'   input.
 #' @param hidden_dims The number of hidden channels, for each layer.
 #' @param kernel_sizes The size of the kernel, for each layer. An element of a
 #'   list may have a size for each axis: `list(c(2, 3))`.
@@ -54,9 +57,12 @@
 #'   little but the outputs, and runs forward again. `"auto"` stores when that
 #'   takes at most a quarter of the memory left, in the system and under the
 #'   limit of [mem_manage()]. Without gradients nothing is kept.
-#' @param outputs Whose output sequences to return: those of `"all"` layers,
+#' @param outputs Whose output sequences the lists have: those of `"all"` layers,
 #'   the `"last"`, or `"none"`. The others are `NULL`. Without gradients, and in
 #'   one direction, they then take no memory that grows with the sequence.
+#' @param returns `"lists"` is the tutorial's result. The others are one tensor,
+#'   as [torch::nn_sequential()] and luz's `predict()` need: the last layer's
+#'   output `"sequence"`, or its `"last"` `h`.
 #' @param dilations The spacing of the kernel's taps, at most 1024, given like
 #'   `kernel_sizes`.
 #' @param circular Whether the grid wraps around, for each axis. Use
@@ -72,8 +78,9 @@
 #' @param forget_bias The forget gate's initial bias, or `NULL` to draw it like
 #'   the others.
 #' @returns An `nn_module`.
-#' @seealso [nn_convlstm_cell()] for single steps, [convlstm_fit()] for plain
-#'   arrays, and [convlstm_import()] for weights from Keras or PyTorch.
+#' @seealso [nn_convlstm_cell()] for single steps, [nn_time_distributed()] for
+#'   the layers in between, [convlstm_fit()] for plain arrays,
+#'   and [convlstm_import()] for weights from Keras or PyTorch.
 #' @export
 #' @examplesIf torchmem_sitrep()$torch
 #' model <- nn_convlstm(input_dim = 1, hidden_dims = c(8, 1), kernel_sizes = 3)
@@ -89,6 +96,7 @@ nn_convlstm <- function(
   ...,
   memory = c("auto", "store", "recompute"),
   outputs = c("all", "last", "none"),
+  returns = c("lists", "sequence", "last"),
   dilations = 1,
   circular = FALSE,
   grid_rank = 2,
@@ -112,12 +120,17 @@ nn_convlstm <- function(
     grid_rank,
     bidirectional,
     peephole,
+    least_inputs = 0,
     call = call
   )
   check_forget_bias(forget_bias, bias, call)
   self$n_layers <- length(architecture$hidden_dims)
   self$memory <- check_choice(memory, memory_modes, call = call)
   self$outputs <- check_choice(outputs, c("all", "last", "none"), call = call)
+  self$returns <- check_choice(returns, names(returned_outputs), call = call)
+  if (self$returns != "lists" && self$outputs != "all") {
+    abort_input('{.arg outputs} is only for {.code returns = "lists"}, not for {.val {self$returns}}.', call = call)
+  }
   self$dropout <- check_share(dropout, call = call)
 
   new_cells <- function() {
@@ -155,6 +168,13 @@ convlstm <- nn_convlstm
 
 convlstm_initialize <- as_initializer(nn_convlstm)
 
+# The output sequences that each choice of `returns` needs.
+returned_outputs <- list(lists = NULL, sequence = "last", last = "none")
+
+module_returns <- function(self, call = caller_env()) {
+  check_choice(module_field(self, "returns") %||% "lists", names(returned_outputs), "returns", call)
+}
+
 module_stack <- function(self, call = caller_env()) {
   field <- function(name) module_field(self, name)
   cells <- module_field(field("cell_list"), "children")
@@ -162,15 +182,23 @@ module_stack <- function(self, call = caller_env()) {
   lapply(c(cells, reverse), check_own_cell, call)
   layers <- lapply(seq_along(cells), function(i) cell_layer(c(cells[i], reverse[i]), call))
   dropout <- if (field("training")) field("dropout")
-  new_stack(layers, module_field(cells[[1]], "circular"), field("memory"), field("outputs"), dropout, call)
+  outputs <- returned_outputs[[module_returns(self, call)]] %||% field("outputs")
+  new_stack(layers, module_field(cells[[1]], "circular"), field("memory"), outputs, dropout, call)
 }
 
-convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ...) {
+convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ..., steps = NULL) {
   call <- quote(nn_convlstm())
   check_no_dots(..., call = call)
-  check_tensor(x, call = call)
   stack <- module_stack(self, call)
-  states <- check_states(state, length(stack$layers), call)
-  lengths <- as_lengths(lengths, call)
-  run_stack(stack, x, states, lengths, call)
+  layers <- length(stack$layers)
+  states <- check_states(state, layers, call)
+  if (is_decoder_call(stack, x, call)) {
+    frame <- blank_frame(stack, unlist(states), call)
+    x <- frame$unsqueeze(2)$expand(c(-1, check_count(steps, call = call), rep(-1, frame$dim() - 1)))
+    stack <- with_blank_channel(stack)
+  } else if (!is.null(steps)) {
+    abort_input("{.arg steps} is only for a model with {.code input_dim = 0}: {.arg x} has its own.", call = call)
+  }
+  result <- run_stack(stack, x, states, as_lengths(lengths, call), call)
+  switch(module_returns(self, call), lists = result, sequence = result[[1]][[layers]], last = result[[2]][[layers]][[1]])
 }

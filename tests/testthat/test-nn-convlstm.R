@@ -279,3 +279,19 @@ test_that("without R torch's runtime, the modules say what to do", {
     isNamespaceLoaded("torch")
   }))
 })
+
+test_that("`returns` gives one tensor of the lists, which luz can predict", {
+  skip_without_torch()
+  make <- function(...) torch::with_torch_manual_seed(nn_convlstm(1, c(3, 2), 3, ...), seed = 1)
+  x <- torch::torch_rand(4, 3, 1, 5, 5)
+  lists <- make()(x)
+  expect_close(make(returns = "sequence")(x), lists[[1]][[2]], 0)
+  expect_close(make(returns = "last")(x), lists[[2]][[2]][[1]], 0)
+  expect_input_error(make(returns = "all"), "`returns` must be")
+  expect_input_error(make(returns = "last", outputs = "none"), "`outputs` is only for")
+
+  skip_if_not_installed("luz")
+  module <- luz::set_hparams(luz::setup(nn_convlstm, torch::nn_mse_loss(), torch::optim_adam), 1, 2, 3, returns = "last")
+  fitted <- luz::fit(module, list(x, torch::torch_rand(4, 2, 5, 5)), epochs = 1, verbose = FALSE)
+  expect_equal(stats::predict(fitted, x)$shape, c(4, 2, 5, 5))
+})

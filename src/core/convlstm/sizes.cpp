@@ -24,7 +24,7 @@ std::string sizes_text(const Sizes& sizes) {
 void check_layer_sizes(std::size_t layer, const Sizes& weight, std::size_t rank,
                        const Sizes& dilation, const std::vector<bool>& circular) {
   if (rank < 3 || rank > 5 || weight.size() != rank || has_empty(weight) ||
-      weight[0] % kGates != 0 || weight[1] <= weight[0] / kGates) {
+      weight[0] % kGates != 0 || weight[1] < weight[0] / kGates) {
     throw InputError("Layer ", layer + 1,
                      "'s weight must have shape (4 * hidden, input + hidden, kernel...), not ",
                      weight.empty() ? "none" : sizes_text(weight), ".");
