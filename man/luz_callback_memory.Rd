@@ -14,7 +14,7 @@ on the CPU of what the container or the machine allows. \code{NULL} for no limit
 \item{device}{\code{"cpu"}, \code{"cuda"}, \code{"cuda:1"}, \code{"mps"} or a torch device. \code{NULL} means the
 current CUDA device where there is one, and else the CPU.}
 
-\item{spill}{\code{TRUE} lets activations move out when memory runs short, to a file
+\item{spill}{\code{TRUE} lets tensors move out when memory runs short, to a file
 in \code{\link[=tempdir]{tempdir()}}. A folder says where the file goes instead.}
 
 \item{log}{A file to write the log to as it goes, or \code{NULL} for none.}

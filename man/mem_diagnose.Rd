@@ -51,7 +51,8 @@ recovered from. The evidence mentions both. Where figures are sampled (see
 \code{\link[=mem_stats]{mem_stats()}}), it says what they cannot show.
 
 If spilling had stopped when memory ran out, the evidence and the advice name what
-stopped it: the file's cap, its disk, or main memory.
+stopped it: the file's cap, its disk, or main memory. For a loop that spills, the evidence says what
+moves, and the advice says when accumulating gradients over more batches would move less.
 
 A report from a file that breaks off, as when the process was killed, is never
 \code{healthy}. If main memory had run out, it is \code{full}, \code{oversized_request},
@@ -76,7 +77,7 @@ gradients, optimizer state and other tensors that it finds after the loop.
 When a step does not fit, the advice is worked out from that split. Faults in the
 code come first, then the remedies that should be enough, the least intrusive first,
 and then the others by what they save. If only two together are enough, they are one
-remedy, such as \code{"optimizer+spill"}. The savings are estimates, as the rest of a step that
+remedy, such as \code{"spill+microbatch"}. The savings are estimates, as the rest of a step that
 failed was never seen.\tabular{lll}{
    \code{remedy} \tab What to do \tab \code{parameters} \cr
    \code{broadcast} \tab Give two operands the same shape. \tab \code{shapes} \cr

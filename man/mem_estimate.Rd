@@ -42,8 +42,8 @@ first. Trials cut them along with the input.}
 \item{training}{\code{FALSE} for inference: the model in \code{eval()} mode, under
 \code{\link[torch:with_no_grad]{torch::with_no_grad()}}.}
 
-\item{spill}{Whether activations may move out, as in \code{\link[=mem_manage]{mem_manage()}}. Weights,
-gradients, optimizer state and the tensors of one operation still have to fit.}
+\item{spill}{Whether tensors may move out, as in \code{\link[=mem_manage]{mem_manage()}}. Those of the
+largest single operation still have to fit.}
 
 \item{card}{The size of a GPU, such as \code{"8 GiB"}, in place of \code{budget}.}
 

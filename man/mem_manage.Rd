@@ -51,7 +51,7 @@ current CUDA device where there is one, and else the CPU.}
 \item{reset}{Whether to start a new log for \code{\link[=mem_report]{mem_report()}}. \code{NULL} starts one
 unless memory is already managed.}
 
-\item{spill}{\code{TRUE} lets activations move out when memory runs short, to a file
+\item{spill}{\code{TRUE} lets tensors move out when memory runs short, to a file
 in \code{\link[=tempdir]{tempdir()}}. A folder says where the file goes instead.}
 
 \item{log}{A file to write the log to as it goes, or \code{NULL} for none.}
@@ -102,24 +102,34 @@ While it manages, it wraps the part of R torch that runs a
 \code{\link[torch:autograd_function]{torch::autograd_function()}}, so that this lets go of its inputs.
 
 The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) keeps a loop flat too, but it
-caches little and refuses a \code{limit} and \code{spill}. While it manages, it wraps R torch's
-backward functions and replaces its collecting callback. \code{mem_unmanage()} puts
-both back.
+caches little and refuses a \code{limit}. It cannot spill, and warns of that once: see
+\code{\link[=optim_offload]{optim_offload()}} instead. While it manages, it wraps R torch's backward functions and
+replaces its collecting callback. \code{mem_unmanage()} puts both back.
 }
 \section{Spilling}{
 
-With \code{spill = TRUE}, an unchanged model can train in less memory than it needs.
-When a request would pass the limit or the device, and collecting does not make
-room, activations that only the graph still holds move out, oldest first. They
-go from a GPU to main memory, and from there to a file, and they come back in
-backward. Results are the same to the bit. Nothing moves while memory is ample,
-and \code{\link[=mem_report]{mem_report()}} shows what did.
+With \code{spill = TRUE}, an unchanged model trains if the tensors of its largest single
+operation fit. When a request would pass the limit or the device, and collecting does
+not make room, other tensors move out: weights, gradients, the optimizer's state and
+activations alike. They go from a GPU to main memory, and from there to a file, and
+they come back when they are used. Results are the same to the bit. Nothing moves while
+memory is ample, and \code{\link[=mem_report]{mem_report()}} shows what did. A model that is larger than its
+card has to be moved there after this call.
 
-Weights, gradients, the optimizer's state and the tensors of any one operation
-still have to fit. The file takes at most half of the space that was free in its
-folder, or \code{options(torchmem.spill_cap = "20 GiB")}. At that cap, or on a full
-disk, the request fails with an error that says so. Only you can read the file,
-and it has no name, so it is gone however R ends.
+It learns the order in which a loop uses its tensors. From then on it moves out what is
+needed latest, and fetches ahead. What has not changed is not written again, but for the
+CPU's tensors on macOS. Tensors under 4 KiB stay where they are.
+
+A tensor that is out can be printed, saved or used like any other, also after an error.
+When spilling ends, all come back. If they have no room, it stays on, with a message of
+class \code{torchmem_message_spill}. A request that fails in the optimizer's update may leave
+some weights changed and others not, and its error says so.
+
+The file holds each living tensor that has been out of main memory. It takes at most half of
+the space that was free in its folder, or \code{options(torchmem.spill_cap = "20 GiB")}. On Linux
+it also holds at most about 28,000 tensors, unless \code{vm.max_map_count} is raised. At those
+limits, or on a full disk, the request fails with an error that says so. Only you can read
+the file, and it has no name, so it is gone however R ends.
 }
 
 \section{A log that outlives the process}{

@@ -59,7 +59,10 @@ what a collection then left, if one ran; \code{cached}, \code{limit}, \code{garb
 \code{spilled}, what was moved off the device to make room. \code{forward_peak},
 \code{backward_peak}, \code{update_peak} and \code{eval_peak} are its peaks by phase; evaluation
 between two steps counts towards one of them. \code{postponed} is how often a
-collection was due, and was put off to save time.
+collection was due, and was put off to save time. \code{spilled_weights},
+\code{spilled_gradients}, \code{spilled_optimizer} and \code{spilled_activations} are parts of
+\code{spilled}, \code{written} is what had to be copied for that, and \code{fetched} is what came
+back. Printing sums those six up in words.
 The log holds 8192 rows. After that, old rows are merged: such a row covers
 several \code{steps}, and shows the one with the highest peak.
 

@@ -14,6 +14,7 @@ nn_convlstm(
   ...,
   memory = c("auto", "store", "recompute"),
   outputs = c("all", "last", "none"),
+  returns = c("lists", "sequence", "last"),
   dilations = 1,
   circular = FALSE,
   grid_rank = 2,
@@ -32,6 +33,7 @@ convlstm(
   ...,
   memory = c("auto", "store", "recompute"),
   outputs = c("all", "last", "none"),
+  returns = c("lists", "sequence", "last"),
   dilations = 1,
   circular = FALSE,
   grid_rank = 2,
@@ -42,7 +44,8 @@ convlstm(
 )
 }
 \arguments{
-\item{input_dim}{The number of channels of \code{x}.}
+\item{input_dim}{The number of channels of \code{x}, or 0 for a decoder without
+input.}
 
 \item{hidden_dims}{The number of hidden channels, for each layer.}
 
@@ -62,9 +65,13 @@ little but the outputs, and runs forward again. \code{"auto"} stores when that
 takes at most a quarter of the memory left, in the system and under the
 limit of \code{\link[=mem_manage]{mem_manage()}}. Without gradients nothing is kept.}
 
-\item{outputs}{Whose output sequences to return: those of \code{"all"} layers,
+\item{outputs}{Whose output sequences the lists have: those of \code{"all"} layers,
 the \code{"last"}, or \code{"none"}. The others are \code{NULL}. Without gradients, and in
 one direction, they then take no memory that grows with the sequence.}
+
+\item{returns}{\code{"lists"} is the tutorial's result. The others are one tensor,
+as \code{\link[torch:nn_sequential]{torch::nn_sequential()}} and luz's \code{predict()} need: the last layer's
+output \code{"sequence"}, or its \code{"last"} \code{h}.}
 
 \item{dilations}{The spacing of the kernel's taps, at most 1024, given like
 \code{kernel_sizes}.}
@@ -104,7 +111,7 @@ the extra cell comes after the grid, as in Keras.
 }
 \section{Calling the module}{
 
-\code{model(x, state = NULL, lengths = NULL)}
+\code{model(x, state = NULL, lengths = NULL, steps = NULL)}
 \itemize{
 \item \code{x} is \verb{(batch, time, channel, height, width)}, or has \code{grid_rank} axes
 in place of the last two.
@@ -115,9 +122,11 @@ backpropagation there, \verb{$detach()} its tensors first.
 \item \code{lengths} has each sample's number of steps. Later steps are not read and
 cost nothing, their outputs are zero, and the final state is that of the
 sample's own last step.
+\item \code{steps} is for a decoder with \code{input_dim = 0}, which runs on from its
+state: \code{model(NULL, state, steps = 10)}.
 }
 
-The result is \code{list(outputs, states)}. \code{outputs} has each layer's
+By default the result is \code{list(outputs, states)}. \code{outputs} has each layer's
 \verb{(batch, time, hidden, height, width)}, and \code{states} each layer's final
 \code{list(h, c)}. With 16-bit weights or under autocast, \code{c} stays float32.
 
@@ -143,6 +152,7 @@ torch::nnf_mse_loss(forecast, x[, 6, ..])$backward()
 \dontshow{\}) # examplesIf}
 }
 \seealso{
-\code{\link[=nn_convlstm_cell]{nn_convlstm_cell()}} for single steps, \code{\link[=convlstm_fit]{convlstm_fit()}} for plain
-arrays, and \code{\link[=convlstm_import]{convlstm_import()}} for weights from Keras or PyTorch.
+\code{\link[=nn_convlstm_cell]{nn_convlstm_cell()}} for single steps, \code{\link[=nn_time_distributed]{nn_time_distributed()}} for
+the layers in between, \code{\link[=convlstm_fit]{convlstm_fit()}} for plain arrays,
+and \code{\link[=convlstm_import]{convlstm_import()}} for weights from Keras or PyTorch.
 }

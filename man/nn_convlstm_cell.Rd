@@ -18,7 +18,8 @@ nn_convlstm_cell(
 )
 }
 \arguments{
-\item{input_dim}{The number of channels of \code{x}.}
+\item{input_dim}{The number of channels of \code{x}, or 0 for a decoder without
+input.}
 
 \item{hidden_dim}{The number of hidden channels.}
 
@@ -53,7 +54,7 @@ is faster.
 
 \code{cell(x, prev_states = NULL)} takes \code{x} of shape
 \verb{(batch, channel, height, width)} and the previous \code{list(h, c)}, or \code{NULL}
-for zeros. It returns the next \code{list(h, c)}.
+for zeros. It returns the next \code{list(h, c)}. With \code{input_dim = 0}, \code{x} is \code{NULL}.
 \code{cell$init_hidden(batch_size, height, width)} makes a state of zeros.
 
 The cell reads its weights afresh at every call, so it sees any change to them.

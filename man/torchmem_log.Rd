@@ -22,10 +22,11 @@ The first line is \code{torchmem-log} and the format's version, which is 1. Ever
 
 Sizes are in bytes, \code{NA} is unknown, and a \code{limit} of \code{Inf} is none. Columns that \code{\link[=mem_report]{mem_report()}} also has mean
 the same there. A step's \code{kept} is what was allocated after any collection at its end, and \code{exact} is 1 if that
-was a full one. \code{spill_stop} says what stopped spilling: 0 for nothing, 1 for the cap, 2 for the disk and 3 for
-main memory. \code{spill_cap} is the cap that was reached. \code{collection_seconds} is the time that a step's collections
-took. Older files lack those three columns, \code{postponed}, and the peaks by phase. In a tag's text, tabs and line ends
-become spaces.
+was a full one. \code{spill_stop} says what stopped spilling: 0 for nothing, 1 for the cap, 2 for the disk, 3 for
+main memory and 4 for the number of tensors. \code{spill_cap} is the cap that was reached. \code{collection_seconds} is the
+time that a step's collections took, and \code{outside} what had been spilled and was not back as it ended. Older files
+lack those four columns, \code{postponed}, the peaks by phase, the parts of \code{spilled}, \code{written} and \code{fetched}. In a tag's
+text, tabs and line ends become spaces.
 
 A reader should drop a last line that has no line end, and pass over kinds and columns that it does not know.
 The version rises only if the meaning of one changes, and \code{\link[=mem_report]{mem_report()}} refuses a newer version.

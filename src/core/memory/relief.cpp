@@ -74,14 +74,16 @@ void Manager::spill_ahead(Pool& pool, Bytes size, Caller caller) {
   if (active == nullptr || caller == Caller::kParallelLoop) return;
   std::unique_lock<std::mutex> lock(mutex_);
   const SpillPolicy policy = device(pool).spilling;
-  lock.unlock();
   if (!policy.is_over(pool.usage().allocated + size, size)) return;
+  const bool may_have_garbage =
+      device(pool).spilling.may_have_garbage(tracker_.running_passes() > 0);
+  lock.unlock();
   const auto book = [](Device& each, const Outcome& outcome) {
     each.policy.collected(outcome);
     each.spilling.middle_time.spend(outcome.now - outcome.seconds, outcome.now);
   };
-  // Garbage can move too, but collecting it is cheaper. Backward makes none.
-  if (tracker_.running_passes() == 0 && policy.repays_collection(active->unexpected(pool))) {
+  // Garbage can move too, but collecting it is cheaper.
+  if (may_have_garbage && policy.repays_collection(active->unexpected(pool))) {
     collect(Collection::kMinor, caller);
     if (policy.middle_time.allows(clock_()) && active->unexpected(pool) > policy.slack() / 2) {
       run_collection(Collection::kMiddle, caller, book);

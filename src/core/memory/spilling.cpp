@@ -1,6 +1,7 @@
 #include "core/memory/spilling.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace torchmem::memory {
 namespace {
@@ -13,7 +14,7 @@ constexpr Bytes kMostMarginPart = 4;
 // collection before it.
 constexpr Bytes kSlackPart = 12;
 constexpr Bytes kMostSlack = 256 * kMiB;
-constexpr Bytes kBackwardPart = 4;
+constexpr Bytes kBackwardPart = 16;
 // Writing this much takes about as long as a minor collection.
 constexpr Bytes kWorthCollecting = 8 * kMiB;
 
@@ -26,6 +27,10 @@ Bytes SpillPolicy::slack() const { return std::min(ceiling() / kSlackPart, kMost
 
 Bytes SpillPolicy::excess(Bytes level, bool in_backward) const {
   return level - ceiling() + slack() / (in_backward ? kBackwardPart : 1);
+}
+
+bool SpillPolicy::may_have_garbage(bool in_backward) {
+  return !in_backward || !std::exchange(has_cleaned_backward_, true);
 }
 
 bool SpillPolicy::repays_collection(Bytes unexpected) const {
@@ -44,6 +49,7 @@ void SpillPolicy::refused(Bytes level) {
 
 void SpillPolicy::end_step(Bytes room) {
   room_ = room;
+  has_cleaned_backward_ = false;
   if (++idle_steps_ > kMostIdleSteps) *this = {};
 }
 

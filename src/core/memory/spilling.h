@@ -35,6 +35,8 @@ class SpillPolicy {
   bool is_ahead() const { return room_ != kNoLimit; }
   // Whether to make room before a request that would bring the device to this level.
   bool is_over(Bytes level, Bytes size) const { return level > ceiling() && size < room_; }
+  // Whether there may be new garbage. Backward makes none, so it gets one collection.
+  bool may_have_garbage(bool in_backward);
   // Whether to collect first, where this much may be garbage.
   bool repays_collection(Bytes unexpected) const;
   // What to move for that request. It is more than is needed, and most outside backward, so that
@@ -58,6 +60,7 @@ class SpillPolicy {
   Bytes room_ = kNoLimit;
   Bytes margin_ = 0;  // for what rounding and fragmentation take
   int idle_steps_ = 0;
+  bool has_cleaned_backward_ = false;
 };
 
 }  // namespace torchmem::memory
