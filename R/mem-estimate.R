@@ -118,7 +118,8 @@ mem_estimate <- function(
   example <- new_example(input, model, target)
   along <- resolve_sequence_dim(sequence_dim, example, model)
 
-  if (is.null(loss) && has_dry_run(model)) {
+  is_arithmetic <- is.null(loss) && has_dry_run(model)
+  if (is_arithmetic) {
     step <- list(dim = along, is_image = FALSE, at = convlstm_step_model(model, device, training, call))
   } else {
     objective <- new_objective(model, loss, example, training = training)

@@ -200,5 +200,10 @@ convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ..., steps =
     abort_input("{.arg steps} is only for a model with {.code input_dim = 0}: {.arg x} has its own.", call = call)
   }
   result <- run_stack(stack, x, states, as_lengths(lengths, call), call)
-  switch(module_returns(self, call), lists = result, sequence = result[[1]][[layers]], last = result[[2]][[layers]][[1]])
+  switch(
+    module_returns(self, call),
+    lists = result,
+    sequence = result[[1]][[layers]],
+    last = result[[2]][[layers]][[1]]
+  )
 }

@@ -43,9 +43,11 @@ time_distributed_forward <- function(self, x, ...) {
   }
   result <- module_field(self, "module")(x$flatten(1, 2), ...)
   if (!is_tensor(result) || !isTRUE(result$shape[1] == prod(shape[1:2]))) {
-    found <- if (is_tensor(result)) paste("one of shape", shape_text(result$shape)) else describe(result)
     abort_input(
-      "{.arg module} must return one tensor with a row for each of the {prod(shape[1:2])} frames, not {found}.",
+      paste(
+        "{.arg module} must return one tensor with a row for each of the {prod(shape[1:2])} frames, not",
+        if (is_tensor(result)) "one of shape {shape_text(result$shape)}." else "{describe(result)}."
+      ),
       call = call
     )
   }

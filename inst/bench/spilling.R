@@ -76,8 +76,9 @@ perfect <- tapply(perfect_traffic(do.call(rbind, uses), limit), update, sum)[jud
 figures <- as.data.frame(do.call(rbind, lapply(updates[judged], `[[`, "figures")))
 report <- mem_report(by = "step", device = device)
 print(report)
+peak <- max(as.double(report$peak)) / 2^20
 show_table(
-  sprintf("On %s, in MiB: the peak is %.0f, and %.0f is resident", device, max(as.double(report$peak)) / 2^20, resident),
+  sprintf("On %s, in MiB: the peak is %.0f, and %.0f is resident", device, peak, resident),
   data.frame(
     update = judged,
     seconds = figures$seconds,

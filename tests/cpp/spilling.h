@@ -77,10 +77,11 @@ inline bool is_out(const at::Tensor& tensor) {
 inline at::Tensor trained_weights(c10::Device device, unsigned seed, int limit = 0) {
   using namespace torchmem::memory;
   std::mt19937 random(seed);
-  const PagedModel::Shape shape{static_cast<int>(3 + random() % 4),
-                                // A card's allocator takes 2 MiB at a time.
-                                device.is_cuda() ? 512 : static_cast<int>(192 + 32 * (random() % 3)),
-                                static_cast<int>(1 + random() % 2), random() % 2 == 0};
+  const PagedModel::Shape shape{
+      static_cast<int>(3 + random() % 4),
+      // A card's allocator takes 2 MiB at a time.
+      device.is_cuda() ? 512 : static_cast<int>(192 + 32 * (random() % 3)),
+      static_cast<int>(1 + random() % 2), random() % 2 == 0};
   const bool has_checkpoints = random() % 2 == 0;
   std::optional<Spilling> spilling;
   if (limit > 0) spilling.emplace(device, Bytes{limit} * shape.width * shape.width * 4);

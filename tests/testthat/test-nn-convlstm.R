@@ -291,7 +291,8 @@ test_that("`returns` gives one tensor of the lists, which luz can predict", {
   expect_input_error(make(returns = "last", outputs = "none"), "`outputs` is only for")
 
   skip_if_not_installed("luz")
-  module <- luz::set_hparams(luz::setup(nn_convlstm, torch::nn_mse_loss(), torch::optim_adam), 1, 2, 3, returns = "last")
+  module <- luz::setup(nn_convlstm, torch::nn_mse_loss(), torch::optim_adam)
+  module <- luz::set_hparams(module, input_dim = 1, hidden_dims = 2, kernel_sizes = 3, returns = "last")
   fitted <- luz::fit(module, list(x, torch::torch_rand(4, 2, 5, 5)), epochs = 1, verbose = FALSE)
   expect_equal(stats::predict(fitted, x)$shape, c(4, 2, 5, 5))
 })

@@ -99,7 +99,8 @@ SpillTraffic Pager::move_out(const Pool& pool, Bytes wanted) {
     }
     // Those that are next start to leave the card now, so that it need not wait for them then.
     for (Bytes ahead = 0; device.is_cuda() && victim != queue.end(); ++victim) {
-      if ((ahead += victim->size) > wanted) break;
+      ahead += victim->size;
+      if (ahead > wanted) break;
       if (victim->is_expected && is_sealed(victim->storages[0]))
         copy_to_host(*victim, traffic, lock);
     }

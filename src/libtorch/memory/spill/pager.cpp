@@ -183,8 +183,9 @@ void Pager::unpin(c10::ArrayRef<Operand> operands, bool may_seal) {
   const Lock lock(mutex_);
   for (const Operand& operand : operands) {
     Page* const page = find(operand.storage);
-    if (page == nullptr || page->pins == 0 || --page->pins > 0) continue;
-    if (operand.storage.device().is_cuda() && !page->card.is_out()) {
+    if (page == nullptr || page->pins == 0) continue;
+    --page->pins;
+    if (page->pins == 0 && operand.storage.device().is_cuda() && !page->card.is_out()) {
       page->card.end_use(operand.storage, may_seal);
     }
   }
