@@ -34,17 +34,23 @@ call_tensors <- function(stack, x, states) {
 }
 
 # `states` has list(h, c), or an empty list for zeros, for each layer; or it is empty. Returns
-# list(outputs, states).
-run_stack <- function(stack, x, states, lengths, call) {
+# list(outputs, states), or the part of that which `returns` names.
+run_stack <- function(stack, x, states, lengths, call, returns = "lists") {
+  # This promotes the frames that exist now, so a result that was assigned in one would outlast the next collection.
   native_collect_between_calls(is_grad_enabled)
-  with_native_errors(call = call, {
+  returned_part(returns, with_native_errors(call = call, {
     switch(
       choose_route(stack, x, states, call),
       native = native_convlstm(stack, x, states, lengths),
       lantern = native_lantern_convlstm(stack, x, states, lengths),
       plain = plain_convlstm(stack, x, states, lengths, call)
     )
-  })
+  }))
+}
+
+returned_part <- function(returns, result) {
+  last <- length(result[[1]])
+  switch(returns, lists = result, sequence = result[[1]][[last]], last = result[[2]][[last]][[1]])
 }
 
 # One step of a stack of one layer. Returns list(h, c).

@@ -190,8 +190,7 @@ convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ..., steps =
   call <- quote(nn_convlstm())
   check_no_dots(..., call = call)
   stack <- module_stack(self, call)
-  layers <- length(stack$layers)
-  states <- check_states(state, layers, call)
+  states <- check_states(state, length(stack$layers), call)
   if (is_decoder_call(stack, x, call)) {
     frame <- blank_frame(stack, unlist(states), call)
     x <- frame$unsqueeze(2)$expand(c(-1, check_count(steps, call = call), rep(-1, frame$dim() - 1)))
@@ -199,11 +198,5 @@ convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ..., steps =
   } else if (!is.null(steps)) {
     abort_input("{.arg steps} is only for a model with {.code input_dim = 0}: {.arg x} has its own.", call = call)
   }
-  result <- run_stack(stack, x, states, as_lengths(lengths, call), call)
-  switch(
-    module_returns(self, call),
-    lists = result,
-    sequence = result[[1]][[layers]],
-    last = result[[2]][[layers]][[1]]
-  )
+  run_stack(stack, x, states, as_lengths(lengths, call), call, module_returns(self, call))
 }

@@ -41,7 +41,7 @@ time_distributed_forward <- function(self, x, ...) {
     # The trace has the number of steps as a constant, and this makes it refuse another.
     x <- torch::torch_stack(x$unbind(2), 2)
   }
-  result <- module_field(self, "module")(x$flatten(1, 2), ...)
+  result <- module_field(self, "module")(x$flatten(end_dim = 2), ...)
   if (!is_tensor(result) || !isTRUE(result$shape[1] == prod(shape[1:2]))) {
     abort_input(
       paste(

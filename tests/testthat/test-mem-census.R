@@ -88,7 +88,7 @@ test_that("a failure in the update shows the state so far, also of an ignite opt
     )
     expect_equal(split_mib(found)[["gradients"]], 8)
     expect_gte(split_mib(found)[["optimizer"]], 6)
-    expect_equal(found$remedies$remedy[[1]], "optimizer")
+    expect_equal(found$remedies$remedy[1:2], c("spill", "optimizer"))
   }
 })
 
@@ -107,7 +107,7 @@ test_that("the history of L-BFGS counts as its state", {
     }
   }))
   expect_gte(split_mib(found)[["optimizer"]], 4)
-  expect_equal(found$remedies$remedy[[1]], "optimizer")
+  expect_equal(found$remedies$remedy[1:2], c("spill", "optimizer"))
 })
 
 test_that("a healthy peak of two models adds up", {

@@ -90,7 +90,11 @@ test_that("a tensor that is out can be read, printed, saved and traced, also bes
       for (call in 1:3) {
         expect_equal(when_out(tensor_values(traced(x))), output)
       }
-      rows <- torch::dataset(.getitem = function(i) torch::torch_ones(512), .length = function() 2)
+      rows <- torch::dataset(
+        initialize = function() NULL,
+        .getitem = function(i) torch::torch_ones(512),
+        .length = function() 2
+      )
       batch <- when_out(coro::collect(torch::dataloader(rows(), 2, num_workers = 1)))[[1]]$to(device = device)
       expect_identical(when_out(tensor_values(model(batch))), tensor_values(model(torch::torch_ones_like(batch))))
     })
