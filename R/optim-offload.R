@@ -6,7 +6,8 @@
 #' available, that does more.
 #'
 #' Each step copies the weights and their gradients to main memory, updates them there, and
-#' copies the weights back. So the model may be moved, or its weights loaded, at any time.
+#' copies the weights back. So they may be changed in place at any time. As with any
+#' optimizer, move the model to its device first, unless luz does that for you.
 #' Main memory holds those copies as well as the state. A model on the CPU gains nothing.
 #'
 #' `$param_groups` has the model's own tensors and the wrapped optimizer's settings, so
@@ -98,7 +99,11 @@ offloaded_step <- function(inner, groups, closure) {
   invisible(loss)
 }
 
-# The wrapped optimizer's groups with other parameters.
+group_shapes <- function(params) {
+  lapply(params, function(own) lapply(unname(own), function(param) param$shape))
+}
+
+# Groups with other parameters.
 with_params <- function(groups, params) {
   Map(function(group, own) replace(group, "params", list(own)), groups, params)
 }
@@ -130,9 +135,12 @@ offloading_class <- function() {
         if (missing(value)) {
           return(with_params(self$.inner$param_groups, params))
         }
-        if (!identical(lapply(value, `[[`, "params"), params)) {
-          abort_input("The parameters of a group cannot change. Add others with {.code $add_param_group()}.")
+        # luz puts other tensors in their place when it moves the model.
+        given <- lapply(value, `[[`, "params")
+        if (!identical(given, params) && !identical(group_shapes(given), group_shapes(params))) {
+          abort_input("The shapes of a group's parameters cannot change. Add others with {.code $add_param_group()}.")
         }
+        self$.groups <- with_params(self$.groups, given)
         self$.inner$param_groups <- with_params(value, lapply(self$.inner$param_groups, `[[`, "params"))
       }
     )

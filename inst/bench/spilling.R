@@ -52,8 +52,8 @@ idle <- status_mib("VmRSS")
 mem_manage(limit, device, spill = TRUE)
 invisible(internals$native_take_page_uses(TRUE))
 torch::torch_manual_seed(1)
-model <- if (is_example) gpt() else gpt2()
-optimizer <- torch::optim_adamw(model$to(device = device)$parameters)
+model <- if (is_example) gpt()$to(device = device) else gpt2(device)
+optimizer <- torch::optim_adamw(model$parameters)
 
 updates <- lapply(texts, function(lengths) {
   before <- c(moved = moved_so_far(), seconds = proc.time()[["elapsed"]])

@@ -107,8 +107,8 @@ gpt <- torch::nn_module(
 )
 
 # GPT-2's smallest size, with 124 million weights. Its head shares those of its embedding.
-gpt2 <- function() {
-  model <- gpt(blocks = 12, width = 768, heads = 12, vocabulary = 50257, context = 1024)
+gpt2 <- function(device = "cpu") {
+  model <- gpt(blocks = 12, width = 768, heads = 12, vocabulary = 50257, context = 1024)$to(device = device)
   model$head$weight <- model$token$weight
   model
 }

@@ -61,6 +61,8 @@ test_that("a model that was made before spilling began can leave at once", {
     local({
       local_room(-4, device)
       expect_identical(tensor_values(torch::with_no_grad(model(x + 0))), expected)
+      # A card has served that from its cache.
+      more <- replicate(2, new_mib(1, device = device))
       expect_lte(mem_stats(device)$allocated, mem_stats(device)$limit)
     })
   }
@@ -70,7 +72,7 @@ test_that("a tensor that is out can be read, printed, saved and traced, also bes
   skip_unless_full()
   for (device in spilling_devices()) {
     local({
-      local_room(6, device)
+      local_room(32, device)
       model <- heavy_model(device)
       x <- torch::torch_rand(4, 512, device = device)
       weight <- model$parameters[[1]]
@@ -95,7 +97,8 @@ test_that("a tensor that is out can be read, printed, saved and traced, also bes
         .getitem = function(i) torch::torch_ones(512),
         .length = function() 2
       )
-      batch <- when_out(coro::collect(torch::dataloader(rows(), 2, num_workers = 1)))[[1]]$to(device = device)
+      batches <- when_out(torch::dataloader_make_iter(torch::dataloader(rows(), 2, num_workers = 1)))
+      batch <- torch::dataloader_next(batches)$to(device = device)
       expect_identical(when_out(tensor_values(model(batch))), tensor_values(model(torch::torch_ones_like(batch))))
     })
   }

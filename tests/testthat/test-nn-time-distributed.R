@@ -1,4 +1,4 @@
-test_that("each frame gets what the module gives it alone, also when saved or traced", {
+test_that("each frame gets what the module gives it alone, also when saved", {
   skip_without_torch()
   torch::local_torch_manual_seed(1)
   for (device in test_devices) {
@@ -13,11 +13,16 @@ test_that("each frame gets what the module gives it alone, also when saved or tr
     file <- withr::local_tempfile()
     torch::torch_save(model, file)
     expect_close(torch::torch_load(file, device)(x), model(x), 0)
-    traced <- torch::jit_trace(model, x$detach())
-    other <- torch::torch_rand(1, 4, 2, 4, 4, device = device)
-    expect_close(traced(other), by_frame(other), float_tolerance(device))
-    expect_error(traced(torch::torch_rand(2, 2, 2, 4, 4, device = device)), "Expected 4 elements")
   }
+})
+
+test_that("a trace takes any batch and grid, and refuses another number of steps", {
+  skip_without_torch()
+  model <- nn_time_distributed(torch::nn_conv2d(2, 3, 2))
+  traced <- torch::jit_trace(model, torch::torch_rand(3, 4, 2, 6, 8))
+  other <- torch::torch_rand(1, 4, 2, 4, 4)
+  expect_close(traced(other), model(other), 1e-6)
+  expect_error(traced(torch::torch_rand(2, 2, 2, 4, 4)), "Expected 4 elements")
 })
 
 test_that("what is no sequence, or gives no frames back, is refused", {

@@ -53,7 +53,7 @@ test_that("a closure sees the weights that L-BFGS is trying", {
   expect_identical(train(offloaded(torch::optim_lbfgs)), train(torch::optim_lbfgs))
 })
 
-test_that("state dicts pass in both directions, and weights may be loaded or moved later", {
+test_that("state dicts pass in both directions, and weights may be loaded later", {
   skip_without_torch()
   for (optimizer in list(torch::optim_adam, torch::optim_ignite_adam)) {
     model <- small_model()
@@ -74,9 +74,8 @@ test_that("state dicts pass in both directions, and weights may be loaded or mov
 test_that("a card holds none of the state", {
   skip_without_card()
   skip_without_torch()
-  model <- torch::nn_linear(1024, 1024)
+  model <- torch::nn_linear(1024, 1024)$to(device = "cuda")
   optimizer <- optim_offload(torch::optim_adam, model$parameters)
-  model$to(device = "cuda")
   model(torch::torch_rand(2, 1024, device = "cuda"))$sum()$backward()
   before <- live_bytes("cuda")
   optimizer$step()

@@ -17,7 +17,7 @@ bool Manager::spill_more(Pool& pool, Bytes size, Caller caller) {
     const Lock lock(mutex_);
     SpillPolicy& spilling = device(pool).spilling;
     if (!spilling.is_ahead()) return false;
-    spilling.refused(pool.usage().allocated + size);
+    spilling.refused(pool.usage().allocated + size, size);
   }
   return spill_for_refused(pool, size, caller);
 }

@@ -6,7 +6,7 @@
 namespace torchmem::memory {
 namespace {
 
-// The margin starts as this part of the room. Refusals widen it, but not past the second.
+// The margin starts as this part of the room. Each refusal adds as much, up to the second.
 constexpr Bytes kLeastMarginPart = 64;
 constexpr Bytes kMostMarginPart = 4;
 
@@ -42,9 +42,10 @@ void SpillPolicy::start(Bytes room) {
   margin_ = std::max(margin_, room / kLeastMarginPart);
 }
 
-void SpillPolicy::refused(Bytes level) {
-  if (level > ceiling()) return;
-  margin_ = std::min(room_ - level + room_ / kLeastMarginPart, room_ / kMostMarginPart);
+void SpillPolicy::refused(Bytes level, Bytes size) {
+  // A large request may find no gap under any margin, and its refusal costs less than moving it.
+  if (level > ceiling() || size > slack()) return;
+  margin_ = std::min(margin_ + room_ / kLeastMarginPart, room_ / kMostMarginPart);
 }
 
 void SpillPolicy::end_step(Bytes room) {

@@ -47,8 +47,8 @@ class SpillPolicy {
 
   // `room` is the most that the device can hold.
   void start(Bytes room);
-  // A request for this level was refused all the same.
-  void refused(Bytes level);
+  // A request that would bring the device to this level was refused all the same.
+  void refused(Bytes level, Bytes size);
   void moved() { idle_steps_ = 0; }
   void end_step(Bytes room);
 
