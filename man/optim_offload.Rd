@@ -24,7 +24,8 @@ available, that does more.
 }
 \details{
 Each step copies the weights and their gradients to main memory, updates them there, and
-copies the weights back. So the model may be moved, or its weights loaded, at any time.
+copies the weights back. So they may be changed in place at any time. As with any
+optimizer, move the model to its device first, unless luz does that for you.
 Main memory holds those copies as well as the state. A model on the CPU gains nothing.
 
 \verb{$param_groups} has the model's own tensors and the wrapped optimizer's settings, so
