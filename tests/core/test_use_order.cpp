@@ -96,7 +96,7 @@ TEST_CASE("from the third update, evictions are nearly as good as with perfect k
                count_fetches(trace, starts[update], starts[update + 1], room, false)) /
            count_fetches(trace, starts[update], starts[update + 1], room, true);
   };
-  CHECK(ratio(2) < 1.3);
+  CHECK(ratio(2) < 1.1);
   CHECK(ratio(4) < 1.1);
 }
 

@@ -9,6 +9,9 @@ namespace {
 
 // So many events in a row have to be the same to start a match.
 constexpr UseOrder::Time kContextEvents = 6;
+// A match may pass over events that do not recur, such as those that made an optimizer's state. It
+// earns that with each event that does fit, up to this many.
+constexpr UseOrder::Time kMostSkippedEvents = 16;
 // A loop that repeats only after more than this is not learned. It takes about 6 MiB.
 constexpr std::size_t kRememberedEvents = std::size_t{1} << 18;
 
@@ -51,16 +54,24 @@ void UseOrder::follow_match() {
   for (Time each = std::max(time - kContextEvents + 1, first_event_); each <= time; ++each) {
     context = mix_hash(context, event(each).signature);
   }
-  if (latest_.size() == kRememberedEvents) latest_.clear();
-  const Time latest = std::exchange(latest_.try_emplace(context, kNever).first->second, time);
+  if (seen_.size() == kRememberedEvents) seen_.clear();
+  Seen& seen = seen_.try_emplace(context, Seen{time, kNever}).first->second;
+  const Time latest = std::exchange(seen.latest, time);
   const auto fits = [&](Time earlier) {
     return earlier >= first_event_ && event(earlier).signature == event(time).signature;
   };
-  if (match_ != kNever && fits(match_ + 1)) {
-    ++match_;
-  } else {
-    match_ = fits(latest) ? latest : kNever;
+  for (Time skipped = 0; match_ != kNever && skipped <= may_skip_; ++skipped) {
+    if (match_ + 1 + skipped == time) break;
+    if (!fits(match_ + 1 + skipped)) continue;
+    match_ += 1 + skipped;
+    may_skip_ = std::min(may_skip_ + 1 - skipped, kMostSkippedEvents);
+    return;
   }
+  // After something new, such as the first update, a loop most likely starts over.
+  const Time earlier =
+      match_ == kNever && seen.first < time && fits(seen.first) ? seen.first : latest;
+  match_ = fits(earlier) ? earlier : kNever;
+  may_skip_ = 0;
 }
 
 void UseOrder::forget_oldest() {

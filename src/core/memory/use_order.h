@@ -1,6 +1,6 @@
 // Predicts when each tensor will be used next. Arithmetic only.
 //
-// Loops repeat their operations. So this finds the latest time that the same few operations ran in
+// Loops repeat their operations. So this finds an earlier time that the same few operations ran in
 // a row, and follows the history from there for as long as it keeps matching. An operand is
 // expected again after as long as the operand in its place was then. That needs no notion of a
 // step, and so it also learns accumulation, validation, and tensors that are new in each step.
@@ -41,6 +41,10 @@ class UseOrder {
     std::int64_t first_slot;
   };
 
+  struct Seen {
+    Time first, latest;
+  };
+
   const Event& event(Time time) const { return events_[time - first_event_]; }
   void follow_match();
   void forget_oldest();
@@ -50,8 +54,9 @@ class UseOrder {
   std::deque<std::int32_t> gaps_;
   Time first_event_ = 0;
   std::int64_t first_slot_ = 0;
-  std::unordered_map<std::uint64_t, Time> latest_;  // by the hash of the events that led there
-  Time match_ = kNever;                             // the earlier event that stands for this one
+  std::unordered_map<std::uint64_t, Seen> seen_;  // by the hash of the events that led there
+  Time match_ = kNever;                           // the earlier event that stands for this one
+  Time may_skip_ = 0;
 };
 
 }  // namespace torchmem::memory
