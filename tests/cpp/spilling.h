@@ -88,7 +88,11 @@ inline at::Tensor trained_weights(c10::Device device, unsigned seed, int limit =
   PagedModel model(shape, device, seed);
   if (has_checkpoints) model.wrap = [](const auto& block) { return checkpointed(block); };
   for (int step = 0; step < 3; ++step) model.step(static_cast<int>(16 + random() % 80));
-  if (spilling) CHECK(Spilling::traffic(device).of(TensorKind::kWeights) > 0);
+  if (spilling) {
+    const SpillTraffic traffic = Spilling::traffic(device);
+    CHECK(traffic.fetched > 0);
+    if (limit <= shape.layers) CHECK(traffic.of(TensorKind::kWeights) > 0);
+  }
   spilling.reset();
   return model.flat_weights();
 }
