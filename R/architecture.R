@@ -1,7 +1,7 @@
 # A ConvLSTM's hyperparameters as plain data, which modules and fits share.
 
 most_layers <- 1024
-most_dilation <- 1024
+most_spacing <- 1024 # of a dilation or a stride
 
 one_per_layer <- function(x, n_layers, arg, call) {
   if (!length(x) %in% c(1, n_layers)) {
@@ -45,6 +45,7 @@ new_architecture <- function(
   grid_rank = 2,
   bidirectional = FALSE,
   peephole = FALSE,
+  cell = "lstm",
   least_inputs = 1,
   args = c("hidden_dims", "kernel_sizes", "dilations"),
   call = caller_env()
@@ -59,12 +60,17 @@ new_architecture <- function(
     input_dim = as.integer(check_count(input_dim, least_inputs, call = call)),
     hidden_dims = one_per_layer(hidden, n_layers, args[[1]], call),
     kernel_sizes = per_layer_and_axis(kernel_sizes, n_layers, rank, .Machine$integer.max, args[[2]], call),
-    dilations = per_layer_and_axis(dilations, n_layers, rank, most_dilation, args[[3]], call),
+    dilations = per_layer_and_axis(dilations, n_layers, rank, most_spacing, args[[3]], call),
     circular = one_per_axis(unname(circular), rank, "circular", call),
     bias = check_flag(bias, call = call),
     bidirectional = check_flag(bidirectional, call = call),
     peephole = check_flag(peephole, call = call)
   )
+  cell <- check_choice(cell, names(cell_kinds), call = call)
+  architecture$cell <- if (cell != "lstm") cell
+  if (peephole && !is.null(architecture$cell)) {
+    abort_input("Only an LSTM has a cell state for {.arg peephole} to see.", call = call)
+  }
   weights <- sum(vapply(parameter_shapes(architecture), prod, 0))
   if (weights > .Machine$integer.max) {
     abort_input(
@@ -88,11 +94,12 @@ layer_prefixes <- function(architecture, layer) {
 # Named as in the module's state dict, in the order of the trainer's parameters.
 parameter_shapes <- function(architecture) {
   inputs <- layer_inputs(architecture)
+  cell <- cell_of(architecture)
   shapes <- list()
   for (layer in seq_along(inputs)) {
     hidden <- as.double(architecture$hidden_dims[[layer]])
-    own <- list(conv.weight = c(4 * hidden, inputs[[layer]] + hidden, architecture$kernel_sizes[[layer]]))
-    own$conv.bias <- if (architecture$bias) 4 * hidden
+    own <- list(conv.weight = c(cell$gates * hidden, inputs[[layer]] + hidden, architecture$kernel_sizes[[layer]]))
+    own[[cell$bias_key]] <- if (architecture$bias) biases_per_unit * hidden
     own$peephole <- if (architecture$peephole) c(3, hidden)
     for (prefix in layer_prefixes(architecture, layer)) {
       shapes[paste0(prefix, names(own))] <- own
@@ -106,24 +113,54 @@ forget_rows <- function(hidden) {
   hidden + seq_len(hidden)
 }
 
-check_forget_bias <- function(forget_bias, bias, call = caller_env()) {
+check_forget_bias <- function(forget_bias, architecture, call = caller_env()) {
   if (is.null(forget_bias)) {
     return(NULL)
   }
-  if (!bias) {
+  if (cell_name(architecture) != "lstm") {
+    abort_input("Only an LSTM has a forget gate for {.arg forget_bias} to set.", call = call)
+  }
+  if (!architecture$bias) {
     abort_input("{.arg forget_bias} needs {.code bias = TRUE}, not FALSE.", call = call)
   }
   check_number(forget_bias, is.finite, "a finite number or NULL", call = call)
 }
 
+# The strides of each layer and axis. `arg` is the caller's name for them.
+check_strides <- function(strides, architecture, arg, call) {
+  dilations <- architecture$dilations
+  strides <- per_layer_and_axis(strides, length(dilations), length(dilations[[1]]), most_spacing, arg, call)
+  if (any(unlist(strides) > 1 & unlist(dilations) > 1)) {
+    abort_input("{.arg {arg}} must be 1 on each axis that is dilated.", call = call)
+  }
+  if (architecture$input_dim == 0 && any(strides[[1]] > 1)) {
+    abort_input("{.arg {arg}} must be 1 in a layer without input.", call = call)
+  }
+  strides
+}
+
 memory_modes <- c("auto", "store", "recompute")
 
-# What the op takes. Each layer is list(directions = list(list(weight, bias, peephole)), dilation).
-new_stack <- function(layers, circular, memory = NULL, outputs = NULL, dropout = NULL, call = caller_env()) {
+no_dropout <- c(dropout = 0, input_dropout = 0, recurrent_dropout = 0)
+
+# `directions` has a list(weight, bias, peephole) for each. What is NULL has its default.
+new_layer <- function(directions, dilation, cell, stride = NULL, activation = NULL, recurrent_activation = NULL) {
+  list(
+    directions = directions,
+    dilation = dilation,
+    stride = stride %||% rep(1L, length(dilation)),
+    cell = cell,
+    activation = activation %||% "tanh",
+    recurrent_activation = recurrent_activation %||% "sigmoid"
+  )
+}
+
+# What the op takes, with a new_layer() for each layer.
+new_stack <- function(layers, circular, memory = NULL, outputs = NULL, dropout = no_dropout, call = caller_env()) {
   list(
     layers = layers,
     circular = circular,
-    dropout = dropout %||% 0,
+    dropout = dropout,
     outputs = check_choice(outputs %||% "all", c("all", "last", "none"), "outputs", call),
     memory = check_choice(memory %||% "auto", memory_modes, "memory", call),
     convolution = check_choice(

@@ -108,8 +108,8 @@ load_build <- function(libname, pkgname) {
     unbound = unbound,
     # native_convlstm() runs a whole stack, on any device and dtype.
     native_stack = linked,
-    # The trainer in C++.
-    trainer = linked,
+    # The library has a LibTorch of its own, so fits need no R torch runtime.
+    linked = linked,
     # torchmem's own allocator, with its exact counts, cache and limit.
     cpu_allocator = linked,
     cuda_allocator = linked && recorded$CudaAllocator == "TRUE",
@@ -124,7 +124,7 @@ need_torch <- function(what, call = caller_env()) {
       c(
         "{what} needs R torch's runtime, which is not installed.",
         i = "Run {.run torch::install_torch()}, reinstall torchmem and restart R.",
-        i = if (the$build$trainer) "{.fn convlstm_fit} works without it."
+        i = if (the$build$linked) "{.fn convlstm_fit} works without it."
       ),
       call = call
     )

@@ -2,53 +2,66 @@
 
 # On every route ---------------------------------------------------------------------------------
 
-check_state <- function(state, arg, call) {
+# The parts of a state as a list, which is empty for zeros. `cell` is one of `cell_kinds`.
+check_state <- function(state, cell, arg, call) {
   if (is.null(state)) {
     return(list())
   }
-  if (!is.list(state) || length(state) != 2 || !is_tensor(state[[1]]) || !is_tensor(state[[2]])) {
+  is_bare <- length(cell$state) == 1
+  parts <- if (is_bare) list(state) else state
+  if (!is.list(parts) || length(parts) != length(cell$state) || !all(vapply(parts, is_tensor, TRUE))) {
     abort_input(
-      "{arg} must be {.code list(h, c)} of two tensors, not {describe(state)} of length {length(state)}.",
+      paste(
+        "{arg} must be {if (is_bare) 'the tensor '}{.code {state_text(cell)}}{if (!is_bare) ' of two tensors'},",
+        "not {describe(state)} of length {length(state)}."
+      ),
       call = call
     )
   }
-  state
+  parts
 }
 
-check_states <- function(state, n_layers, call) {
+# As in "list(h1, c1)".
+state_text <- function(cell, layer = "") {
+  parts <- paste0(cell$state, layer)
+  if (length(parts) == 1) parts else paste0("list(", toString(parts), ")")
+}
+
+check_states <- function(state, cell, n_layers, call) {
   if (is.null(state)) {
     return(list())
   }
-  if (!is.list(state) || length(state) != n_layers || any(vapply(state, is_tensor, TRUE))) {
+  is_flat <- is.list(state) && length(cell$state) > 1 && any(vapply(state, is_tensor, TRUE))
+  if (!is.list(state) || length(state) != n_layers || is_flat) {
     abort_input(
       c(
         paste(
-          "{.arg state} must have one {.code list(h, c)} for",
+          "{.arg state} must have one {.code {state_text(cell)}} for",
           "{if (n_layers == 1) 'the one layer' else paste('each of the', n_layers, 'layers')},",
-          "not {describe_states(state)}."
+          "not {describe_states(state, is_flat)}."
         ),
-        i = "Pass {.code {states_example(n_layers)}}, as in the second element of an earlier result.",
+        i = "Pass {.code {states_example(cell, n_layers)}}, as in the second element of an earlier result.",
         i = if (n_layers > 1) "{.code NULL} in a layer's place stands for zeros."
       ),
       call = call
     )
   }
-  lapply(state, check_state, arg = "Each layer's state", call = call)
+  lapply(state, check_state, cell, "Each layer's state", call)
 }
 
-describe_states <- function(state) {
+describe_states <- function(state, is_flat) {
   if (!is.list(state)) {
     describe(state)
-  } else if (any(vapply(state, is_tensor, TRUE))) {
+  } else if (is_flat) {
     "a list of bare tensors"
   } else {
     paste("a list of length", length(state))
   }
 }
 
-states_example <- function(n_layers) {
-  pairs <- sprintf("list(h%1$d, c%1$d)", seq_len(min(n_layers, 2)))
-  paste0("list(", toString(c(pairs, if (n_layers > 2) "...")), ")")
+states_example <- function(cell, n_layers) {
+  first <- vapply(seq_len(min(n_layers, 2)), state_text, "", cell = cell)
+  paste0("list(", toString(c(first, if (n_layers > 2) "...")), ")")
 }
 
 as_lengths <- function(lengths, call) {
@@ -69,12 +82,12 @@ as_lengths <- function(lengths, call) {
 
 # The op reads its children's weights and never calls them, so it would ignore what else a
 # replacement does. A checkpointed cell computes what a bare one does.
-check_own_cell <- function(cell, call) {
-  forward <- module_field(cell, ".bare_forward") %||% module_field(cell, "forward")
-  if (!calls_method(forward, "cell_forward")) {
+check_own_cell <- function(module, cell, call) {
+  forward <- module_field(module, ".bare_forward") %||% module_field(module, "forward")
+  if (!calls_method(forward, "cell_forward") || module_cell(module) != cell) {
     abort_input(
       c(
-        "Each layer must be an {.fn nn_convlstm_cell} with its own forward method, but one is not.",
+        "Each layer must be an {.fn {paste0(cell_kinds[[cell]]$module, '_cell')}} with its own forward method, but one is not.",
         i = "The layers are never called, only read. For another kind of cell, loop over the steps yourself."
       ),
       call = call
@@ -88,7 +101,7 @@ check_own_conv <- function(conv, call) {
     abort_input(
       c(
         "A cell's {.field conv} must be a convolution with no stride, dilation, groups or padding mode.",
-        i = "It only holds the weights. Use the cell's own {.arg dilation} and {.arg circular}."
+        i = "It only holds the weights. Use the cell's own {.arg stride}, {.arg dilation} and {.arg circular}."
       ),
       call = call
     )
@@ -100,10 +113,6 @@ check_own_conv <- function(conv, call) {
 }
 
 # On the plain route, as the others check these in C++ ---------------------------------------------
-
-hidden_size <- function(weight) {
-  weight$size(1) / 4
-}
 
 check_shape <- function(tensor, name, sizes, call) {
   if (!identical(as.numeric(tensor$shape), as.numeric(sizes))) {
@@ -126,15 +135,16 @@ check_shapes <- function(stack, x, leading, states, call) {
     )
   }
   channel <- length(leading) + 1
-  check_shape(x, "`x`", replace(shape, channel, weight[[2]] - weight[[1]] / 4), call)
-  for (i in seq_along(states)) {
-    directions <- stack$layers[[i]]$directions
-    for (part in states[[i]]) {
-      sizes <- c(
-        shape[[1]],
-        length(directions) * hidden_size(directions[[1]]$weight),
-        shape[-seq_len(channel)]
-      )
+  check_shape(x, "`x`", replace(shape, channel, weight[[2]] - hidden_size(stack$layers[[1]])), call)
+  grid <- shape[-seq_len(channel)]
+  for (i in seq_along(stack$layers)) {
+    layer <- stack$layers[[i]]
+    if (any(stack$circular & grid %% layer$stride != 0)) {
+      abort_input("Layer {i}'s stride must divide the axis that wraps around, in {shape_text(grid)}.", call = call)
+    }
+    grid <- ceiling(grid / layer$stride)
+    sizes <- c(shape[[1]], length(layer$directions) * hidden_size(layer), grid)
+    for (part in if (length(states) > 0) states[[i]]) {
       check_shape(part, paste0("Layer ", i, "'s state"), sizes, call)
     }
   }

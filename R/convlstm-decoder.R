@@ -4,8 +4,8 @@ is_decoder_call <- function(stack, x, call) {
   if (is_tensor(x)) {
     return(FALSE)
   }
-  weight <- stack$layers[[1]]$directions[[1]]$weight
-  if (!is.null(x) || weight$size(2) != hidden_size(weight)) {
+  first <- stack$layers[[1]]
+  if (!is.null(x) || first$directions[[1]]$weight$size(2) != hidden_size(first)) {
     check_tensor(x, call = call)
   }
   TRUE

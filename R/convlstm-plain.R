@@ -5,7 +5,7 @@ plain_cell <- function(stack, x, state, call) {
   check_shapes(stack, x, "batch", list(state), call)
   check_types(stack, x, list(state), call)
   layer <- stack$layers[[1]]
-  plain_step(x, state, layer$directions[[1]], layer$dilation, stack$circular)
+  plain_step(x, state, layer, layer$directions[[1]], stack$circular, identity)
 }
 
 plain_convlstm <- function(stack, x, states, lengths, call) {
@@ -18,12 +18,13 @@ plain_convlstm <- function(stack, x, states, lengths, call) {
   n_layers <- length(stack$layers)
   outputs <- finals <- vector("list", n_layers)
   for (i in seq_len(n_layers)) {
-    out <- plain_layer(stack$layers[[i]], x, if (length(states) > 0) states[[i]], lengths, stack$circular)
+    out <- plain_layer(stack$layers[[i]], x, if (length(states) > 0) states[[i]], lengths, stack)
     if (stack$outputs == "all" || (stack$outputs == "last" && i == n_layers)) {
       outputs[[i]] <- out[[1]]
     }
-    finals[[i]] <- out[2:3]
-    x <- if (stack$dropout > 0 && i < n_layers) torch::nnf_dropout(out[[1]], stack$dropout) else out[[1]]
+    finals[[i]] <- out[-1]
+    share <- if (i < n_layers) stack$dropout[["dropout"]] else 0
+    x <- if (share > 0) torch::nnf_dropout(out[[1]], share) else out[[1]]
   }
   list(outputs, finals)
 }
@@ -52,11 +53,25 @@ warn_no_recomputation <- function(why = why_plain()) {
   )
 }
 
-# list(y, h, c). The second direction's channels follow the first's, in these and in `state`.
-plain_layer <- function(layer, x, state, lengths, circular) {
+# A function that drops this share of a frame's values, and the same ones at every call.
+new_mask <- function(share) {
+  kept <- rlang::env()
+  function(frame) {
+    if (share == 0) {
+      return(frame)
+    }
+    kept$mask <- kept$mask %||% torch::nnf_dropout(torch::torch_ones_like(frame$contiguous()), share)
+    frame * kept$mask
+  }
+}
+
+# y, and then the parts of the final state. The second direction's channels follow the first's, in these and in `state`.
+plain_layer <- function(layer, x, state, lengths, stack) {
   run <- function(direction, state) {
+    mask_x <- new_mask(stack$dropout[["input_dropout"]])
+    mask_h <- new_mask(stack$dropout[["recurrent_dropout"]])
     plain_direction(x, state, lengths, reverse = direction == 2, function(frame, state) {
-      plain_step(frame, state, layer$directions[[direction]], layer$dilation, circular)
+      plain_step(mask_x(frame), state, layer, layer$directions[[direction]], stack$circular, mask_h)
     })
   }
   if (length(layer$directions) == 1) {
@@ -68,7 +83,7 @@ plain_layer <- function(layer, x, state, lengths, circular) {
     function(forward, reverse, dim) torch::torch_cat(list(forward, reverse), dim),
     runs[[1]],
     runs[[2]],
-    c(3, 2, 2)
+    c(3, rep(2, length(runs[[1]]) - 1))
   )
 }
 
@@ -96,31 +111,42 @@ plain_direction <- function(x, state, lengths, reverse, step) {
   c(list(torch::torch_stack(y, 2)), state)
 }
 
-plain_step <- function(x, state, parameters, dilation, circular) {
-  per_channel <- function(channels, others) c(channels, rep(others, x$dim() - 2))
+plain_step <- function(x, state, layer, parameters, circular, mask_h) {
+  cell <- cell_of(layer)
+  hidden <- hidden_size(layer)
+  weights <- parameters$weight$split_with_sizes(c(parameters$weight$size(2) - hidden, hidden), 2)
+  from_x <- plain_convolve(x, weights[[1]], layer$stride, layer$dilation, circular)
   if (length(state) == 0) {
-    zeros <- torch::torch_zeros_like(x$narrow(2, 1, 1))
-    state <- rep(list(zeros$expand(c(-1, per_channel(hidden_size(parameters$weight), -1)))), 2)
+    state <- rep(list(torch::torch_zeros_like(from_x$narrow(2, 1, hidden))), length(cell$state))
   }
-  convolved <- plain_convolve(torch::torch_cat(list(x, state[[1]]), 2), parameters, dilation, circular)
-  # The cell is a long sum, so it and the gates are float32 at the least.
-  is_narrow <- convolved$element_size() < 4
-  z <- (if (is_narrow) convolved$to(dtype = torch::torch_float32()) else convolved)$chunk(4, 2)
-  gate <- function(index, cell) {
-    if (is.null(parameters$peephole)) {
-      return(z[[index]]$sigmoid())
+  from_h <- plain_convolve(mask_h(state[[1]]), weights[[2]], 1, layer$dilation, circular)
+
+  # The state is a long sum, so it and the gates are float32 at the least.
+  is_narrow <- from_x$element_size() < 4
+  by_gate <- function(sums) (if (is_narrow) sums$to(dtype = torch::torch_float32()) else sums)$chunk(cell$gates, 2)
+  row_of <- function(values, index) values$view(c(-1, hidden, rep(1, x$dim() - 2)))$select(1, index)
+  parts <- list(
+    gate = gate_activations[[layer$recurrent_activation]],
+    activate = activations[[layer$activation]],
+    add_bias = function(z, index) if (is.null(parameters$bias)) z else z + row_of(parameters$bias, index),
+    add_peephole = function(z, index, seen) {
+      if (is.null(parameters$peephole)) z else z + row_of(parameters$peephole, index) * seen
     }
-    (z[[index]] + parameters$peephole$select(1, index)$view(per_channel(-1, 1)) * cell)$sigmoid()
-  }
-  cell <- gate(2, state[[2]]) * state[[2]] + gate(1, state[[2]]) * z[[4]]$tanh()
-  h <- gate(3, cell) * cell$tanh()
-  list(if (is_narrow) h$type_as(convolved) else h, cell)
+  )
+  state <- cell$step(by_gate(from_x), by_gate(from_h), state, parts)
+  if (is_narrow) replace(state, 1, list(state[[1]]$type_as(from_x))) else state
 }
 
-plain_convolve <- function(input, parameters, dilation, circular) {
-  kernel <- parameters$weight$shape[-(1:2)]
+plain_convolve <- function(input, weight, stride, dilation, circular) {
+  kernel <- weight$shape[-(1:2)]
   rank <- length(kernel)
   total <- dilation * (kernel - 1)
+  for (axis in which(stride > 1)) {
+    # The padding depends on this size, so the split makes a trace refuse any other.
+    size <- input$size(axis + 2)
+    input <- input$split_with_sizes(size, axis + 2)[[1]]
+    total[[axis]] <- max(kernel[[axis]] - 1 - (size - 1) %% stride[[axis]], 0)
+  }
   before <- total %/% 2
   for (axis in seq_len(rank)) {
     if (circular[[axis]]) {
@@ -130,7 +156,7 @@ plain_convolve <- function(input, parameters, dilation, circular) {
     }
   }
   convolve <- list(torch::nnf_conv1d, torch::nnf_conv2d, torch::nnf_conv3d)[[rank]]
-  convolve(input, parameters$weight, parameters$bias, padding = before * !circular, dilation = dilation)
+  convolve(input, weight, stride = stride, padding = before * !circular, dilation = dilation)
 }
 
 # The padding may be wider than the grid.

@@ -33,7 +33,7 @@ call_tensors <- function(stack, x, states) {
   unlist(list(x, states, lapply(stack$layers, `[[`, "directions")), use.names = FALSE)
 }
 
-# `states` has list(h, c), or an empty list for zeros, for each layer; or it is empty. Returns
+# `states` has what check_state() gives for each layer, or is empty. Returns
 # list(outputs, states), or the part of that which `returns` names.
 run_stack <- function(stack, x, states, lengths, call, returns = "lists") {
   # This promotes the frames that exist now, so a result that was assigned in one would outlast the next collection.
@@ -50,10 +50,15 @@ run_stack <- function(stack, x, states, lengths, call, returns = "lists") {
 
 returned_part <- function(returns, result) {
   last <- length(result[[1]])
-  switch(returns, lists = result, sequence = result[[1]][[last]], last = result[[2]][[last]][[1]])
+  switch(
+    returns,
+    lists = list(result[[1]], lapply(result[[2]], public_state)),
+    sequence = result[[1]][[last]],
+    last = result[[2]][[last]][[1]]
+  )
 }
 
-# One step of a stack of one layer. Returns list(h, c).
+# One step of a stack of one layer. Returns the next state, as a list.
 run_cell <- function(stack, x, state, call) {
   with_native_errors(call = call, {
     switch(

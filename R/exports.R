@@ -44,10 +44,6 @@ native_lantern_cell <- function(stack, x, state) {
     .Call('_torchmem_native_lantern_cell', PACKAGE = 'torchmem', stack, x, state)
 }
 
-native_lantern_backward <- function(loss) {
-    invisible(.Call('_torchmem_native_lantern_backward', PACKAGE = 'torchmem', loss))
-}
-
 native_allocate <- function(bytes) {
     .Call('_torchmem_native_allocate', PACKAGE = 'torchmem', bytes)
 }
@@ -104,42 +100,6 @@ native_take_page_uses <- function(go_on) {
     .Call('_torchmem_native_take_page_uses', PACKAGE = 'torchmem', go_on)
 }
 
-native_trainer <- function(network, samples, optimizer) {
-    .Call('_torchmem_native_trainer', PACKAGE = 'torchmem', network, samples, optimizer)
-}
-
-native_trainer_evaluate <- function(trainer, rows, piece) {
-    .Call('_torchmem_native_trainer_evaluate', PACKAGE = 'torchmem', trainer, rows, piece)
-}
-
-native_trainer_differentiate <- function(trainer, rows, piece, teaching, total_weight) {
-    .Call('_torchmem_native_trainer_differentiate', PACKAGE = 'torchmem', trainer, rows, piece, teaching, total_weight)
-}
-
-native_trainer_update <- function(trainer, learning_rate, clip_norm) {
-    invisible(.Call('_torchmem_native_trainer_update', PACKAGE = 'torchmem', trainer, learning_rate, clip_norm))
-}
-
-native_trainer_is_finite <- function(trainer) {
-    .Call('_torchmem_native_trainer_is_finite', PACKAGE = 'torchmem', trainer)
-}
-
-native_trainer_keep <- function(trainer) {
-    invisible(.Call('_torchmem_native_trainer_keep', PACKAGE = 'torchmem', trainer))
-}
-
-native_trainer_kept <- function(trainer) {
-    .Call('_torchmem_native_trainer_kept', PACKAGE = 'torchmem', trainer)
-}
-
-native_trainer_free <- function(trainer) {
-    invisible(.Call('_torchmem_native_trainer_free', PACKAGE = 'torchmem', trainer))
-}
-
-native_forecast <- function(network, samples, sizes, piece) {
-    .Call('_torchmem_native_forecast', PACKAGE = 'torchmem', network, samples, sizes, piece)
-}
-
 native_census <- function(weights, optimizer, others, device, first_node) {
     .Call('_torchmem_native_census', PACKAGE = 'torchmem', weights, optimizer, others, device, first_node)
 }
@@ -194,6 +154,50 @@ native_start_meter <- function(device, peaks, marked) {
 
 native_stop_meter <- function() {
     .Call('_torchmem_native_stop_meter', PACKAGE = 'torchmem')
+}
+
+native_trainer <- function(network, samples, levels, optimizer) {
+    .Call('_torchmem_native_trainer', PACKAGE = 'torchmem', network, samples, levels, optimizer)
+}
+
+native_trainer_evaluate <- function(trainer, rows, piece) {
+    .Call('_torchmem_native_trainer_evaluate', PACKAGE = 'torchmem', trainer, rows, piece)
+}
+
+native_trainer_differentiate <- function(trainer, rows, piece, teaching, total_weight) {
+    .Call('_torchmem_native_trainer_differentiate', PACKAGE = 'torchmem', trainer, rows, piece, teaching, total_weight)
+}
+
+native_trainer_update <- function(trainer, learning_rate, clip_norm) {
+    invisible(.Call('_torchmem_native_trainer_update', PACKAGE = 'torchmem', trainer, learning_rate, clip_norm))
+}
+
+native_trainer_is_finite <- function(trainer) {
+    .Call('_torchmem_native_trainer_is_finite', PACKAGE = 'torchmem', trainer)
+}
+
+native_trainer_keep <- function(trainer) {
+    invisible(.Call('_torchmem_native_trainer_keep', PACKAGE = 'torchmem', trainer))
+}
+
+native_trainer_kept <- function(trainer) {
+    .Call('_torchmem_native_trainer_kept', PACKAGE = 'torchmem', trainer)
+}
+
+native_trainer_free <- function(trainer) {
+    invisible(.Call('_torchmem_native_trainer_free', PACKAGE = 'torchmem', trainer))
+}
+
+native_forecast <- function(network, samples, sizes, piece) {
+    .Call('_torchmem_native_forecast', PACKAGE = 'torchmem', network, samples, sizes, piece)
+}
+
+native_roll_out <- function(rollout, read, x, known, horizon) {
+    .Call('_torchmem_native_roll_out', PACKAGE = 'torchmem', rollout, read, x, known, horizon)
+}
+
+native_point_losses <- function(loss, output, target, level) {
+    .Call('_torchmem_native_point_losses', PACKAGE = 'torchmem', loss, output, target, level)
 }
 
 native_holdings <- function(tensors, device, seconds) {

@@ -70,7 +70,7 @@ held_out_values <- function(fit, samples, rows, engine, call) {
   runs <- lapply(runs_of(length(rows), max(16 * values_at_once %/% each, 1)), function(run) {
     some <- function(view) narrow_view(view, "sample", rows[[run[[1]]]] + 1, length(run))
     inputs <- list(x = some(samples$x), known = lapply(samples$known, some))
-    output <- in_pieces(function(piece) engine$forecast(fit, inputs, horizon, piece))
+    output <- in_pieces(function(piece) run_network(fit, inputs, horizon, piece, engine, call))
     truth <- scale_values(view_values(some(samples$y)), samples$y)
     if (!is.null(samples$weights)) {
       truth[view_values(some(samples$weights)) == 0] <- NA
@@ -97,7 +97,7 @@ conformal_factor <- function(error, gap, level) {
   found <- sort(error / gap, partial = rank)[[rank]]
   found <- if (found > 0) min(found, largest_float) else 0
   # Where most targets tie, as dry cells do, the count alone would close the bands of all the others.
-  loss <- function(factor) sum(point_losses("pinball", factor * gap, error, level))
+  loss <- function(factor) sum(native_point_losses("pinball", factor * gap, error, level))
   if (found < 1 && loss(found) > loss(1)) 1 else found
 }
 

@@ -140,7 +140,7 @@ check_reachable <- function(range, scaling, head, loss, call) {
     abort_input(
       c(
         paste(
-          "Without a head the forecast is an LSTM's {.code h}, which lies between -1",
+          "Without a head the forecast is the last layer's {.code h}, which lies between -1",
           "and 1, so it cannot learn these targets."
         ),
         i = "They range from {shown}.",

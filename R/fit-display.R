@@ -70,7 +70,8 @@ fit_lines <- function(fit) {
   kept <- kept_losses(fit)
   c(
     sprintf(
-      "ConvLSTM with hidden sizes %s%s: %s",
+      "Conv%s with hidden sizes %s%s: %s",
+      toupper(cell_name(fit$architecture)),
       toString(fit$architecture$hidden_dims),
       if (has_head(fit)) " and a linear head" else "",
       count_text(sum(lengths(fit$weights)), "weight")

@@ -1,33 +1,93 @@
-# An engine runs a fit's network: in C++ where that is built for the device, and else through R torch.
-# Both are lists of these functions, in which `samples` come from input_samples() or training_samples(),
-# `rows` count from zero, and `piece` is the most samples to take at once:
+# Runs a fit's network in C++ (src/core/fit), on LibTorch or through R torch's runtime.
 #
-# forecast(fit, samples, horizon, piece): the network's output, (sample, lead, level, channel, grid...).
-# trainer(fit, samples, memory): a list of the methods of Trainer in src/libtorch/train/trainer.h, and
-#   free().
+# `samples` come from input_samples() or training_samples(), `rows` count from zero, and `piece` is the most samples to
+# take at once.
 
-has_native_trainer <- function(device) {
-  the$build$trainer && (device == "cpu" || (startsWith(device, "cuda") && the$build$cuda_allocator))
-}
-
-# The engine for a device, with its thread count set until `frame` exits.
-local_engine <- function(device, threads, frame = caller_env()) {
-  device <- find_device(device, frame)
-  threads <- local_threads(threads, frame)
-  engine <- if (has_native_trainer(device$name)) native_fit_engine else torch_fit_engine
-  c(engine(device$name, frame), list(device = device, threads = threads))
+has_fit_engine <- function() {
+  the$build$linked || the$build$lantern
 }
 
 need_fit_engine <- function(what, call = caller_env()) {
-  if (!has_native_trainer("cpu") && !the$build$has_torch) {
+  if (!has_fit_engine()) {
     abort_build(
       c(
-        "{what} needs LibTorch, which this build lacks, or R torch's runtime, which is not installed.",
-        i = "Run {.run torch::install_torch()} and restart R."
+        "{what} needs LibTorch, which this build lacks, or R torch's runtime.",
+        x = "{the$build$unbound}.",
+        i = if (the$build$has_torch) reinstall_hint else "Run {.run torch::install_torch()} and restart R."
       ),
       call = call
     )
   }
+}
+
+# list(device, threads), with that thread count set until `frame` exits.
+local_engine <- function(device, threads, frame = caller_env()) {
+  device <- find_device(device, frame)
+  threads <- local_threads(threads, frame)
+  if (!the$build$linked) {
+    if (device$name != "cpu" && native_is_forked()) {
+      abort_fork(paste("In this build, a fit on", device$name), frame)
+    }
+    # Only then does this build keep its tapes between steps, and follow the peak.
+    if (!the$managing) {
+      local_mem_manage(device = device$name, reset = FALSE, .env = frame)
+    }
+  }
+  list(device = device, threads = threads)
+}
+
+# The portable library calls this for a loss on a GPU.
+backward_from <- function(loss) {
+  loss$backward()
+}
+
+# The network's output, (sample, lead, level, channel, height, width).
+run_network <- function(fit, samples, horizon, piece, engine, call) {
+  sizes <- c(samples$x$sizes[["sample"]], horizon, length(fit_levels(fit)), fit_outputs(fit), grid_sizes(samples$x))
+  native_forecast(fit_network(fit, engine, "auto", call), samples, sizes, piece)
+}
+
+# A Trainer of src/core/fit/trainer.h, for the native_trainer_*() functions.
+new_trainer <- function(fit, samples, memory, engine, call) {
+  native_trainer(fit_network(fit, engine, memory, call), samples, fit_levels(fit), fit$optimizer %||% list())
+}
+
+# As Network in src/core/fit/network.h.
+fit_network <- function(fit, engine, memory, call) {
+  architecture <- fit$architecture
+  parts <- c(weight = "conv.weight", bias = cell_of(architecture)$bias_key, peephole = "peephole")
+  layers <- lapply(seq_along(architecture$hidden_dims), function(layer) {
+    directions <- lapply(layer_prefixes(architecture, layer), function(prefix) {
+      lapply(parts, function(part) fit$weights[[paste0(prefix, part)]])
+    })
+    new_layer(directions, architecture$dilations[[layer]], cell_name(architecture))
+  })
+  per_channel <- function(scaling) lapply(scaling, function(values) array(values, c(length(values), 1, 1)))
+  list(
+    device = engine$device$name,
+    stack = new_stack(layers, architecture$circular, memory, outputs = "none", call = call),
+    head_weight = fit$weights$head.weight,
+    head_bias = fit$weights$head.bias,
+    rollout = new_rollout(fit, per_channel(fit$data$x_scaling), per_channel(fit$data$y_scaling), identity)
+  )
+}
+
+# As Rollout in src/core/fit/rollout.h. The scalings hold arrays or tensors, and `convert` makes the same of an array.
+new_rollout <- function(fit, x_scaling, y_scaling, convert) {
+  rollout <- list(
+    loss = fit$loss,
+    levels = length(fit_levels(fit)),
+    median = median_level(fit) - 1,
+    patch = fit$model$patch,
+    residual = fit$model$residual,
+    carries = fit$model$horizon > 1
+  )
+  if (fit$model$feedback) {
+    rollout$gain <- y_scaling$scale / x_scaling$scale
+    rollout$offset <- (y_scaling$centre - x_scaling$centre) / x_scaling$scale
+    rollout$unseen <- if (!is.null(fit$data$never_seen)) convert(ifelse(fit$data$never_seen, NaN, 0))
+  }
+  rollout
 }
 
 # How many samples to take through all layers together: enough to repay preparing the weights on a CPU,
@@ -35,7 +95,7 @@ need_fit_engine <- function(what, call = caller_env()) {
 samples_at_once <- function(fit, samples, horizon, engine) {
   on_cpu <- engine$device$name == "cpu"
   budget <- (if (on_cpu) 36 else 256) * 2^20
-  floats_per_unit <- 7 # the tape's five, the output and its gradient
+  floats_per_unit <- 7 # the tape's five at most, the output and its gradient
   steps <- samples$x$sizes[["time"]] + horizon - 1
   pixels <- prod(ceiling(grid_sizes(samples$x) / fit$model$patch))
   channels <- sum(floats_per_unit * fit$architecture$hidden_dims + layer_inputs(fit$architecture))

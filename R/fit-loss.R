@@ -77,15 +77,6 @@ row_weights <- function(samples) {
   }))
 }
 
-# The loss of each target under one level of the output. It serves arrays and tensors alike.
-point_losses <- function(loss, output, target, level) {
-  if (loss == "cross_entropy") {
-    return((abs(output) + output) / 2 - output * target + log1p(exp(-abs(output))))
-  }
-  error <- target - output
-  switch(loss, mse = error * error, mae = abs(error), pinball = (abs(error) + (2 * level - 1) * error) / 2)
-}
-
 # The output with the least loss over the training targets, (level, channel). Quantiles come from a
 # sample of them.
 best_constant <- function(fit, samples, rows) {
@@ -117,7 +108,7 @@ constant_loss <- function(fit, samples, rows, constant) {
   levels <- fit_levels(fit)
   sums <- fold_targets(samples, rows, result = 0, function(sums, y, weights) {
     by_level <- vapply(seq_along(levels), FUN.VALUE = 0, function(i) {
-      sum(weights * point_losses(fit$loss, rep(constant[i, ], each = nrow(y)), y, levels[[i]]))
+      sum(weights * native_point_losses(fit$loss, rep(constant[i, ], each = nrow(y)), y, levels[[i]]))
     })
     sums + c(mean(by_level), sum(weights))
   })

@@ -1,4 +1,4 @@
-# The forward pass of as_nn_module()'s module: from the data's units, through roll_out(), and back.
+# The forward pass of as_nn_module()'s module: from the data's units, through the rollout in C++, and back.
 
 forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, start = NULL) {
   call <- quote(module())
@@ -26,7 +26,8 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
 
   scaled <- (x - in_season(self$x_climatology, seq_len(window)) - self$x_centre) / self$x_scale
   known <- module_known(self, fit, scaled, leads, future, positions, call)
-  out <- stretch_tensor(roll_out(self, scaled, known, leads), fit, self$stretch)$permute(c(3, 1, 2, 4, 5, 6))
+  out <- stretch_tensor(module_roll_out(self, fit, scaled, known, leads, call), fit, self$stretch)
+  out <- out$permute(c(3, 1, 2, 4, 5, 6))
   withheld <- t(withheld_bands(fit, leads))
   if (any(withheld)) {
     out <- out$masked_fill(torch::torch_tensor(withheld, device = x$device)$reshape(c(-1, 1, leads, 1, 1, 1)), NaN)
@@ -36,6 +37,24 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
     6
   )
   if (is.null(horizon) && leads == 1) out$squeeze(2) else out
+}
+
+# From scaled inputs to the scaled output, (sample, lead, level, channel, height, width).
+module_roll_out <- function(module, fit, x, known, leads, call) {
+  need_fit_engine("A forecaster", call)
+  last <- rlang::env()
+  read <- function(steps, continues) {
+    last$states <- module$convlstm(steps, if (continues) last$states)[[2]]
+    h <- unlist(utils::tail(last$states, 1))[[1]]
+    if (is.null(module$head)) h else module$head(h)
+  }
+  rollout <- new_rollout(
+    fit,
+    list(centre = module$x_centre, scale = module$x_scale),
+    list(centre = module$y_centre, scale = module$y_scale),
+    function(values) if (leads > 1) torch::torch_tensor(values, device = x$device)
+  )
+  with_native_errors(native_roll_out(rollout, read, x, as.list(known), leads), call)
 }
 
 check_module_input <- function(x, fit, call) {

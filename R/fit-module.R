@@ -2,7 +2,8 @@
 #'
 #' `as_nn_module()` turns a fit into a module that you can train or embed in a
 #' loop of your own. `as_convlstm_fit()` turns such a module back, or any
-#' [nn_convlstm()] on 2-D grids that runs in one direction. Weights are copied,
+#' [nn_convlstm()] or [nn_convgru()] on 2-D grids that runs in one direction, with no
+#' strides and the default activations. Weights are copied,
 #' and the optimizer's state is left behind.
 #'
 #' @section Calling the module:
@@ -24,9 +25,9 @@
 #' would spoil every gradient of a masked loss. They hold no forecast, so mask them in yours.
 #'
 #' @param fit A fit from [convlstm_fit()].
-#' @param module A module from `as_nn_module()` or [nn_convlstm()].
-#' @returns `as_nn_module()` returns an `nn_module` with the children `convlstm`
-#'   and, if the fit has one, `head`. Its buffers hold the scaling, the climatology,
+#' @param module A module from `as_nn_module()`, [nn_convlstm()] or [nn_convgru()].
+#' @returns `as_nn_module()` returns an `nn_module` with the children `convlstm`,
+#'   which is the stack of either kind, and, if the fit has one, `head`. Its buffers hold the scaling, the climatology,
 #'   the static fields and the bands' calibration, so its state dict has them too.
 #'
 #'   `as_convlstm_fit()` returns a fit, for `predict()` or `convlstm_fit(resume = )`.
@@ -74,7 +75,9 @@ buffer_paths <- function(data) {
 }
 
 forecaster_initialize <- function(self, fit) {
-  self$convlstm <- do.call(nn_convlstm, c(fit$architecture, outputs = "none"))
+  generator <- get(cell_of(fit$architecture)$module)
+  options <- fit$architecture[intersect(names(fit$architecture), names(formals(generator)))]
+  self$convlstm <- do.call(generator, c(options, outputs = "none"))
   if (has_head(fit)) {
     self$head <- torch::nn_conv2d(dim(fit$weights$head.weight)[[2]], head_outputs(fit), 1)
   }
@@ -101,9 +104,13 @@ module_description <- function(module) {
 
 module_architecture <- function(module, call = caller_env()) {
   stack <- module_stack(module, call)
+  is_usual <- function(layer) all(layer$stride == 1, layer$activation == "tanh", layer$recurrent_activation == "sigmoid")
+  if (!all(vapply(stack$layers, is_usual, TRUE))) {
+    abort_input("A fit has no strides and the default activations, and this module differs.", call = call)
+  }
   first <- lapply(stack$layers, function(layer) layer$directions[[1]])
   shapes <- lapply(first, function(parameters) parameters$weight$shape)
-  hidden <- vapply(shapes, function(shape) shape[[1]] / 4, 0)
+  hidden <- vapply(stack$layers, hidden_size, 0)
   new_architecture(
     shapes[[1]][[2]] - hidden[[1]],
     hidden,
@@ -114,6 +121,7 @@ module_architecture <- function(module, call = caller_env()) {
     grid_rank = length(shapes[[1]]) - 2,
     bidirectional = length(stack$layers[[1]]$directions) == 2,
     peephole = !is.null(first[[1]]$peephole),
+    cell = module_cell(module),
     call = call
   )
 }
@@ -142,9 +150,9 @@ module_data <- function(module, data) {
 #' @export
 as_convlstm_fit <- function(module) {
   is_forecaster <- inherits(module, "nn_convlstm_forecaster")
-  if (!is_module(module) || !(is_forecaster || inherits(module, "nn_convlstm"))) {
+  if (!is_module(module) || !(is_forecaster || inherits(module, stack_classes))) {
     abort_input(
-      "{.arg module} must come from {.fn nn_convlstm} or {.fn as_nn_module}, not be {describe(module)}."
+      "{.arg module} must come from {.fn nn_convlstm}, {.fn nn_convgru} or {.fn as_nn_module}, not be {describe(module)}."
     )
   }
   architecture <- module_architecture(if (is_forecaster) module$convlstm else module)

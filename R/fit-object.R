@@ -9,7 +9,7 @@ set_fields <- function(x, ...) {
   x
 }
 
-# How the network forecasts, beyond its stack: see Network in src/libtorch/train/network.h.
+# How the network forecasts, beyond its stack: see Rollout in src/core/fit/rollout.h.
 new_model <- function(feedback, horizon = 1, quantiles = NULL, patch = 1, residual = FALSE) {
   list(horizon = horizon, quantiles = quantiles, patch = patch, residual = residual, feedback = feedback)
 }
@@ -103,6 +103,11 @@ fit_shapes <- function(fit, head) {
   shapes
 }
 
+# That of the weight that goes with a weight or a bias. A GRU's bias lies outside its convolution.
+weight_key <- function(key) {
+  sub("([0-9])[.]weight$", "\\1.conv.weight", sub("bias$", "weight", key))
+}
+
 # As nn_conv2d() draws them, but from R's random stream.
 initial_weights <- function(shapes, forget_bias) {
   Map(
@@ -110,7 +115,7 @@ initial_weights <- function(shapes, forget_bias) {
       if (endsWith(key, "peephole")) {
         return(array(0, shape))
       }
-      bound <- 1 / sqrt(prod(shapes[[sub("bias$", "weight", key)]][-1]))
+      bound <- 1 / sqrt(prod(shapes[[weight_key(key)]][-1]))
       values <- stats::runif(prod(shape), -bound, bound)
       if (endsWith(key, "conv.bias") && !is.null(forget_bias)) {
         values[forget_rows(shape / 4)] <- forget_bias

@@ -129,7 +129,7 @@ forecast_span <- function(fit, x, future, span, start, engine, call = caller_env
 # frame of the first sample.
 forecast_samples <- function(fit, samples, horizon, first, engine, call) {
   in_pieces <- piece_runner(samples_at_once(fit, samples, horizon, engine), call)
-  values <- stretch_array(in_pieces(function(piece) engine$forecast(fit, samples, horizon, piece)), fit)
+  values <- stretch_array(in_pieces(function(piece) run_network(fit, samples, horizon, piece, engine, call)), fit)
   data <- fit$data
   sizes <- dim(values)
   each <- prod(sizes[1:3])

@@ -110,10 +110,8 @@ start_fit <- function(task, options, start, static, new_stack_of, forget_bias, c
   }
 
   fit <- new_fit(architecture, NULL, options$loss, model, data)
-  fit$weights <- initial_weights(
-    fit_shapes(fit, options$head),
-    check_forget_bias(forget_bias, architecture$bias, call)
-  )
+  forget_bias <- check_forget_bias(forget_bias, architecture, call)
+  fit$weights <- initial_weights(fit_shapes(fit, options$head), forget_bias)
   setup <- finish_setup(fit, views, task, call)
   setup$fit <- start_head(setup$fit, setup$constant)
   setup

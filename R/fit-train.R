@@ -1,5 +1,5 @@
-# The epochs of a fit. An engine finds gradients and takes Adam's steps. All else happens here, for every
-# engine: shuffling, batches, schedules, progress, and the decision to stop.
+# The epochs of a fit. The trainer finds gradients and takes Adam's steps. All else happens here:
+# shuffling, batches, schedules, progress, and the decision to stop.
 
 # `finish(fit)` does what remains once all has gone well.
 train_fit <- function(setup, settings, engine, finish, call = caller_env()) {
@@ -17,8 +17,8 @@ train_fit <- function(setup, settings, engine, finish, call = caller_env()) {
 
 # Returns the run, with the trained `fit`, the epochs `done`, and the `error` if one ended it.
 run_training <- function(fit, samples, rows, settings, engine, call) {
-  trainer <- with_native_errors(engine$trainer(fit, samples, settings$memory), call)
-  withr::defer(trainer$free())
+  trainer <- with_native_errors(new_trainer(fit, samples, settings$memory, engine, call), call)
+  withr::defer(native_trainer_free(trainer))
   run <- rlang::env(
     trainer = trainer,
     in_pieces = piece_runner(samples_at_once(fit, samples, fit$model$horizon, engine), call),
@@ -45,13 +45,13 @@ run_training <- function(fit, samples, rows, settings, engine, call) {
   )
   suspendInterrupts({
     run$fit <- record_run(fit, run, stopped, engine$device)
-    trainer$free()
+    native_trainer_free(trainer)
   })
   run
 }
 
 record_run <- function(fit, run, stopped, device) {
-  kept <- run$trainer$kept()
+  kept <- native_trainer_kept(run$trainer)
   arrays <- lapply(kept[c("weights", "mean", "variance")], stats::setNames, names(fit$weights))
   set_fields(
     fit,
@@ -89,7 +89,7 @@ run_epochs <- function(run, rows, settings, device) {
     if (length(rows$validation) > 0) {
       losses$validation_loss <- validation_loss(run, rows$validation)
     }
-    if (!all(is.finite(unlist(losses))) || !run$trainer$is_finite()) {
+    if (!all(is.finite(unlist(losses))) || !native_trainer_is_finite(run$trainer)) {
       return("diverged")
     }
     now <- epoch_mark(device)
@@ -119,17 +119,19 @@ train_epoch <- function(run, rows, settings) {
     }
     done <- run$done + (i - 1) / length(batches)
     teaching <- draw_teaching(length(batch), run$taught_leads, done, settings$teacher_epochs)
-    total <- total + run$in_pieces(function(piece) run$trainer$differentiate(batch, piece, teaching, weight))
+    total <- total + run$in_pieces(function(piece) {
+      native_trainer_differentiate(run$trainer, batch, piece, teaching, weight)
+    })
     if (!is.finite(total)) {
       break
     }
-    run$trainer$update(scheduled_rate(settings, (done - run$first) / settings$epochs), settings$clip)
+    native_trainer_update(run$trainer, scheduled_rate(settings, (done - run$first) / settings$epochs), settings$clip)
   }
   total / sum(run$row_weights[rows + 1])
 }
 
 validation_loss <- function(run, rows) {
-  run$in_pieces(function(piece) run$trainer$evaluate(rows, piece)) / sum(run$row_weights[rows + 1])
+  run$in_pieces(function(piece) native_trainer_evaluate(run$trainer, rows, piece)) / sum(run$row_weights[rows + 1])
 }
 
 # `progress` runs from 0 to 1.
@@ -151,7 +153,7 @@ draw_teaching <- function(samples, leads, done, teacher_epochs) {
 record_epoch <- function(run, losses, memory, keep_best) {
   epoch <- run$done + 1
   if (!keep_best || losses$validation_loss < run$best) {
-    run$trainer$keep()
+    native_trainer_keep(run$trainer)
     run$best <- losses$validation_loss
     run$kept_epoch <- epoch
   }

@@ -5,10 +5,8 @@
 #' at a time, so working memory does not grow with `batch_size`. By default it
 #' fits the model of [nn_convlstm()]'s tutorial, one step ahead.
 #'
-#' It trains in C++ where torchmem was built against LibTorch, and then needs no
-#' R torch runtime. In the portable build, and on a device that the C++ trainer
-#' lacks, it trains the module of [as_nn_module()] through R torch. The results
-#' agree to rounding, and a fit moves between builds.
+#' It trains in C++, and needs no R torch runtime where torchmem was built against
+#' LibTorch. Every build and device runs the same network, so a fit moves between them.
 #'
 #' @section Data:
 #' `x` is one of these:
@@ -135,6 +133,7 @@
 #' @param resume A fit to train further. Its model, scaling, season, static fields,
 #'   loss and optimizer state carry over, and so do its `layout` and `window` unless
 #'   you give them. Give `y`, `future` and `weights` again; `weights = 1` drops the weights.
+#' @param cell `"lstm"`, or `"gru"` for the layers of [nn_convgru()].
 #' @param circular Whether the grid wraps around, for `c(height, width)`.
 #' @param device `"cpu"`, or another device such as `"cuda"`.
 #' @param threads The number of CPU threads, or `NULL` for torch's. In a forked
@@ -194,6 +193,7 @@ convlstm_fit <- function(
   validation = 0,
   patience = NULL,
   resume = NULL,
+  cell = c("lstm", "gru"),
   bias = TRUE,
   dilations = 1,
   circular = FALSE,
@@ -243,6 +243,7 @@ convlstm_fit <- function(
         dilations = dilations,
         circular = circular,
         peephole = peephole,
+        cell = cell,
         call = call
       )
     }
@@ -350,7 +351,7 @@ fit_options <- function(season, quantiles, residual, patch, scale, head, loss, c
 check_resumable <- function(resume, given, horizon, weights, call = caller_env()) {
   resume <- check_fit(resume, call = call)
   model_arguments <- c(
-    c("hidden_dims", "kernel_sizes", "bias", "dilations", "circular", "peephole", "forget_bias"),
+    c("hidden_dims", "kernel_sizes", "cell", "bias", "dilations", "circular", "peephole", "forget_bias"),
     c("season", "static", "quantiles", "residual", "patch", "scale", "head", "loss"),
     if (!is.null(horizon) && !isTRUE(all.equal(horizon, resume$model$horizon))) "horizon"
   )

@@ -11,20 +11,7 @@ without_keras2_suffix <- function(keys) {
   sub(":0$|(kernel|bias)[._]0$", "\\1", keys, useBytes = TRUE)
 }
 
-# Refuses settings that would make the Keras model another one than nn_convlstm().
-check_keras_settings <- function(keys, activation, recurrent_activation, go_backwards, call = caller_env()) {
-  is_keras2 <- any(endsWith(setdiff(without_keras2_suffix(keys), keys), "kernel"))
-  if (is.null(recurrent_activation) && is_keras2) {
-    abort_input(
-      c(
-        "These weights are from Keras 2, whose default gate is {.val hard_sigmoid}. That is another model.",
-        i = 'If the layers were made with {.code recurrent_activation = "sigmoid"}, say so here too.'
-      ),
-      call = call
-    )
-  }
-  check_choice(activation, "tanh", call = call)
-  check_choice(recurrent_activation %||% "sigmoid", "sigmoid", "recurrent_activation", call)
+check_keras_direction <- function(go_backwards, call = caller_env()) {
   if (check_flag(go_backwards, call = call)) {
     abort_input(
       c("{.arg go_backwards} cannot be carried over.", i = "Import without it, and flip the input's time."),
@@ -33,18 +20,28 @@ check_keras_settings <- function(keys, activation, recurrent_activation, go_back
   }
 }
 
-# Keras 2 and Keras 3 have different default gates, and only the weights' names tell which made them.
-check_keras_version_known <- function(keys, recurrent_activation, call = caller_env()) {
-  if (is.null(recurrent_activation) && !any(endsWith(keys, "recurrent_kernel"))) {
-    abort_input(
-      c(
-        "Weights without Keras's names need {.arg recurrent_activation}, as they do not show which gate they had.",
-        i = 'The default of Keras 3 is {.code recurrent_activation = "sigmoid"}.',
-        i = "That of Keras 2 is {.val hard_sigmoid}, which is another model and cannot be carried over."
-      ),
-      call = call
-    )
+# nn_convlstm()'s name for the gate. Keras 2 and Keras 3 differ in their default and in their hard sigmoid, and only
+# the weights' names tell which made them.
+keras_gate <- function(keys, recurrent_activation, call = caller_env()) {
+  if (!is.null(recurrent_activation)) {
+    check_choice(recurrent_activation, c(names(gate_activations), "hard_sigmoid_keras3"), call = call)
   }
+  if (is.null(recurrent_activation) || recurrent_activation == "hard_sigmoid") {
+    if (any(endsWith(setdiff(without_keras2_suffix(keys), keys), "kernel"))) {
+      return("hard_sigmoid_keras2")
+    }
+    if (!any(endsWith(keys, "recurrent_kernel"))) {
+      abort_input(
+        c(
+          "Weights without Keras's names do not show which gate they had, so {.arg recurrent_activation} must.",
+          i = "It is {.val sigmoid} by default in Keras 3, and {.val hard_sigmoid_keras2} in Keras 2.",
+          i = "The hard sigmoid of Keras 3 is {.val hard_sigmoid_keras3}."
+        ),
+        call = call
+      )
+    }
+  }
+  sub("_keras3", "", recurrent_activation %||% "sigmoid", fixed = TRUE)
 }
 
 keras_layers <- function(arrays, call) {

@@ -4,9 +4,9 @@
 #' before the grid here, so Keras's channels-last input needs
 #' `x$permute(c(1, 2, 5, 3, 4))`.
 #'
-#' * **Keras** `ConvLSTM2D`, with `padding = "same"`, unit strides, and the
-#'   activations `tanh` and `sigmoid`. Keras 2 defaults to `hard_sigmoid`, which is
-#'   a different model, so its weights need `recurrent_activation`. Give each layer's `kernel`, `recurrent_kernel` and
+#' * **Keras** `ConvLSTM2D`, with `padding = "same"`. Its weights do not show its
+#'   activations or `strides`, so give those too, unless they were Keras's defaults.
+#'   Give each layer's `kernel`, `recurrent_kernel` and
 #'   optional `bias`, in the order of `model.get_weights()`, or under names that
 #'   end in those words. Named layers are stacked in the natural order of their
 #'   names (`conv_lstm2d`, `conv_lstm2d_1`, ...). Entries of other layers, such as
@@ -24,10 +24,12 @@
 #' @param from `"keras"` or `"ndrplz"`. `NULL` means `"ndrplz"` if the names have `cell_list`
 #'   in them, and else `"keras"`.
 #' @param activation,recurrent_activation,go_backwards The Keras layers' own settings, which their
-#'   weights do not show. Only `"tanh"`, `"sigmoid"` and `FALSE` can be carried over.
-#'   `recurrent_activation` must be given unless the weights have the names of Keras 3. Those of Keras 2 end in `:0`.
+#'   weights do not show. `go_backwards = TRUE` cannot be carried over.
+#'   For `recurrent_activation`, `NULL` and `"hard_sigmoid"` mean the default and the hard sigmoid of the Keras that
+#'   the weights' names show: those of Keras 2 end in `:0`. Weights without names need `"sigmoid"`,
+#'   `"hard_sigmoid_keras2"` or `"hard_sigmoid_keras3"`.
 #' @param ... Options for [nn_convlstm()] that weights do not show, such as
-#'   `memory` and `outputs`.
+#'   `strides`, `recurrent_dropout`, `memory` and `returns`. Keras's `dropout` is `input_dropout`.
 #' @returns An `nn_convlstm` module.
 #' @export
 #' @examplesIf torchmem_sitrep()$torch
@@ -48,11 +50,10 @@ convlstm_import <- function(
   is_ndrplz <- any(grepl("cell_list.", rlang::names2(weights), fixed = TRUE, useBytes = TRUE))
   from <- check_choice(from %||% if (is_ndrplz) "ndrplz" else "keras", c("keras", "ndrplz"), "from")
   check_import_options(list(...), from)
-  check_keras_settings(names(weights), activation, recurrent_activation, go_backwards)
+  check_keras_direction(go_backwards)
   layers <- imported_layers(weights, from)
-  if (from == "keras") {
-    check_keras_version_known(rlang::names2(weights), recurrent_activation)
-  }
+  gate <- if (from == "keras") keras_gate(rlang::names2(weights), recurrent_activation) else recurrent_activation
+  chosen <- check_activations(activation, gate %||% "sigmoid", rlang::current_env())
   need_torch("`convlstm_import()`")
   shapes <- lapply(layers, function(layer) dim(layer$weight))
   hidden <- vapply(shapes, function(shape) shape[[1]] / 4, 0)
@@ -64,6 +65,8 @@ convlstm_import <- function(
       lapply(shapes, `[`, -(1:2)),
       bias = !is.null(layers[[1]]$bias),
       grid_rank = length(shapes[[1]]) - 2,
+      activation = chosen$activation,
+      recurrent_activation = chosen$recurrent_activation,
       ...
     )
   )

@@ -183,7 +183,7 @@ forward_progress <- function(by_weight, modules, root) {
 }
 
 # Their parents use their parts and never call them, so a checkpoint around one would not run.
-uncalled_modules <- c("nn_module_list", "nn_module_dict", "nn_convlstm_cell")
+uncalled_modules <- c("nn_module_list", "nn_module_dict", paste0(stack_classes, "_cell"))
 
 # list(path, class, count, share, input) for the like children of one module that have the greatest share of the
 # activations, or NULL. Only a module with children has activations of its own to recompute. `inputs` has the sizes of

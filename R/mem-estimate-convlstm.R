@@ -2,7 +2,7 @@
 
 # A dry run scores the last state, and so knows nothing of the gradient of a whole sequence.
 has_dry_run <- function(model) {
-  inherits(model, "nn_convlstm") && is.null(model$.bare_forward) && module_returns(model) != "sequence"
+  inherits(model, stack_classes) && is.null(model$.bare_forward) && module_returns(model) != "sequence"
 }
 
 # A function like the `at` of trial_step_model(). `room` is what the step may take, from which "auto" chooses.
@@ -38,9 +38,9 @@ outline_stack <- function(stack, training, call) {
   }
   stack$layers <- lapply(stack$layers, function(layer) {
     parameters <- layer$directions[[1]]
-    list(
+    set_fields(
+      layer,
       weight = parameters$weight$shape,
-      dilation = layer$dilation,
       directions = length(layer$directions),
       peephole = !is.null(parameters$peephole),
       trains = training && any(need_gradients(split_tensors(layer$directions)$tensors))

@@ -22,7 +22,7 @@ trial_step_model <- function(model, example, objective, along, device, call) {
 }
 
 convlstms_in <- function(model) {
-  Filter(function(instance) inherits(instance, "nn_convlstm"), module_instances(list(model)))
+  Filter(function(instance) inherits(instance, stack_classes), module_instances(list(model)))
 }
 
 # A function of the input's shape that gives c(activations, live).

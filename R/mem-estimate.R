@@ -172,7 +172,7 @@ estimate_device <- function(device, model, card, budget, call = caller_env()) {
 resolve_sequence_dim <- function(sequence_dim, example, model, call = caller_env()) {
   rank <- length(example$shape)
   if (is.null(sequence_dim)) {
-    is_sequence <- inherits(model, "nn_convlstm") || rank == 3 || (rank > 1 && !example$is_float)
+    is_sequence <- inherits(model, stack_classes) || rank == 3 || (rank > 1 && !example$is_float)
     return(if (is_sequence) 2 else NA)
   }
   if (rlang::is_na(sequence_dim)) NA else as.double(check_count(sequence_dim, 2, rank, call = call))

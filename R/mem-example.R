@@ -84,7 +84,7 @@ recycle_tensor <- function(tensor, sizes) {
 
 default_loss <- function(model) {
   function(output, ...) {
-    scored <- if (inherits(model, "nn_convlstm") && is.list(output)) utils::tail(output[[2]], 1) else output
+    scored <- if (inherits(model, stack_classes) && is.list(output)) utils::tail(output[[2]], 1) else output
     scored <- split_tensors(scored)$tensors[[1]]
     torch::nnf_mse_loss(scored, scored$detach())
   }

@@ -7,8 +7,10 @@ module_method <- function(.method, .self, ...) {
   method <- switch(
     .method,
     convlstm_initialize = convlstm_initialize,
-    convlstm_forward = convlstm_forward,
+    convgru_initialize = convgru_initialize,
+    convlstm_forward = stack_forward,
     cell_initialize = cell_initialize,
+    gru_cell_initialize = gru_cell_initialize,
     cell_forward = cell_forward,
     cell_init_hidden = cell_init_hidden,
     time_distributed_initialize = time_distributed_initialize,
@@ -42,31 +44,36 @@ calls_method <- function(method, name) {
   rlang::is_call(code, "module_method") && identical(code[[2]], name)
 }
 
-# `template` and `forward` give the arguments of the two methods.
-new_generator <- function(class, prefix, template, forward, ...) {
+# `template` and `forward` give the arguments of the two methods, whose names start with the two prefixes.
+new_generator <- function(class, prefix, template, forward, ..., forward_prefix = prefix) {
   torch::nn_module(
     class,
     initialize = new_method(paste0(prefix, "_initialize"), template),
-    forward = new_method(paste0(prefix, "_forward"), forward),
+    forward = new_method(paste0(forward_prefix, "_forward"), forward),
     ...,
     parent_env = topenv()
   )
 }
 
 define_modules <- function(namespace) {
-  namespace$nn_convlstm_cell <- new_generator(
-    "nn_convlstm_cell",
-    "cell",
-    nn_convlstm_cell,
-    function(x, prev_states = NULL, ...) NULL,
-    init_hidden = new_method("cell_init_hidden", function(batch_size, ...) NULL)
-  )
-  namespace$nn_convlstm <- namespace$convlstm <- new_generator(
-    "nn_convlstm",
-    "convlstm",
-    nn_convlstm,
-    function(x, state = NULL, lengths = NULL, ..., steps = NULL) NULL
-  )
+  new_cell <- function(class, prefix, template) {
+    new_generator(
+      class,
+      prefix,
+      template,
+      function(x, prev_states = NULL, ...) NULL,
+      init_hidden = new_method("cell_init_hidden", function(batch_size, ...) NULL),
+      forward_prefix = "cell"
+    )
+  }
+  new_stack_module <- function(class, prefix, template) {
+    forward <- function(x, state = NULL, lengths = NULL, ..., steps = NULL) NULL
+    new_generator(class, prefix, template, forward, forward_prefix = "convlstm")
+  }
+  namespace$nn_convlstm_cell <- new_cell("nn_convlstm_cell", "cell", nn_convlstm_cell)
+  namespace$nn_convgru_cell <- new_cell("nn_convgru_cell", "gru_cell", nn_convgru_cell)
+  namespace$nn_convlstm <- namespace$convlstm <- new_stack_module("nn_convlstm", "convlstm", nn_convlstm)
+  namespace$nn_convgru <- new_stack_module("nn_convgru", "convgru", nn_convgru)
   namespace$nn_time_distributed <- new_generator(
     "nn_time_distributed",
     "time_distributed",

@@ -36,7 +36,7 @@
 #'
 #' [torch::jit_trace()] records plain torch operations, so a traced module needs
 #' nothing of torchmem. It takes any batch size and grid, and refuses another
-#' number of steps. `lengths` are recorded as constants, so they cannot be a
+#' number of steps, or another size along an axis with a stride. `lengths` are recorded as constants, so they cannot be a
 #' tensor there.
 #'
 #' The portable build (see [torchmem_sitrep()]) fuses all types but float64 on the
@@ -58,11 +58,20 @@
 #'   takes at most a quarter of the memory left, in the system and under the
 #'   limit of [mem_manage()]. Without gradients nothing is kept.
 #' @param outputs Whose output sequences the lists have: those of `"all"` layers,
-#'   the `"last"`, or `"none"`. The others are `NULL`. Without gradients, and in
-#'   one direction, they then take no memory that grows with the sequence.
+#'   the `"last"`, or `"none"`. The others are `NULL`. Without gradients, in
+#'   one direction and without masks, they then take no memory that grows with the sequence.
 #' @param returns `"lists"` is the tutorial's result. The others are one tensor,
 #'   as [torch::nn_sequential()] and luz's `predict()` need: the last layer's
 #'   output `"sequence"`, or its `"last"` `h`.
+#' @param activation The function of `g`, and of `c` on its way to `h`. On a CPU,
+#'   `"relu"` is slower: its `h` has no bound, which rules out the fastest convolutions.
+#' @param recurrent_activation The function of the other gates. `"hard_sigmoid"` is
+#'   `x / 6 + 0.5`, clipped to between 0 and 1, as in torch and Keras 3.
+#'   `"hard_sigmoid_keras2"` has `x / 5`.
+#' @param strides The strides of the convolution of `x`, given like `kernel_sizes`.
+#'   A layer's outputs and states then have `ceiling(size / stride)` cells along each
+#'   axis, as under Keras's `padding = "same"`. An axis with a stride takes no dilation,
+#'   and if it wraps around, the stride must divide it.
 #' @param dilations The spacing of the kernel's taps, at most 1024, given like
 #'   `kernel_sizes`.
 #' @param circular Whether the grid wraps around, for each axis. Use
@@ -75,10 +84,13 @@
 #'   weight for each hidden channel. The weights start at zero.
 #' @param dropout The probability of dropping each value that a layer passes to
 #'   the next, in training mode.
+#' @param input_dropout,recurrent_dropout The probability of dropping each value of a
+#'   layer's input, and of the `h` that it convolves, in training mode. Each keeps one mask
+#'   for a whole sequence. They are Keras's `dropout` and `recurrent_dropout`.
 #' @param forget_bias The forget gate's initial bias, or `NULL` to draw it like
 #'   the others.
 #' @returns An `nn_module`.
-#' @seealso [nn_convlstm_cell()] for single steps, [nn_time_distributed()] for
+#' @seealso [nn_convgru()], [nn_convlstm_cell()] for single steps, [nn_time_distributed()] for
 #'   the layers in between, [convlstm_fit()] for plain arrays,
 #'   and [convlstm_import()] for weights from Keras or PyTorch.
 #' @export
@@ -97,12 +109,17 @@ nn_convlstm <- function(
   memory = c("auto", "store", "recompute"),
   outputs = c("all", "last", "none"),
   returns = c("lists", "sequence", "last"),
+  activation = c("tanh", "relu"),
+  recurrent_activation = c("sigmoid", "hard_sigmoid", "hard_sigmoid_keras2"),
+  strides = 1,
   dilations = 1,
   circular = FALSE,
   grid_rank = 2,
   bidirectional = FALSE,
   peephole = FALSE,
   dropout = 0,
+  input_dropout = 0,
+  recurrent_dropout = 0,
   forget_bias = NULL
 ) {
   # Loading makes this the initialize method of a module generator, so `self` is the new module.
@@ -123,43 +140,11 @@ nn_convlstm <- function(
     least_inputs = 0,
     call = call
   )
-  check_forget_bias(forget_bias, bias, call)
-  self$n_layers <- length(architecture$hidden_dims)
-  self$memory <- check_choice(memory, memory_modes, call = call)
-  self$outputs <- check_choice(outputs, c("all", "last", "none"), call = call)
-  self$returns <- check_choice(returns, names(returned_outputs), call = call)
-  if (self$returns != "lists" && self$outputs != "all") {
-    abort_input('{.arg outputs} is only for {.code returns = "lists"}, not for {.val {self$returns}}.', call = call)
-  }
-  self$dropout <- check_share(dropout, call = call)
-
-  new_cells <- function() {
-    # R torch names the cells by printing their numbers, and those names are in the state dict.
-    withr::local_options(scipen = 0)
-    torch::nn_module_list(Map(
-      function(inputs, hidden, kernel, dilation) {
-        nn_convlstm_cell(
-          inputs,
-          hidden,
-          kernel,
-          bias,
-          dilation = dilation,
-          circular = circular,
-          grid_rank = grid_rank,
-          peephole = peephole,
-          forget_bias = forget_bias
-        )
-      },
-      layer_inputs(architecture),
-      architecture$hidden_dims,
-      architecture$kernel_sizes,
-      architecture$dilations
-    ))
-  }
-  self$cell_list <- new_cells()
-  if (bidirectional) {
-    self$reverse_list <- new_cells()
-  }
+  check_forget_bias(forget_bias, architecture, call)
+  set_stack_options(self, memory, outputs, returns, dropout, input_dropout, recurrent_dropout, call)
+  add_cells(self, architecture, strides, activation, recurrent_activation, call, function(...) {
+    nn_convlstm_cell(..., peephole = peephole, forget_bias = forget_bias)
+  })
 }
 
 #' @rdname nn_convlstm
@@ -167,36 +152,3 @@ nn_convlstm <- function(
 convlstm <- nn_convlstm
 
 convlstm_initialize <- as_initializer(nn_convlstm)
-
-# The output sequences that each choice of `returns` needs.
-returned_outputs <- list(lists = NULL, sequence = "last", last = "none")
-
-module_returns <- function(self, call = caller_env()) {
-  check_choice(module_field(self, "returns") %||% "lists", names(returned_outputs), "returns", call)
-}
-
-module_stack <- function(self, call = caller_env()) {
-  field <- function(name) module_field(self, name)
-  cells <- module_field(field("cell_list"), "children")
-  reverse <- module_field(field("reverse_list"), "children")
-  lapply(c(cells, reverse), check_own_cell, call)
-  layers <- lapply(seq_along(cells), function(i) cell_layer(c(cells[i], reverse[i]), call))
-  dropout <- if (field("training")) field("dropout")
-  outputs <- returned_outputs[[module_returns(self, call)]] %||% field("outputs")
-  new_stack(layers, module_field(cells[[1]], "circular"), field("memory"), outputs, dropout, call)
-}
-
-convlstm_forward <- function(self, x, state = NULL, lengths = NULL, ..., steps = NULL) {
-  call <- quote(nn_convlstm())
-  check_no_dots(..., call = call)
-  stack <- module_stack(self, call)
-  states <- check_states(state, length(stack$layers), call)
-  if (is_decoder_call(stack, x, call)) {
-    frame <- blank_frame(stack, unlist(states), call)
-    x <- frame$unsqueeze(2)$expand(c(-1, check_count(steps, call = call), rep(-1, frame$dim() - 1)))
-    stack <- with_blank_channel(stack)
-  } else if (!is.null(steps)) {
-    abort_input("{.arg steps} is only for a model with {.code input_dim = 0}: {.arg x} has its own.", call = call)
-  }
-  run_stack(stack, x, states, as_lengths(lengths, call), call, module_returns(self, call))
-}

@@ -22,12 +22,12 @@
 torchmem_sitrep <- function() {
   build <- the$build
   recorded <- build$recorded
-  libtorch <- torch_runtime_home() %||% if (build$trainer) recorded$Home
+  libtorch <- torch_runtime_home() %||% if (build$linked) recorded$Home
   report <- list(
     build = build$kind,
     reason = build$reason,
     torch = build$has_torch,
-    native = build$trainer || build$has_torch,
+    native = has_fit_engine(),
     versions = c(
       torchmem = format(utils::packageVersion("torchmem")),
       torch = format(utils::packageVersion("torch")),
@@ -35,7 +35,7 @@ torchmem_sitrep <- function() {
       R = paste0(getRversion(), " (", R.version$platform, ")")
     ),
     instruction_sets = native_instruction_sets(),
-    threads = if (build$has_torch || build$trainer) torch_threads(),
+    threads = if (build$has_torch || build$linked) torch_threads(),
     cuda = if (build$cpu_allocator) recorded$Cuda else "has torch's own counters, if torch has it",
     cuda_kernels = cuda_kernel_status(),
     cuda_layers = native_cuda_choices(),
@@ -80,7 +80,7 @@ sitrep_advice <- function(report, build) {
     if (build$reinstall) reinstall_hint,
     if (build$has_torch && !build$native_stack && !build$lantern) {
       paste0(
-        "nn_convlstm() runs on plain operations, and mem_manage() is refused, because ",
+        "nn_convlstm() runs on plain operations, and fits and mem_manage() are refused, because ",
         build$unbound,
         "."
       )

@@ -126,15 +126,6 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
-// native_lantern_backward
-void native_lantern_backward(SEXP loss);
-RcppExport SEXP _torchmem_native_lantern_backward(SEXP lossSEXP) {
-BEGIN_RCPP
-    Rcpp::traits::input_parameter< SEXP >::type loss(lossSEXP);
-    native_lantern_backward(loss);
-    return R_NilValue;
-END_RCPP
-}
 // native_allocate
 SEXP native_allocate(double bytes);
 RcppExport SEXP _torchmem_native_allocate(SEXP bytesSEXP) {
@@ -268,106 +259,6 @@ BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< bool >::type go_on(go_onSEXP);
     rcpp_result_gen = Rcpp::wrap(native_take_page_uses(go_on));
-    return rcpp_result_gen;
-END_RCPP
-}
-// native_trainer
-SEXP native_trainer(const Rcpp::List& network, const Rcpp::List& samples, const Rcpp::List& optimizer);
-RcppExport SEXP _torchmem_native_trainer(SEXP networkSEXP, SEXP samplesSEXP, SEXP optimizerSEXP) {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type network(networkSEXP);
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type samples(samplesSEXP);
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type optimizer(optimizerSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_trainer(network, samples, optimizer));
-    return rcpp_result_gen;
-END_RCPP
-}
-// native_trainer_evaluate
-double native_trainer_evaluate(SEXP trainer, SEXP rows, int piece);
-RcppExport SEXP _torchmem_native_trainer_evaluate(SEXP trainerSEXP, SEXP rowsSEXP, SEXP pieceSEXP) {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    Rcpp::traits::input_parameter< SEXP >::type rows(rowsSEXP);
-    Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_trainer_evaluate(trainer, rows, piece));
-    return rcpp_result_gen;
-END_RCPP
-}
-// native_trainer_differentiate
-double native_trainer_differentiate(SEXP trainer, SEXP rows, int piece, SEXP teaching, double total_weight);
-RcppExport SEXP _torchmem_native_trainer_differentiate(SEXP trainerSEXP, SEXP rowsSEXP, SEXP pieceSEXP, SEXP teachingSEXP, SEXP total_weightSEXP) {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    Rcpp::traits::input_parameter< SEXP >::type rows(rowsSEXP);
-    Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
-    Rcpp::traits::input_parameter< SEXP >::type teaching(teachingSEXP);
-    Rcpp::traits::input_parameter< double >::type total_weight(total_weightSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_trainer_differentiate(trainer, rows, piece, teaching, total_weight));
-    return rcpp_result_gen;
-END_RCPP
-}
-// native_trainer_update
-void native_trainer_update(SEXP trainer, double learning_rate, double clip_norm);
-RcppExport SEXP _torchmem_native_trainer_update(SEXP trainerSEXP, SEXP learning_rateSEXP, SEXP clip_normSEXP) {
-BEGIN_RCPP
-    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    Rcpp::traits::input_parameter< double >::type learning_rate(learning_rateSEXP);
-    Rcpp::traits::input_parameter< double >::type clip_norm(clip_normSEXP);
-    native_trainer_update(trainer, learning_rate, clip_norm);
-    return R_NilValue;
-END_RCPP
-}
-// native_trainer_is_finite
-bool native_trainer_is_finite(SEXP trainer);
-RcppExport SEXP _torchmem_native_trainer_is_finite(SEXP trainerSEXP) {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_trainer_is_finite(trainer));
-    return rcpp_result_gen;
-END_RCPP
-}
-// native_trainer_keep
-void native_trainer_keep(SEXP trainer);
-RcppExport SEXP _torchmem_native_trainer_keep(SEXP trainerSEXP) {
-BEGIN_RCPP
-    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    native_trainer_keep(trainer);
-    return R_NilValue;
-END_RCPP
-}
-// native_trainer_kept
-Rcpp::List native_trainer_kept(SEXP trainer);
-RcppExport SEXP _torchmem_native_trainer_kept(SEXP trainerSEXP) {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_trainer_kept(trainer));
-    return rcpp_result_gen;
-END_RCPP
-}
-// native_trainer_free
-void native_trainer_free(SEXP trainer);
-RcppExport SEXP _torchmem_native_trainer_free(SEXP trainerSEXP) {
-BEGIN_RCPP
-    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    native_trainer_free(trainer);
-    return R_NilValue;
-END_RCPP
-}
-// native_forecast
-Rcpp::NumericVector native_forecast(const Rcpp::List& network, const Rcpp::List& samples, SEXP sizes, int piece);
-RcppExport SEXP _torchmem_native_forecast(SEXP networkSEXP, SEXP samplesSEXP, SEXP sizesSEXP, SEXP pieceSEXP) {
-BEGIN_RCPP
-    Rcpp::RObject rcpp_result_gen;
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type network(networkSEXP);
-    Rcpp::traits::input_parameter< const Rcpp::List& >::type samples(samplesSEXP);
-    Rcpp::traits::input_parameter< SEXP >::type sizes(sizesSEXP);
-    Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_forecast(network, samples, sizes, piece));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -507,6 +398,134 @@ RcppExport SEXP _torchmem_native_stop_meter() {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     rcpp_result_gen = Rcpp::wrap(native_stop_meter());
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer
+SEXP native_trainer(const Rcpp::List& network, const Rcpp::List& samples, SEXP levels, const Rcpp::List& optimizer);
+RcppExport SEXP _torchmem_native_trainer(SEXP networkSEXP, SEXP samplesSEXP, SEXP levelsSEXP, SEXP optimizerSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type network(networkSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type samples(samplesSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type levels(levelsSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type optimizer(optimizerSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer(network, samples, levels, optimizer));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_evaluate
+double native_trainer_evaluate(SEXP trainer, SEXP rows, int piece);
+RcppExport SEXP _torchmem_native_trainer_evaluate(SEXP trainerSEXP, SEXP rowsSEXP, SEXP pieceSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type rows(rowsSEXP);
+    Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_evaluate(trainer, rows, piece));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_differentiate
+double native_trainer_differentiate(SEXP trainer, SEXP rows, int piece, SEXP teaching, double total_weight);
+RcppExport SEXP _torchmem_native_trainer_differentiate(SEXP trainerSEXP, SEXP rowsSEXP, SEXP pieceSEXP, SEXP teachingSEXP, SEXP total_weightSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type rows(rowsSEXP);
+    Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type teaching(teachingSEXP);
+    Rcpp::traits::input_parameter< double >::type total_weight(total_weightSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_differentiate(trainer, rows, piece, teaching, total_weight));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_update
+void native_trainer_update(SEXP trainer, double learning_rate, double clip_norm);
+RcppExport SEXP _torchmem_native_trainer_update(SEXP trainerSEXP, SEXP learning_rateSEXP, SEXP clip_normSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    Rcpp::traits::input_parameter< double >::type learning_rate(learning_rateSEXP);
+    Rcpp::traits::input_parameter< double >::type clip_norm(clip_normSEXP);
+    native_trainer_update(trainer, learning_rate, clip_norm);
+    return R_NilValue;
+END_RCPP
+}
+// native_trainer_is_finite
+bool native_trainer_is_finite(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_is_finite(SEXP trainerSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_is_finite(trainer));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_keep
+void native_trainer_keep(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_keep(SEXP trainerSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    native_trainer_keep(trainer);
+    return R_NilValue;
+END_RCPP
+}
+// native_trainer_kept
+Rcpp::List native_trainer_kept(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_kept(SEXP trainerSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_kept(trainer));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_free
+void native_trainer_free(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_free(SEXP trainerSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    native_trainer_free(trainer);
+    return R_NilValue;
+END_RCPP
+}
+// native_forecast
+Rcpp::NumericVector native_forecast(const Rcpp::List& network, const Rcpp::List& samples, SEXP sizes, int piece);
+RcppExport SEXP _torchmem_native_forecast(SEXP networkSEXP, SEXP samplesSEXP, SEXP sizesSEXP, SEXP pieceSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type network(networkSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type samples(samplesSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type sizes(sizesSEXP);
+    Rcpp::traits::input_parameter< int >::type piece(pieceSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_forecast(network, samples, sizes, piece));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_roll_out
+SEXP native_roll_out(const Rcpp::List& rollout, SEXP read, SEXP x, const Rcpp::List& known, int horizon);
+RcppExport SEXP _torchmem_native_roll_out(SEXP rolloutSEXP, SEXP readSEXP, SEXP xSEXP, SEXP knownSEXP, SEXP horizonSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type rollout(rolloutSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type read(readSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type x(xSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type known(knownSEXP);
+    Rcpp::traits::input_parameter< int >::type horizon(horizonSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_roll_out(rollout, read, x, known, horizon));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_point_losses
+Rcpp::NumericVector native_point_losses(const std::string& loss, const Rcpp::NumericVector& output, const Rcpp::NumericVector& target, double level);
+RcppExport SEXP _torchmem_native_point_losses(SEXP lossSEXP, SEXP outputSEXP, SEXP targetSEXP, SEXP levelSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const std::string& >::type loss(lossSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::NumericVector& >::type output(outputSEXP);
+    Rcpp::traits::input_parameter< const Rcpp::NumericVector& >::type target(targetSEXP);
+    Rcpp::traits::input_parameter< double >::type level(levelSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_point_losses(loss, output, target, level));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -889,7 +908,6 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_placement", (DL_FUNC) &_torchmem_native_placement, 1},
     {"_torchmem_native_lantern_convlstm", (DL_FUNC) &_torchmem_native_lantern_convlstm, 4},
     {"_torchmem_native_lantern_cell", (DL_FUNC) &_torchmem_native_lantern_cell, 3},
-    {"_torchmem_native_lantern_backward", (DL_FUNC) &_torchmem_native_lantern_backward, 1},
     {"_torchmem_native_allocate", (DL_FUNC) &_torchmem_native_allocate, 1},
     {"_torchmem_native_free", (DL_FUNC) &_torchmem_native_free, 1},
     {"_torchmem_native_connect_census", (DL_FUNC) &_torchmem_native_connect_census, 1},
@@ -904,15 +922,6 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_introduce", (DL_FUNC) &_torchmem_native_introduce, 2},
     {"_torchmem_native_spill_all", (DL_FUNC) &_torchmem_native_spill_all, 1},
     {"_torchmem_native_take_page_uses", (DL_FUNC) &_torchmem_native_take_page_uses, 1},
-    {"_torchmem_native_trainer", (DL_FUNC) &_torchmem_native_trainer, 3},
-    {"_torchmem_native_trainer_evaluate", (DL_FUNC) &_torchmem_native_trainer_evaluate, 3},
-    {"_torchmem_native_trainer_differentiate", (DL_FUNC) &_torchmem_native_trainer_differentiate, 5},
-    {"_torchmem_native_trainer_update", (DL_FUNC) &_torchmem_native_trainer_update, 3},
-    {"_torchmem_native_trainer_is_finite", (DL_FUNC) &_torchmem_native_trainer_is_finite, 1},
-    {"_torchmem_native_trainer_keep", (DL_FUNC) &_torchmem_native_trainer_keep, 1},
-    {"_torchmem_native_trainer_kept", (DL_FUNC) &_torchmem_native_trainer_kept, 1},
-    {"_torchmem_native_trainer_free", (DL_FUNC) &_torchmem_native_trainer_free, 1},
-    {"_torchmem_native_forecast", (DL_FUNC) &_torchmem_native_forecast, 4},
     {"_torchmem_native_census", (DL_FUNC) &_torchmem_native_census, 5},
     {"_torchmem_native_bind_lantern", (DL_FUNC) &_torchmem_native_bind_lantern, 1},
     {"_torchmem_native_instruction_sets", (DL_FUNC) &_torchmem_native_instruction_sets, 0},
@@ -927,6 +936,17 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_dry_run", (DL_FUNC) &_torchmem_native_dry_run, 3},
     {"_torchmem_native_start_meter", (DL_FUNC) &_torchmem_native_start_meter, 3},
     {"_torchmem_native_stop_meter", (DL_FUNC) &_torchmem_native_stop_meter, 0},
+    {"_torchmem_native_trainer", (DL_FUNC) &_torchmem_native_trainer, 4},
+    {"_torchmem_native_trainer_evaluate", (DL_FUNC) &_torchmem_native_trainer_evaluate, 3},
+    {"_torchmem_native_trainer_differentiate", (DL_FUNC) &_torchmem_native_trainer_differentiate, 5},
+    {"_torchmem_native_trainer_update", (DL_FUNC) &_torchmem_native_trainer_update, 3},
+    {"_torchmem_native_trainer_is_finite", (DL_FUNC) &_torchmem_native_trainer_is_finite, 1},
+    {"_torchmem_native_trainer_keep", (DL_FUNC) &_torchmem_native_trainer_keep, 1},
+    {"_torchmem_native_trainer_kept", (DL_FUNC) &_torchmem_native_trainer_kept, 1},
+    {"_torchmem_native_trainer_free", (DL_FUNC) &_torchmem_native_trainer_free, 1},
+    {"_torchmem_native_forecast", (DL_FUNC) &_torchmem_native_forecast, 4},
+    {"_torchmem_native_roll_out", (DL_FUNC) &_torchmem_native_roll_out, 5},
+    {"_torchmem_native_point_losses", (DL_FUNC) &_torchmem_native_point_losses, 4},
     {"_torchmem_native_holdings", (DL_FUNC) &_torchmem_native_holdings, 3},
     {"_torchmem_native_open_journal", (DL_FUNC) &_torchmem_native_open_journal, 2},
     {"_torchmem_native_close_journal", (DL_FUNC) &_torchmem_native_close_journal, 0},

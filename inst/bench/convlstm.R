@@ -18,8 +18,10 @@ contenders <- function(mode, name) {
   entry <- function(command, own_mode = mode) list(command = command, mode = own_mode)
   trains <- mode == "store"
   on_tutorial <- trains && name == "tutorial"
+  is_gru <- endsWith(name, "-gru")
   Filter(Negate(is.null), list(
     torchmem = entry(if (name == "decoder") r_worker("cells", bench_isa) else torchmem_worker()),
+    `torchmem's ConvLSTM` = if (is_gru) c(entry(torchmem_worker()), shape = bench_shapes[[sub("-gru", "", name)]]),
     `torchmem, recompute` = if (trains && name != "decoder") entry(torchmem_worker(), "recompute"),
     `torchmem, autocast` = if (has_torch && name %in% c("tutorial", "long")) entry(r_worker("autocast", bench_isa)),
     `torchmem, optim_ignite_adam()` = if (trains && has_torch && name %in% c("video", "small")) {
@@ -30,8 +32,8 @@ contenders <- function(mode, name) {
     `PyTorch eager` = entry(python_worker("eager")),
     `PyTorch channels-last` = entry(python_worker("channels_last")),
     `PyTorch compiled` = entry(python_worker("compile")),
-    `ONNX Runtime` = if (!trains) entry(python_worker(script = "worker_onnx.py")),
-    JAX = entry(python_worker(script = "worker_jax.py"))
+    `ONNX Runtime` = if (!trains && !is_gru) entry(python_worker(script = "worker_onnx.py")),
+    JAX = if (!is_gru) entry(python_worker(script = "worker_jax.py"))
   ))
 }
 

@@ -2,7 +2,7 @@
 #
 # A worker prints "ready" once its libraries are loaded. Then it reads requests, one a line:
 #
-#   BATCH STEPS CHANNELS GRID HIDDEN,... KERNEL MODE SECONDS
+#   BATCH STEPS CHANNELS GRID [gru:]HIDDEN,... KERNEL MODE SECONDS
 #
 # GRID is like 24x24, and KERNEL like 3, 3x5, or 3d2 for a dilation of 2. MODE is store, recompute or
 # infer. The worker builds that model unless it has it already, runs steps for SECONDS, at least one,
@@ -28,7 +28,9 @@ bench_shapes <- list(
   ocean = "4 12 1 30x140 16,16 3",
   radar = "1 6 2 100x120 48,24 3",
   small = "4 12 1 16x16 16 3",
-  decoder = "4 10 4 32x32 32,32 3"
+  decoder = "4 10 4 32x32 32,32 3",
+  `tutorial-gru` = "100 5 1 24x24 gru:64,1 3",
+  `long-gru` = "4 100 4 32x32 gru:32,32 3"
 )
 
 status_mib <- function(field, pid = "self") {
@@ -100,11 +102,11 @@ interleave <- function(workers, requests, rounds, seconds) {
   apply(matrix(vapply(seq_len(rounds), run, numeric(length(workers))), length(workers)), 1, stats::median)
 }
 
-# A row for each contender, list(command, mode), each in a fresh process.
+# A row for each contender, list(command, mode) and perhaps a `shape` of its own, each in a fresh process.
 compare <- function(contenders, shape, rounds = 3, seconds = 1) {
   workers <- lapply(contenders, function(contender) start_worker(contender$command))
   on.exit(lapply(workers, function(worker) worker$stop()))
-  requests <- lapply(contenders, function(contender) paste(shape, contender$mode))
+  requests <- lapply(contenders, function(contender) paste(c(contender$shape, shape)[[1]], contender$mode))
   data.frame(
     contender = names(contenders),
     ms = 1000 * interleave(workers, requests, rounds, seconds),

@@ -17,6 +17,7 @@ class Request:
     kernel: tuple[int, ...]
     dilation: int
     mode: str
+    is_gru: bool
 
     @staticmethod
     def parse(words: list[str]) -> "Request":
@@ -26,7 +27,10 @@ class Request:
         grid = numbers(words[3])
         sizes, _, dilation = words[5].partition("d")
         kernel = (numbers(sizes) * len(grid))[: len(grid)]
-        return Request(*map(int, words[:3]), grid, numbers(words[4], ","), kernel, int(dilation or 1), words[6])
+        cell, _, hidden = words[4].rpartition(":")
+        return Request(
+            *map(int, words[:3]), grid, numbers(hidden, ","), kernel, int(dilation or 1), words[6], cell == "gru"
+        )
 
     def layers(self) -> list[tuple[int, int]]:
         """The input and hidden channels of each."""

@@ -39,17 +39,18 @@ through_cells <- function(model, x) {
   }
 }
 
-torch_step <- function(sizes, hidden, kernel, dilation, mode) {
+torch_step <- function(sizes, hidden, kernel, dilation, mode, is_gru) {
   model <- if (contender == "handwritten") {
     handwritten_convlstm(sizes[[3]], hidden, kernel)
   } else {
     memory <- if (mode == "infer") "auto" else mode
     rank <- length(sizes) - 3
-    torchmem::nn_convlstm(sizes[[3]], hidden, list(kernel), memory = memory, dilations = dilation, grid_rank = rank)
+    generator <- if (is_gru) torchmem::nn_convgru else torchmem::nn_convlstm
+    generator(sizes[[3]], hidden, list(kernel), memory = memory, dilations = dilation, grid_rank = rank)
   }
   x <- torch::torch_rand(sizes)
   target <- torch::torch_rand(c(sizes[[1]], hidden[[length(hidden)]], sizes[-(1:3)]))
-  last_h <- function() model(x)[[2]][[length(hidden)]][[1]]
+  last_h <- function() unlist(model(x)[[2]][length(hidden)])[[1]]
   forecast <- switch(
     contender,
     cells = through_cells(model, x),
@@ -67,7 +68,7 @@ torch_step <- function(sizes, hidden, kernel, dilation, mode) {
   })
 }
 
-fit_step <- function(sizes, hidden, kernel, dilation, mode) {
+fit_step <- function(sizes, hidden, kernel, ...) {
   x <- array(stats::runif(prod(sizes)), sizes)
   y <- array(0.5, c(sizes[[1]], hidden[[length(hidden)]], sizes[4:5]))
   function() {
@@ -89,10 +90,11 @@ while (length(line <- readLines(input, 1)) == 1) {
     kernel <- c(strsplit(words[[6]], "d")[[1]], "1")
     step <- (if (contender == "fit") fit_step else torch_step)(
       c(as.numeric(words[1:3]), numbers(words[[4]], "x")),
-      numbers(words[[5]], ","),
+      numbers(sub("gru:", "", words[[5]], fixed = TRUE), ","),
       numbers(kernel[[1]], "x"),
       as.numeric(kernel[[2]]),
-      words[[7]]
+      words[[7]],
+      startsWith(words[[5]], "gru:")
     )
   }
   times <- step()

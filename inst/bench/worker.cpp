@@ -38,8 +38,9 @@ std::vector<Index> numbers(const std::string& word, char separator) {
 struct Request {
   explicit Request(const std::vector<std::string>& words)
       : shape{std::stol(words[0]), std::stol(words[1]), std::stol(words[2]), 0, {}},
-        hidden(numbers(words[4], ',')),
+        hidden(numbers(words[4].substr(words[4].find(':') + 1), ',')),
         mode(words[6]) {
+    if (words[4].rfind("gru:", 0) == 0) shape.cell = convlstm::cell_named("gru", "tanh", "sigmoid");
     const std::size_t mark = words[5].find('d');
     const std::vector<Index> kernel = numbers(words[5].substr(0, mark), 'x');
     const Index dilation = mark == std::string::npos ? 1 : std::stol(words[5].substr(mark + 1));
@@ -71,7 +72,8 @@ double operations(const Request& request, const std::string& isa) {
     const Index of_h = shape.hidden * (shape.steps - 1);
     const Index channels =
         request.mode == "infer" ? of_x + of_h : (layer > 0 ? 3 : 2) * of_x + 3 * of_h;
-    total += 2.0 * static_cast<double>(shape.batch * for_each_weight * 4 * shape.hidden * channels);
+    total += 2.0 * static_cast<double>(shape.batch * for_each_weight * shape.traits().gates *
+                                       shape.hidden * channels);
     shape.inputs = shape.hidden;
   }
   return total;
@@ -92,9 +94,12 @@ class Workload {
       shape.hidden = hidden;
       const Index channels = shape.inputs + hidden;
       const double bound = 1 / std::sqrt(static_cast<double>(channels * shape.taps()));
-      const at::Tensor weight = parameter(shape.with_kernel({4 * hidden, channels}), bound);
+      const at::Tensor weight =
+          parameter(shape.with_kernel({shape.traits().gates * hidden, channels}), bound);
       stack_.layers.push_back({{{weight, parameter({4 * hidden}, bound), {}}},
-                               std::vector<Index>(shape.axes.size(), shape.axes[0].dilation)});
+                               std::vector<Index>(shape.axes.size(), shape.axes[0].dilation),
+                               {},
+                               shape.cell});
       shape.inputs = hidden;
     }
     target_ = at::rand(shape.with_grid({shape.batch, shape.hidden}), device_);

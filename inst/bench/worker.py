@@ -27,6 +27,23 @@ class Cell(nn.Module):
         return o.sigmoid() * c.tanh(), c
 
 
+class GruCell(nn.Module):
+    """It is called as Cell is, and passes `c` through."""
+
+    def __init__(self, inputs: int, hidden: int, request: Request) -> None:
+        super().__init__()
+        convolution = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(request.grid) - 1]
+        self.on_x, self.on_h = (
+            convolution(channels, 3 * hidden, request.kernel, padding="same", dilation=request.dilation)
+            for channels in (inputs, hidden)
+        )
+
+    def forward(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        (r_x, z_x, n_x), (r_h, z_h, n_h) = self.on_x(x).chunk(3, 1), self.on_h(h).chunk(3, 1)
+        n = (n_x + (r_x + r_h).sigmoid() * n_h).tanh()
+        return n + (z_x + z_h).sigmoid() * (h - n), c
+
+
 def captured(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     """Compiling and the optimizer's first allocations must be over before the capture, and on another stream."""
     side = torch.cuda.Stream()
@@ -49,7 +66,7 @@ def captured(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
 def make_step(request: Request, variant: str, device: str, precision: str) -> Callable[[], float]:
     hidden = request.hidden
     layout = torch.contiguous_format if variant == "eager" else torch.channels_last
-    cells = nn.ModuleList(Cell(inputs, size, request) for inputs, size in request.layers())
+    cells = nn.ModuleList((GruCell if request.is_gru else Cell)(inputs, size, request) for inputs, size in request.layers())
     cells.to(device, memory_format=layout)
     # Compiling the cell, and not the unrolled loop, keeps compile times to seconds.
     run_cells = [torch.compile(cell, dynamic=False) if variant in COMPILED else cell for cell in cells]

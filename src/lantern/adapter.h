@@ -49,11 +49,14 @@ struct torchmem::convlstm::op::Adapter<torchmem::lantern::Tensor> {
   static void check_like(const std::string& /*name*/, const Tensor& /*tensor*/,
                          const Tensor& /*weight*/, bool /*is_cell*/) {}
 
-  static Tensor new_cpu_floats(const Sizes& sizes) { return lantern::new_cpu_floats(sizes); }
+  static Tensor new_floats(const Sizes& sizes, const std::string& device = "cpu") {
+    return lantern::new_floats(sizes, device);
+  }
   static Tensor indices(const Sizes& values, const Tensor& like) {
     return like.new_indices(values);
   }
   static Tensor cat(const Tensors& parts, Index dim) { return lantern::cat(parts, dim); }
+  static Tensor pad(const Tensor& tensor, const Sizes& widths) { return tensor.pad(widths); }
   static Tensor dropout(const Tensor& tensor, double probability) {
     return tensor.dropout(probability);
   }

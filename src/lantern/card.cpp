@@ -33,7 +33,7 @@ void run_backward_convolutions(const convlstm::LayerShape& shape, const Tensor& 
   }
   const Tensor images = weight.new_zeros(image);
   const Tensor dz =
-      weight.new_zeros(shape.with_grid({shape.batch, kernels::kGates * shape.hidden}));
+      weight.new_zeros(shape.with_grid({shape.batch, kernels::kColumns * shape.hidden}));
   Index active = shape.batch;
   for (Index t = 0; t < shape.length(0); ++t) {
     while (shape.length(active - 1) <= t) --active;

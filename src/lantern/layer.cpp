@@ -21,20 +21,24 @@ std::shared_ptr<const convlstm::Backend> cpu_backend(const Inputs& inputs,
 
 }  // namespace
 
-Settings with_accuracy(Settings settings, const Inputs& inputs, bool x_is_output) {
+Settings with_accuracy(Settings settings, const Inputs& inputs, bool x_is_bounded) {
   if (!inputs[op::kX].is_cpu()) return settings;
   const convlstm::InputViews views = op::views_of(inputs);
   settings.allowed_amplification = convlstm::cpu::allowed_amplification(
       settings.shape, settings.options, resources(inputs, settings),
-      {views.x, views.h, views.parameters.weight, x_is_output});
+      {views.x, views.h, views.parameters.weight, x_is_bounded, views.mask});
   return settings;
 }
 
 std::optional<Plan> plan_layer(const Inputs& inputs, const Settings& settings,
                                bool needs_gradients) {
-  const auto backend = inputs[op::kX].is_cpu()
-                           ? cpu_backend(inputs, settings)
-                           : choose_card_backend(inputs, settings, needs_gradients);
+  std::shared_ptr<const convlstm::Backend> backend;
+  if (inputs[op::kX].card()) {
+    backend = choose_card_backend(inputs, settings, needs_gradients);
+  } else if (inputs[op::kX].is_cpu() &&
+             settings.options.convolution != convlstm::Convolution::kAten) {
+    backend = cpu_backend(inputs, settings);
+  }
   if (!backend) return {};
   return plan_layer(settings.shape, backend, needs_gradients, settings.options.memory,
                     [&](Index wanted) { return TensorHost(inputs[op::kWeight]).headroom(wanted); });

@@ -14,11 +14,11 @@ struct Settings {
   Index allowed_amplification = 0;  // on the CPU; with_accuracy() sets it
 };
 
-// `settings` with the rounding that the values of `inputs` allow. An `x` that is another layer's
-// output is small, and only its ends are read.
-Settings with_accuracy(Settings settings, const Inputs& inputs, bool x_is_output);
+// `settings` with the rounding that the values of `inputs` allow. winograd::Operands describes
+// `x_is_bounded`.
+Settings with_accuracy(Settings settings, const Inputs& inputs, bool x_is_bounded);
 
-// There is no plan for a layer on a GPU that is to run on torch's own operations.
+// There is no plan for a layer that is to run on torch's own operations.
 std::optional<convlstm::Plan> plan_layer(const Inputs& inputs, const Settings& settings,
                                          bool needs_gradients);
 

@@ -15,8 +15,6 @@ namespace c {
 const Function<void(void* context, void* variables)> save(
     "_lantern_AutogradContext_save_for_backward");
 const Function<void*(void* context)> saved("_lantern_AutogradContext_get_saved_variables");
-const Function<void(void* outputs, void* seeds, bool retain_graph, bool create_graph)> backward(
-    "_lantern_autograd_backward");
 
 }  // namespace c
 
@@ -36,6 +34,10 @@ Tensor as_tensor(const Settings& settings, Index stamp) {
                 static_cast<Index>(settings.options.convolution),
                 static_cast<Index>(settings.options.gpu),
                 std::find(builds.begin(), builds.end(), build) - builds.begin(),
+                shape.cell.kind,
+                shape.cell.activation,
+                shape.cell.gate_activation,
+                shape.masks_h ? 1 : 0,
                 shape.batch,
                 shape.steps,
                 shape.inputs,
@@ -47,7 +49,7 @@ Tensor as_tensor(const Settings& settings, Index stamp) {
   numbers.insert(numbers.end(), shape.lengths.begin(), shape.lengths.end());
 
   const std::size_t bytes = numbers.size() * sizeof(Index);
-  Tensor tensor = new_cpu_floats({static_cast<Index>(bytes / sizeof(float))});
+  Tensor tensor = new_floats({static_cast<Index>(bytes / sizeof(float))});
   std::memcpy(tensor.data(), numbers.data(), bytes);
   return tensor;
 }
@@ -65,7 +67,10 @@ std::pair<Settings, Index> as_settings(const Tensor& tensor) {
   settings.options.convolution = static_cast<convlstm::Convolution>(read());
   settings.options.gpu = static_cast<convlstm::GpuPath>(read());
   settings.options.isa = kernels::supported_kernels().at(read())->isa;
-  settings.shape = {read(), read(), read(), read(), {}};
+  const auto read_int = [&] { return static_cast<int>(read()); };
+  const convlstm::CellSpec cell{read_int(), read_int(), read_int()};
+  const bool masks_h = read() != 0;
+  settings.shape = {read(), read(), read(), read(), {}, {}, cell, masks_h};
   settings.shape.axes.resize(read());
   for (convlstm::Axis& axis : settings.shape.axes) axis = {read(), read(), read(), read() != 0};
   settings.shape.lengths.assign(next, end);
@@ -117,7 +122,7 @@ Tensors backward(void* context, const Tensors& upstream) {
 }  // namespace
 
 std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& asked, Place place) {
-  const Settings settings = with_accuracy(asked, inputs, place.x_is_output);
+  const Settings settings = with_accuracy(asked, inputs, place.x_is_bounded);
   const bool records = op::needs_gradients(inputs);
   const auto planned = plan_layer(inputs, settings, records);
   if (!planned) return {};
@@ -131,10 +136,6 @@ std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& asked, 
                                      as_tensor(as_planned(settings, plan), stamp_of(result.kept))});
   finished = &all;
   return unflatten(apply_function<forward, backward>(op::where_defined(inputs, inputs)));
-}
-
-void backward_here(const Tensor& loss) {
-  c::backward(as_variables({loss}).get(), as_variables({}).get(), false, false);
 }
 
 }  // namespace torchmem::lantern

@@ -7,7 +7,7 @@ namespace torchmem::lantern {
 
 // Where a layer stands in its stack.
 struct Place {
-  bool x_is_output;
+  bool x_is_bounded;
   // Lantern's node makes zeros for the gradient of every output that the loss leaves out. So a `y`
   // that nothing uses is no output of the node, and comes back undefined.
   bool uses_y;
@@ -15,8 +15,5 @@ struct Place {
 
 // `inputs` have been through op::conform(). It gives nothing where plan_layer() has no plan.
 std::optional<Outputs> apply_layer(const Inputs& inputs, const Settings& asked, Place place);
-
-// Runs a backward pass from a scalar on the calling thread.
-void backward_here(const Tensor& loss);
 
 }  // namespace torchmem::lantern

@@ -15,10 +15,10 @@ struct LayerRunner {
     const Tensor& weight = call.inputs[op::kWeight];
     const Inputs inputs = op::conform(call.inputs, op::frame_type(weight), weight.is_cpu());
     const Settings settings{call.shape, stack.options, stack.threads};
-    if (auto fused = apply_layer(inputs, settings, {call.layer > 0, call.uses_y})) return *fused;
+    if (auto fused = apply_layer(inputs, settings, {call.x_is_bounded, call.uses_y})) return *fused;
     if (stack.options.memory == convlstm::Memory::kRecompute && op::needs_gradients(inputs)) {
       convlstm::cuda::leave_notice(convlstm::cuda::Topic::kNoRecomputation,
-                                   "the fused CUDA kernels were not chosen for one of its layers");
+                                   "the fused kernels were not chosen for one of its layers");
     }
     return op::run_unfused(call.shape, inputs);
   }

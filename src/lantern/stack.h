@@ -1,5 +1,4 @@
-// The op of core/convlstm/op/stack.h, on lantern's tensors. They are on a GPU or on the CPU, in
-// float32 or a 16-bit type.
+// The op of core/convlstm/op/stack.h, on lantern's tensors. They are in float32 or a 16-bit type.
 #pragma once
 
 #include "lantern/adapter.h"

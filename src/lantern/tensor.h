@@ -1,9 +1,10 @@
-// Tensors behind lantern's handles, with the few operations that the fused op needs. Dimensions and
-// positions count from zero, and autograd records every operation as it would in R.
+// Tensors behind lantern's handles, with the operations that the op and the fit need. Dimensions
+// and positions count from zero, and autograd records every operation as it would in R.
 #pragma once
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/convlstm/view.h"
@@ -56,7 +57,9 @@ class Tensor {
 
   // This very tensor if it has that type, or is undefined.
   Tensor to(Type wanted) const;
-  void copy_(const Tensor& source) const;
+  void copy_(const Tensor& source, bool non_blocking = false) const;
+  void add_(const Tensor& other) const;
+  void div_(const Tensor& other) const;
   Tensor clone() const;
   // A clone that shares the memory until either is written to.
   Tensor lazy_clone() const;
@@ -64,14 +67,27 @@ class Tensor {
   Tensor detach() const;
   Tensor contiguous() const;
   Tensor reshape(const Sizes& sizes) const;
+  Tensor permute(const Sizes& order) const;
+  Tensor expand(const Sizes& sizes) const;
+  Tensor unsqueeze(Index dim) const;
+  Tensor select(Index dim, Index index) const;
   Tensor narrow(Index dim, Index start, Index length) const;
   std::vector<Tensor> unbind(Index dim) const;
   Tensor index_select(Index dim, const Tensor& indices) const;
   Tensor flip(Index dim) const;
   Tensor dropout(double probability) const;
+  // With zeros before and after, from the last dimension back.
+  Tensor pad(const Sizes& widths) const;
+  Tensor masked_fill(const Tensor& mask, double value) const;
+  Tensor isnan() const;
   Tensor abs() const;
   Tensor sigmoid() const;
   Tensor tanh() const;
+  Tensor relu() const;
+  Tensor softplus() const;
+  Tensor clamp_min(double least) const;
+  Tensor sum() const;
+  Tensor norm() const;
 
  private:
   convlstm::Layout layout() const;
@@ -81,14 +97,22 @@ class Tensor {
 
 using Tensors = std::vector<Tensor>;
 
-Tensor new_cpu_floats(const Sizes& sizes);
+// `device` is a name such as "cuda:1".
+Tensor new_floats(const Sizes& sizes, const std::string& device = "cpu");
 
 // What autocast would make of this tensor, if it is on for its device.
 std::optional<Type> autocast_type(const Tensor& like);
 
 Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);
+Tensor operator-(const Tensor& a, const Tensor& b);
+Tensor operator+(const Tensor& a, double b);
+Tensor operator-(double a, const Tensor& b);
+Tensor operator*(const Tensor& a, double b);
+Tensor operator/(const Tensor& a, double b);
+Tensor where(const Tensor& condition, const Tensor& yes, const Tensor& no);
 Tensor cat(const Tensors& parts, Index dim);
+Tensor stack(const Tensors& parts, Index dim);
 Tensor convolve(const Tensor& image, const Tensor& weight, const Tensor& bias, const Sizes& padding,
                 const Sizes& dilation);
 // That of the image, and that of the weight if it is wanted, from `upstream`.

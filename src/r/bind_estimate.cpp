@@ -4,35 +4,25 @@
 #include "core/memory/live_meter.h"
 #include "core/memory/process.h"
 #include "core/threads.h"
-#include "r/values.h"
+#include "r/stack_values.h"
 
 using namespace torchmem;
 using namespace torchmem::r;
 
 namespace {
 
-template <class Value>
-Value get(const Rcpp::List& list, const char* name) {
-  return Rcpp::as<Value>(field(list, name));
-}
-
 // From what outline_stack() in R makes.
 convlstm::DryStack as_dry_stack(const Rcpp::List& stack) {
   convlstm::DryStack result;
   for (const Rcpp::List layer : Rcpp::List(field(stack, "layers"))) {
-    result.layers.push_back({as_indices(field(layer, "weight")),
-                             as_indices(field(layer, "dilation")),
-                             get<std::size_t>(layer, "directions"), get<bool>(layer, "peephole"),
-                             get<bool>(layer, "trains")});
+    result.layers.push_back(
+        {{as_indices(field(layer, "weight")), as_indices(field(layer, "dilation")),
+          as_indices(field(layer, "stride")), read_cell(layer)},
+         get<std::size_t>(layer, "directions"),
+         get<bool>(layer, "peephole"),
+         get<bool>(layer, "trains")});
   }
-  for (const std::int64_t wraps : as_indices(field(stack, "circular"))) {
-    result.circular.push_back(wraps != 0);
-  }
-  const auto text = [&](const char* name) { return get<std::string>(stack, name); };
-  result.dropout = get<double>(stack, "dropout") > 0;
-  result.returns = convlstm::returns_named(text("outputs"));
-  result.options =
-      convlstm::options_named(text("memory"), text("convolution"), text("isa"), text("cuda"));
+  read_settings(stack, result);
   result.type = static_cast<convlstm::Type>(get<int>(stack, "type") - 1);
   return result;
 }

@@ -2,39 +2,56 @@
 // `convert` makes the host's tensor from a torch_tensor or NULL, and `wrap` does the reverse.
 #pragma once
 
-#include "core/convlstm/options.h"
+#include "core/convlstm/cell.h"
+#include "core/convlstm/wiring.h"
 #include "r/values.h"
 
 namespace torchmem::r {
+
+// These two serve a stack of sizes too.
+inline convlstm::CellSpec read_cell(const Rcpp::List& layer) {
+  return convlstm::cell_named(get<std::string>(layer, "cell"),
+                              get<std::string>(layer, "activation"),
+                              get<std::string>(layer, "recurrent_activation"));
+}
+
+template <class Stack>
+void read_settings(const Rcpp::List& stack, Stack& result) {
+  for (const std::int64_t wraps : as_indices(field(stack, "circular"))) {
+    result.circular.push_back(wraps != 0);
+  }
+  const Rcpp::NumericVector dropout(field(stack, "dropout"));
+  result.dropout = {dropout["dropout"], dropout["input_dropout"], dropout["recurrent_dropout"]};
+  const auto text = [&](const char* name) { return get<std::string>(stack, name); };
+  result.returns = convlstm::returns_named(text("outputs"));
+  result.options =
+      convlstm::options_named(text("memory"), text("convolution"), text("isa"), text("cuda"));
+}
 
 // From what new_stack() in R makes.
 template <class Stack, class Convert>
 Stack read_stack(const Rcpp::List& stack, const Convert& convert) {
   Stack result;
   for (const Rcpp::List layer : Rcpp::List(field(stack, "layers"))) {
-    result.layers.push_back({{}, as_indices(field(layer, "dilation"))});
+    result.layers.push_back({{},
+                             as_indices(field(layer, "dilation")),
+                             as_indices(field(layer, "stride")),
+                             read_cell(layer)});
     for (const Rcpp::List direction : Rcpp::List(field(layer, "directions"))) {
       result.layers.back().directions.push_back({convert(field(direction, "weight")),
                                                  convert(field(direction, "bias")),
                                                  convert(field(direction, "peephole"))});
     }
   }
-  for (const std::int64_t wraps : as_indices(field(stack, "circular"))) {
-    result.circular.push_back(wraps != 0);
-  }
-  result.dropout = Rcpp::as<double>(field(stack, "dropout"));
-  const auto text = [&](const char* name) { return Rcpp::as<std::string>(field(stack, name)); };
-  result.returns = convlstm::returns_named(text("outputs"));
-  result.options =
-      convlstm::options_named(text("memory"), text("convolution"), text("isa"), text("cuda"));
+  read_settings(stack, result);
   return result;
 }
 
-// From list(h, c), or from an empty list for zeros.
+// From list(h, c), from list(h), or from an empty list for zeros.
 template <class State, class Convert>
 State read_state(const Rcpp::List& state, const Convert& convert) {
-  if (state.size() == 0) return {};
-  return {convert(state.at(0)), convert(state.at(1))};
+  const auto part = [&](R_xlen_t i) { return convert(i < state.size() ? state[i] : R_NilValue); };
+  return {part(0), part(1)};
 }
 
 template <class State, class Convert>
@@ -46,6 +63,7 @@ std::vector<State> read_states(const Rcpp::List& states, const Convert& convert)
 
 template <class State, class Wrap>
 Rcpp::List wrap_state(const State& state, const Wrap& wrap) {
+  if (!state.c.defined()) return Rcpp::List::create(wrap(state.h));
   return Rcpp::List::create(wrap(state.h), wrap(state.c));
 }
 

@@ -40,6 +40,11 @@ int call_package_function(const char* name, std::optional<int> argument = {});
 // NULL where `list` has no such element.
 SEXP field(const Rcpp::List& list, const char* name);
 
+template <class Value>
+Value get(const Rcpp::List& list, const char* name) {
+  return Rcpp::as<Value>(field(list, name));
+}
+
 std::vector<std::int64_t> as_indices(SEXP numbers);
 
 // The at::Tensor behind a torch_tensor, or null for NULL. Throws InputError for anything else.

@@ -121,17 +121,35 @@ Problem::Problem(const LayerShape& layer, const Features& features, unsigned see
             draw(features.state ? state : 0, 1),
             draw(shape.weight_size(), 2 / std::sqrt(fan_in)),
             draw(features.bias ? 4 * shape.hidden : 0, 0.5),
-            draw(features.peephole ? 3 * shape.hidden : 0, 0.5)};
+            draw(features.peephole && shape.traits().has_peepholes ? 3 * shape.hidden : 0, 0.5)};
   upstream = {draw(shape.steps * state, 1), draw(state, 1), draw(state, 1)};
+  shape.clear_unread(inputs.weight.data());
+  if (shape.traits().carries_output) inputs.c = inputs.h;
+  inputs.mask = draw(shape.masks_h ? state : 0, 1);
+  for (double& factor : inputs.mask) factor = factor < -0.5 ? 0 : 1.25;
+  // Such biases take a hard sigmoid past its corners.
+  if (!shape.cell.is_smooth()) {
+    for (double& bias : inputs.bias) bias *= 4;
+  }
 }
 
 std::string Problem::describe() const {
   std::string text = torchmem::concatenate(
-      "batch ", shape.batch, ", steps ", shape.steps, ", inputs ", shape.inputs, ", hidden ",
-      shape.hidden, ", lengths ", sizes_text(shape.lengths), ", size, kernel, dilation and wrap");
+      torchmem::convlstm::describe(shape.cell), shape.masks_h ? ", masked" : "", ", batch ",
+      shape.batch, ", steps ", shape.steps, ", inputs ", shape.inputs, ", hidden ", shape.hidden,
+      ", lengths ", sizes_text(shape.lengths), ", size, kernel, dilation and wrap");
   for (const Axis& a : shape.axes)
     text += " " + sizes_text({a.size, a.kernel, a.dilation, a.circular});
   return text;
+}
+
+void draw_cell(std::mt19937& random, LayerShape& shape, bool may_have_corners) {
+  const char* const gates[] = {"sigmoid", "hard_sigmoid", "hard_sigmoid_keras2"};
+  const char* const name = random() % 2 == 0 ? "lstm" : "gru";
+  const bool is_any = random() % 2 == 0 && may_have_corners;
+  const char* const activation = is_any && random() % 2 == 0 ? "relu" : "tanh";
+  shape.cell = cell_named(name, activation, gates[is_any ? random() % 3 : 0]);
+  shape.masks_h = random() % 3 == 0;
 }
 
 Problem random_problem(std::mt19937& random, bool usual) {
@@ -160,6 +178,7 @@ Problem random_problem(std::mt19937& random, bool usual) {
     for (Index i = 0; i < shape.batch; ++i) shape.lengths.push_back(pick(random, 1, shape.steps));
     std::sort(shape.lengths.rbegin(), shape.lengths.rend());
   }
+  draw_cell(random, shape);
   return {shape, {coin(), coin(), coin()}, static_cast<unsigned>(random())};
 }
 
@@ -167,6 +186,7 @@ Arrays run_reference(const Problem& problem) {
   const auto [outputs, gradients] = reference::run(problem.shape, problem.inputs, problem.upstream);
   Arrays all;
   for (const auto* array : slots(outputs, gradients)) all.push_back(*array);
+  problem.shape.clear_unread(all[kWeight].data());
   return all;
 }
 
@@ -183,12 +203,17 @@ Arrays run_core(const Problem& problem, const Plan& plan, Host& host) {
   }
   Stored kept(shape.batch * plan.kept_size(), Type::kFloat32);
 
+  Stored mask(problem.inputs.mask, plan.backend->type());
+  InputViews inputs = input_views(shape, given);
+  inputs.mask = mask.view(shape.batch);
+
   const OutputViews outputs = output_views(shape, results);
-  run_forward(plan, input_views(shape, given), outputs, kept.view(shape.batch), host);
-  run_backward(plan, input_views(shape, given), outputs.y, kept.view(shape.batch),
-               output_views(shape, given), input_views(shape, results), host);
+  run_forward(plan, inputs, outputs, kept.view(shape.batch), host);
+  run_backward(plan, inputs, outputs.y, kept.view(shape.batch), output_views(shape, given),
+               input_views(shape, results), host);
   Arrays all;
   for (Stored& result : results) all.push_back(result.values());
+  shape.clear_unread(all[kWeight].data());
   return all;
 }
 

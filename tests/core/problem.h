@@ -42,6 +42,10 @@ struct Problem {
   reference::Outputs<double> upstream;
 };
 
+// Gives `shape` any cell, and perhaps a mask. Where `may_have_corners`, it may get ReLU and a hard
+// sigmoid, whose gradients rounding can change altogether.
+void draw_cell(std::mt19937& random, LayerShape& shape, bool may_have_corners = true);
+
 // With a square, odd and undilated kernel on a 2-D grid if `usual`.
 Problem random_problem(std::mt19937& random, bool usual);
 

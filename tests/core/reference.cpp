@@ -8,7 +8,23 @@ namespace {
 
 using Values = std::vector<double>;
 
-double sigmoid(double z) { return 1 / (1 + std::exp(-z)); }
+namespace kernels = torchmem::kernels;
+
+// A function's value, and its slope there.
+struct Activated {
+  double value, slope;
+};
+
+Activated activate(int kind, double z) {
+  if (kind == kernels::kRelu) return {std::max(z, 0.0), z > 0 ? 1.0 : 0.0};
+  return {std::tanh(z), 1 / (std::cosh(z) * std::cosh(z))};
+}
+
+Activated gate(int kind, double z) {
+  if (kind == kernels::kSigmoid) return {1 / (1 + std::exp(-z)), 1 / (2 + 2 * std::cosh(z))};
+  const double slope = kind == kernels::kKeras2HardSigmoid ? 0.2 : 1.0 / 6;
+  return {std::clamp(slope * z + 0.5, 0.0, 1.0), std::abs(slope * z) < 0.5 ? slope : 0};
+}
 
 // The pixel that each tap of each pixel reads, or -1 in the padding of zeros.
 std::vector<Index> find_sources(const LayerShape& shape) {
@@ -52,10 +68,69 @@ class Layer {
 
  private:
   struct Step {
-    Values xh;     // x, then the h before
-    Values gates;  // after their activations
-    Values c_before, c;
+    Values xh;  // x, then the masked h before
+    Values z;   // the convolution's sums
+    Values c_before;
   };
+
+  struct LstmUnit {
+    Activated i, f, o, g, squashed;
+    double c;
+  };
+
+  LstmUnit lstm_unit(const Step& s, Index n) const {
+    const auto [kind, activation, gates] = shape_.cell;
+    const double before = s.c_before[n];
+    const Activated i = gate(gates, s.z[n] + peephole(0, n) * before);
+    const Activated f = gate(gates, s.z[state_ + n] + peephole(1, n) * before);
+    const Activated g = activate(activation, s.z[3 * state_ + n]);
+    const double c = f.value * before + i.value * g.value;
+    return {i, f, gate(gates, s.z[2 * state_ + n] + peephole(2, n) * c), g, activate(activation, c),
+            c};
+  }
+
+  struct GruUnit {
+    Activated r, z, n;
+  };
+
+  GruUnit gru_unit(const Step& s, Index n) const {
+    const auto [kind, activation, gates] = shape_.cell;
+    const Activated r = gate(gates, s.z[state_ + n]);
+    return {r, gate(gates, s.z[2 * state_ + n]),
+            activate(activation, s.z[n] + r.value * s.z[3 * state_ + n])};
+  }
+
+  // These two write one unit's part of `dz`, and return the gradient of the state before.
+  double lstm_backward(const Step& s, Index n, double dh, double dc, Values& dz) {
+    const auto [i, f, o, g, squashed, c] = lstm_unit(s, n);
+    double &di = dz[n], &df = dz[state_ + n], &d_o = dz[2 * state_ + n];
+    d_o = dh * squashed.value * o.slope;
+    dc += dh * o.value * squashed.slope + d_o * peephole(2, n);
+    di = dc * g.value * i.slope;
+    df = dc * s.c_before[n] * f.slope;
+    dz[3 * state_ + n] = dc * i.value * g.slope;
+    if (Values& d = result.gradients.peephole; !d.empty()) {
+      d[n / pixels_] += di * s.c_before[n];
+      d[shape_.hidden + n / pixels_] += df * s.c_before[n];
+      d[2 * shape_.hidden + n / pixels_] += d_o * c;
+    }
+    return dc * f.value + di * peephole(0, n) + df * peephole(1, n);
+  }
+
+  double gru_backward(const Step& s, Index n, double dh, Values& dz) const {
+    const GruUnit unit = gru_unit(s, n);
+    const double dn = dh * (1 - unit.z.value) * unit.n.slope;
+    dz[state_ + n] = dn * s.z[3 * state_ + n] * unit.r.slope;
+    dz[2 * state_ + n] = dh * (s.c_before[n] - unit.n.value) * unit.z.slope;
+    dz[n] = dn;
+    dz[3 * state_ + n] = dn * unit.r.value;
+    return dh * unit.z.value;
+  }
+
+  Values masked(Values h, Index sample) const {
+    for (Index n = 0; n < state_ && !in_.mask.empty(); ++n) h[n] *= in_.mask[sample * state_ + n];
+    return h;
+  }
 
   Values frame(const Values& all, Index index, Index size) const {
     return all.empty() ? Values(size) : Values(&all[index * size], &all[index * size] + size);
@@ -95,7 +170,7 @@ class Layer {
     Values c = frame(in_.c, sample, state_);
     for (Index t = 0; t < shape_.length(sample); ++t) {
       Values xh = frame(in_.x, sample * shape_.steps + t, input_);
-      xh.insert(xh.end(), h.begin(), h.end());
+      for (const double value : masked(h, sample)) xh.push_back(value);
       Values z(4 * state_);
       for (Index i = 0; i < 4 * state_ && !in_.bias.empty(); ++i) z[i] = in_.bias[i / pixels_];
       for_each_tap(xh, [&](Index column, const Values& row) {
@@ -107,18 +182,18 @@ class Layer {
         }
       });
 
-      const Values before = c;
+      const Step& step = steps.emplace_back(Step{xh, z, c});
       for (Index n = 0; n < state_; ++n) {
-        double &i = z[n], &f = z[state_ + n], &o = z[2 * state_ + n], &g = z[3 * state_ + n];
-        i = sigmoid(i + peephole(0, n) * c[n]);
-        f = sigmoid(f + peephole(1, n) * c[n]);
-        g = std::tanh(g);
-        c[n] = f * c[n] + i * g;
-        o = sigmoid(o + peephole(2, n) * c[n]);
-        h[n] = o * std::tanh(c[n]);
+        if (is_gru_) {
+          const GruUnit unit = gru_unit(step, n);
+          h[n] = c[n] = unit.n.value + unit.z.value * (c[n] - unit.n.value);
+        } else {
+          const LstmUnit unit = lstm_unit(step, n);
+          c[n] = unit.c;
+          h[n] = unit.o.value * unit.squashed.value;
+        }
       }
       put(h, result.outputs.y, sample * shape_.steps + t);
-      steps.push_back({xh, z, before, c});
     }
     put(h, result.outputs.h, sample);
     put(c, result.outputs.c, sample);
@@ -134,20 +209,8 @@ class Layer {
       const Values dy = frame(upstream_.y, sample * shape_.steps + t, state_);
       Values dz(4 * state_);
       for (Index n = 0; n < state_; ++n) {
-        const double i = s.gates[n], f = s.gates[state_ + n];
-        const double o = s.gates[2 * state_ + n], g = s.gates[3 * state_ + n];
-        double &di = dz[n], &df = dz[state_ + n], &d_o = dz[2 * state_ + n];
-        const double squashed = std::tanh(s.c[n]);
-        d_o = (dh[n] + dy[n]) * squashed * o * (1 - o);
-        dc[n] += (dh[n] + dy[n]) * o * (1 - squashed * squashed) + d_o * peephole(2, n);
-        di = dc[n] * g * i * (1 - i);
-        df = dc[n] * s.c_before[n] * f * (1 - f);
-        dz[3 * state_ + n] = dc[n] * i * (1 - g * g);
-        dc[n] = dc[n] * f + di * peephole(0, n) + df * peephole(1, n);
-        if (d.peephole.empty()) continue;
-        d.peephole[n / pixels_] += di * s.c_before[n];
-        d.peephole[shape_.hidden + n / pixels_] += df * s.c_before[n];
-        d.peephole[2 * shape_.hidden + n / pixels_] += d_o * s.c[n];
+        dc[n] = is_gru_ ? gru_backward(s, n, dh[n] + dy[n] + dc[n], dz)
+                        : lstm_backward(s, n, dh[n] + dy[n], dc[n], dz);
       }
       for (Index i = 0; i < 4 * state_ && !d.bias.empty(); ++i) d.bias[i / pixels_] += dz[i];
 
@@ -167,7 +230,7 @@ class Layer {
         }
       });
       put({dxh.begin(), dxh.begin() + input_}, d.x, sample * shape_.steps + t);
-      dh.assign(dxh.begin() + input_, dxh.end());
+      dh = masked({dxh.begin() + input_, dxh.end()}, sample);
     }
     put(dh, d.h, sample);
     put(dc, d.c, sample);
@@ -176,6 +239,7 @@ class Layer {
   const LayerShape& shape_;
   const Inputs<double>& in_;
   const Outputs<double>& upstream_;
+  const bool is_gru_ = shape_.cell.kind == 1;
   const Index pixels_ = shape_.pixels();
   const Index taps_ = shape_.taps();
   const Index columns_ = (shape_.inputs + shape_.hidden) * taps_;

@@ -1,4 +1,5 @@
-// One ConvLSTM layer and its gradients in float64 loops, which share no code with the core.
+// One ConvLSTM or ConvGRU layer and its gradients in float64 loops, which share no code with the
+// core.
 #pragma once
 
 #include <vector>
@@ -14,6 +15,7 @@ using torchmem::convlstm::LayerShape;
 template <class Number>
 struct Inputs {
   std::vector<Number> x, h, c, weight, bias, peephole;
+  std::vector<Number> mask = {};  // it has no gradient
 };
 
 template <class Number>
@@ -27,7 +29,8 @@ struct Result {
   Inputs<Number> gradients;  // of the sum of the outputs, each weighted by `upstream`
 };
 
-// Without `upstream`, the gradients are zero.
+// The weight has the kernels' four columns. A GRU takes its first state from `c` and convolves that
+// in `h`, so the two have the same values. Without `upstream`, the gradients are zero.
 Result<double> run(const LayerShape& shape, const Inputs<double>& inputs,
                    const Outputs<double>& upstream);
 

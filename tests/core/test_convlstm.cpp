@@ -37,7 +37,10 @@ void check_each_instruction_set(const Problem& p, const std::string& convolution
 }  // namespace
 
 TEST_CASE("the reference's gradients agree with finite differences") {
-  const Problem p({2, 3, 2, 2, {{3, 2, 1, true}, {4, 3, 2}}, {3, 2}}, {});
+  const CellSpec cell = cell_named(GENERATE("lstm", "gru"), GENERATE("tanh", "relu"),
+                                   GENERATE("sigmoid", "hard_sigmoid", "hard_sigmoid_keras2"));
+  const Problem p({2, 3, 2, 2, {{3, 2, 1, true}, {4, 3, 2}}, {3, 2}, cell, true}, {});
+  INFO(p.describe());
   const auto loss = [&](const reference::Inputs<double>& inputs) {
     const reference::Outputs<double> out = reference::run(p.shape, inputs, p.upstream).outputs;
     double total = 0;
@@ -65,7 +68,7 @@ TEST_CASE("the reference's gradients agree with finite differences") {
 
 TEST_CASE("values and gradients match the reference on each instruction set") {
   std::mt19937 random(1);
-  for (int i = 0; i < 30; ++i) {
+  for (int i = 0; i < 60; ++i) {
     check_each_instruction_set(random_problem(random, i % 2 == 0), "winograd", 1 + i % 3);
     check_each_instruction_set(random_problem(random, false), "planar", 1 + i % 3);
   }
@@ -80,6 +83,33 @@ TEST_CASE("threads that split one sample match the reference, and repeat their b
     CHECK(plan.backend->start({true}, host)->partition().workers == 1);
     CHECK(run_core(p, plan, host) == run_core(p, plan, host));
   }
+}
+
+TEST_CASE("a GRU's products leave out its zeros, with whole and partial vectors of units") {
+  for (const Index hidden : {16, 32, 37}) {
+    for (const Features& features : {Features{}, Features{false, false}}) {
+      const LayerShape shape{
+          2, 3, 19, hidden, {{5, 3}, {6, 3}}, {}, cell_named("gru", "tanh", "sigmoid")};
+      check_each_instruction_set({shape, features}, "winograd", 2);
+    }
+  }
+}
+
+TEST_CASE("a state that ReLU lets grow spoils no cell beyond its reach") {
+  Problem p({1, 4, 1, 16, {{24, 3}, {24, 3}}, {}, cell_named("lstm", "relu", "sigmoid")}, {});
+  // The first cell of each hidden unit starts at 1e12, and after four steps the third row down is
+  // the last that it has reached.
+  for (Index unit = 0; unit < 16; ++unit) p.inputs.c[unit * 24 * 24] = 0x1p40;
+  const auto far_rows = [](const Arrays& all) {
+    Arrays rows(1);
+    for (std::size_t i = 0; i < all[0].size(); ++i) {
+      if (i / 24 % 24 > 3) rows[0].push_back(all[0][i]);
+    }
+    return rows;
+  };
+  HeapHost host;
+  const Arrays found = run_core(p, make_plan(p.shape, "store", "winograd"), host);
+  CHECK(relative_error(far_rows(found), far_rows(run_reference(p))) < 1e-4);
 }
 
 TEST_CASE("a rehearsal allocates just what the real run does") {

@@ -12,7 +12,7 @@ namespace {
 const DryDevice kCard{false, {}, true};
 
 DryStack tutorial(Memory memory) {
-  return {{{{256, 65, 3, 3}}, {{4, 65, 3, 3}}}, {}, false, Returns::kAll, {memory}};
+  return {{{{{256, 65, 3, 3}}}, {{{4, 65, 3, 3}}}}, {}, {}, Returns::kAll, {memory}};
 }
 
 }  // namespace

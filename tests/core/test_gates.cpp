@@ -17,7 +17,7 @@ struct Activations {
 Activations activate(const CpuKernels& kernels, float x) {
   float z[] = {x, x, x, x};
   float h = 0, c = 0, tape[5];
-  kernels.row_forward({1, z, nullptr, nullptr, nullptr, &h, &c, tape});
+  kernels.gates({}).row_forward({}, {1, z, nullptr, nullptr, nullptr, &h, &c, tape});
   return {tape[0], tape[3]};
 }
 

@@ -44,7 +44,7 @@ TEST_CASE("on the benchmark shapes the fused kernels peak no higher than the pat
     const Sizes x = first.with_grid({first.batch, first.steps, first.inputs});
     DryStack stack;
     for (const LayerShape& l : layers) {
-      stack.layers.push_back({l.with_kernel({4 * l.hidden, l.inputs + l.hidden})});
+      stack.layers.push_back({{l.with_kernel({4 * l.hidden, l.inputs + l.hidden})}});
     }
     for (const Card& card : {kCards.front(), kCards.back()}) {
       std::map<Index, std::shared_ptr<const Backend>> backends;

@@ -4,6 +4,8 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/convolution.h>
+#include <ATen/ops/eye.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
@@ -43,8 +45,8 @@ struct ReferenceLayer : torch::autograd::Function<ReferenceLayer> {
   };
 
   static reference::Inputs<double> inputs_of(at::TensorList in) {
-    return {values_of(in[0]), values_of(in[1]), values_of(in[2]),
-            values_of(in[3]), values_of(in[4]), values_of(in[5])};
+    return {values_of(in[0]), values_of(in[1]), values_of(in[2]), values_of(in[3]),
+            values_of(in[4]), values_of(in[5]), values_of(in[6])};
   }
 
   static Tensor flat(const std::vector<double>& values) { return at::tensor(values, at::kDouble); }
@@ -63,26 +65,71 @@ struct ReferenceLayer : torch::autograd::Function<ReferenceLayer> {
         reference::run(shape, inputs_of(context->get_saved_variables()),
                        {values_of(upstream[0]), values_of(upstream[1]), values_of(upstream[2])})
             .gradients;
-    return {flat(d.x), flat(d.h), flat(d.c), flat(d.weight), flat(d.bias), flat(d.peephole), {}};
+    return {flat(d.x),    flat(d.h),        flat(d.c), flat(d.weight),
+            flat(d.bias), flat(d.peephole), {},        {}};
   }
 };
 
-// One sample, one direction. Returns y, h and c.
-std::vector<Tensor> run_sample(const Tensor& x, const Tensor& h, const Tensor& c,
+// (steps, channels, grid...) through a convolution with strides, padded as Keras's "same" is.
+Tensor convolve_strided(Tensor frames, const Tensor& weight, const Layer& layer,
+                        const Stack& stack) {
+  const Index rank = frames.dim() - 2;
+  const Sizes dilation = layer.dilation.empty() ? Sizes(rank, 1) : layer.dilation;
+  for (Index axis = 0; axis < rank; ++axis) {
+    const Index size = frames.size(2 + axis);
+    const Index stride = layer.strides[axis];
+    const Index needed =
+        (size - 1) / stride * stride + (weight.size(2 + axis) - 1) * dilation[axis] + 1;
+    const Index before = std::max<Index>(needed - size, 0) / 2;
+    std::vector<Tensor> cells;
+    for (Index at = -before; at < needed - before; ++at) {
+      const bool exists =
+          (at >= 0 && at < size) || (!stack.circular.empty() && stack.circular[axis]);
+      cells.push_back(frames.select(2 + axis, (at % size + size) % size) * (exists ? 1 : 0));
+    }
+    frames = at::stack(cells, 2 + axis);
+  }
+  return at::convolution(frames, weight, {}, layer.strides, Sizes(rank, 0), dilation, false,
+                         Sizes(rank, 0), 1);
+}
+
+// One sample, one direction. `h` and `c` are undefined for zeros. Returns y, h and c.
+std::vector<Tensor> run_sample(Tensor x, Tensor h, Tensor c, const Tensor& mask,
                                const Parameters& p, const Layer& layer, const Stack& stack) {
-  LayerShape shape{1, x.size(1), x.size(2), h.size(1), {}};
+  const Index hidden = p.weight.size(1) - x.size(2);
+  Tensor on_x = p.weight.narrow(1, 0, x.size(2));
+  Tensor on_h = p.weight.narrow(1, x.size(2), hidden);
+  if (traits_of(layer.cell).carries_output) {
+    const auto x_gates = on_x.chunk(3);
+    const auto h_gates = on_h.chunk(3);
+    on_x = at::cat({x_gates[2], x_gates[0], x_gates[1], x_gates[2] * 0});
+    on_h = at::cat({h_gates[2] * 0, h_gates[0], h_gates[1], h_gates[2]});
+    c = h;
+  }
+  LayerShape shape{1, x.size(1), x.size(2), hidden, {}, {}, layer.cell};
+  if (!layer.strides.empty()) {
+    // The sums of x become the input, which a weight of ones in its middle tap passes on.
+    x = convolve_strided(x[0].to(at::kDouble), on_x.to(at::kDouble), layer, stack).unsqueeze(0);
+    shape.inputs = 4 * hidden;
+    on_x = at::eye(4 * hidden, on_h.options());
+    for (Index dim = 2; dim < on_h.dim(); ++dim) {
+      on_x =
+          at::constant_pad_nd(on_x.unsqueeze(-1), {(on_h.size(dim) - 1) / 2, on_h.size(dim) / 2});
+    }
+  }
   for (Index axis = 0; axis < x.dim() - 3; ++axis) {
     shape.axes.push_back({x.size(3 + axis), p.weight.size(2 + axis),
                           layer.dilation.empty() ? 1 : layer.dilation[axis],
                           !stack.circular.empty() && stack.circular[axis]});
   }
-  std::vector<Tensor> inputs{x, h, c, p.weight, p.bias, p.peephole};
+  std::vector<Tensor> inputs{x, h, c, at::cat({on_x, on_h}, 1), p.bias, p.peephole, mask};
   for (Tensor& input : inputs) {
     input = input.defined() ? input.to(at::kCPU, at::kDouble).flatten() : ReferenceLayer::flat({});
   }
   const auto out = ReferenceLayer::apply(at::TensorList(inputs), &shape);
-  return {out[0].view(shape.with_grid({1, shape.steps, shape.hidden})), out[1].view(h.sizes()),
-          out[2].view(h.sizes())};
+  const Sizes state = shape.with_grid({1, hidden});
+  return {out[0].view(shape.with_grid({1, shape.steps, hidden})), out[1].view(state),
+          out[2].view(state)};
 }
 
 }  // namespace
@@ -93,7 +140,8 @@ std::string Case::describe() const {
                   Sizes(hidden), ", grid ", Sizes(grid), ", kernel ", Sizes(kernel), ", dilation ",
                   Sizes(dilation), ", circular ", c10::Join(" ", circular), ", lengths ",
                   Sizes(lengths), ", bias ", bias, ", state ", state, ", peephole ", peephole,
-                  ", bidirectional ", bidirectional, ", seed ", seed);
+                  ", bidirectional ", bidirectional, ", seed ", seed, ", strides ", Sizes(strides),
+                  ", ", torchmem::convlstm::describe(cell));
 }
 
 Case random_plain_case(std::mt19937& random) {
@@ -133,6 +181,22 @@ Case random_case(std::mt19937& random) {
   return c;
 }
 
+Case random_cell_case(std::mt19937& random, bool may_have_corners) {
+  Case c = random_case(random);
+  const char* const gates[] = {"sigmoid", "hard_sigmoid", "hard_sigmoid_keras2"};
+  const char* const name = random() % 2 == 0 ? "lstm" : "gru";
+  const char* const activation = may_have_corners && random() % 2 == 0 ? "relu" : "tanh";
+  c.cell = cell_named(name, activation, gates[may_have_corners ? random() % 3 : 0]);
+  c.peephole = c.peephole && traits_of(c.cell).has_peepholes;
+  if (random() % 2 == 0) return c;
+  c.dilation.clear();
+  for (std::size_t axis = 0; axis < c.grid.size(); ++axis) {
+    const Index stride = c.strides.emplace_back(pick(random, 1, 3));
+    if (c.circular[axis]) c.grid[axis] = round_up(c.grid[axis], stride * stride);
+  }
+  return c;
+}
+
 Problem make_problem(const Case& c, const at::TensorOptions& options) {
   const at::Generator generator = at::detail::createCPUGenerator(c.seed);
   Problem p;
@@ -145,20 +209,24 @@ Problem make_problem(const Case& c, const at::TensorOptions& options) {
   p.lengths = c.lengths;
   p.stack.circular = c.circular;
   const Index directions = c.bidirectional ? 2 : 1;
+  const CellTraits& cell = traits_of(c.cell);
   Index inputs = c.inputs;
+  std::vector<Index> grid = c.grid;
   for (const Index hidden : c.hidden) {
-    Layer layer{{}, c.dilation};
+    Layer layer{{}, c.dilation, c.strides, c.cell};
     const auto fan_in = static_cast<double>((inputs + hidden) * c10::multiply_integers(c.kernel));
     for (Index i = 0; i < directions; ++i) {
       layer.directions.push_back(
-          {leaf(join({4 * hidden, inputs + hidden}, c.kernel), 1 / std::sqrt(fan_in)),
+          {leaf(join({cell.gates * hidden, inputs + hidden}, c.kernel), 1 / std::sqrt(fan_in)),
            c.bias ? leaf({4 * hidden}, 0.3 * c.bias_scale) : Tensor(),
            c.peephole ? leaf({3, hidden}, 0.3) : Tensor()});
     }
     p.stack.layers.push_back(layer);
     inputs = directions * hidden;
-    const std::vector<Index> sizes = join({c.batch, inputs}, c.grid);
-    if (c.state) p.states.push_back({leaf(sizes, 0.5), leaf(sizes, 0.5)});
+    for (std::size_t i = 0; i < c.strides.size(); ++i) grid[i] = ceil_div(grid[i], c.strides[i]);
+    const std::vector<Index> sizes = join({c.batch, inputs}, grid);
+    if (c.state)
+      p.states.push_back({leaf(sizes, 0.5), cell.carries_output ? Tensor() : leaf(sizes, 0.5)});
   }
   return p;
 }
@@ -168,7 +236,8 @@ std::vector<Tensor> run_core(const Problem& p, std::vector<std::string>* backend
   if (backends != nullptr) *backends = out.backends;
   std::vector<Tensor> flat;
   for (std::size_t i = 0; i < out.y.size(); ++i) {
-    flat.insert(flat.end(), {out.y[i], out.states[i].h, out.states[i].c});
+    const auto& [h, c] = out.states[i];
+    flat.insert(flat.end(), {out.y[i], h, c.defined() ? c : h});
   }
   return flat;
 }
@@ -178,7 +247,7 @@ std::vector<Tensor> run_reference(const Problem& p) {
   Tensor x = p.x;
   for (std::size_t i = 0; i < p.stack.layers.size(); ++i) {
     const Layer& layer = p.stack.layers[i];
-    const Index hidden = layer.directions[0].weight.size(0) / 4;
+    const Index hidden = layer.directions[0].weight.size(1) - x.size(2);
     std::vector<Tensor> ys, hs, cs;
     for (Index b = 0; b < x.size(0); ++b) {
       const Index length = p.lengths.empty() ? x.size(1) : p.lengths[b];
@@ -186,12 +255,13 @@ std::vector<Tensor> run_reference(const Problem& p) {
       std::vector<Tensor> y, h, c;
       for (Index d = 0; d < static_cast<Index>(layer.directions.size()); ++d) {
         const auto initial = [&](Tensor State::* part) {
-          return p.states.empty()
-                     ? x.new_zeros(join({1, hidden}, x.sizes().slice(3).vec()))
+          return p.states.empty() || !(p.states[i].*part).defined()
+                     ? Tensor()
                      : (p.states[i].*part).narrow(0, b, 1).narrow(1, d * hidden, hidden);
         };
-        const auto out = run_sample(d == 0 ? own : own.flip(1), initial(&State::h),
-                                    initial(&State::c), layer.directions[d], layer, p.stack);
+        const auto out =
+            run_sample(d == 0 ? own : own.flip(1), initial(&State::h), initial(&State::c),
+                       p.mask.defined() ? p.mask[b] : p.mask, layer.directions[d], layer, p.stack);
         y.push_back(d == 0 ? out[0] : out[0].flip(1));
         h.push_back(out[1]);
         c.push_back(out[2]);

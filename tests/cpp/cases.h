@@ -19,14 +19,18 @@ struct Case {
   bool bias = true, state = false, peephole = false, bidirectional = false;
   double input_scale = 1, bias_scale = 1;
   unsigned seed = 1;
+  torchmem::convlstm::CellSpec cell = {};
+  std::vector<Index> strides = {};  // of every layer
 
   std::string describe() const;
 };
 
 // Square odd kernels on 2-D grids, and nothing else.
 Case random_plain_case(std::mt19937& random);
-// Any rank, kernel and option.
+// Any rank, kernel and option of an LSTM with the usual activations.
 Case random_case(std::mt19937& random);
+// That with any cell and strides. `may_have_corners` allows ReLU and the hard sigmoids.
+Case random_cell_case(std::mt19937& random, bool may_have_corners);
 
 struct Problem {
   torchmem::convlstm::Stack stack;
@@ -34,12 +38,14 @@ struct Problem {
   std::vector<torchmem::convlstm::State> states;
   std::vector<Index> lengths;
   std::vector<at::Tensor> leaves;  // all of the above that take gradients
+  at::Tensor mask;                 // on the h of a single layer, for the reference alone
 };
 
 // The same values, to float32's precision, whatever the options.
 Problem make_problem(const Case& c, const at::TensorOptions& options);
 
-// Every layer's y, h and c. `backends` gets the names of those that ran.
+// Every layer's y, h and c. A GRU's h stands for its c. `backends` gets the names of those that
+// ran.
 std::vector<at::Tensor> run_core(const Problem& problem,
                                  std::vector<std::string>* backends = nullptr);
 // In float64 on the CPU. It has first derivatives only.

@@ -16,9 +16,10 @@
 
 #include "cases.h"
 #include "core/convlstm/cuda/choice.h"
+#include "core/fit/trainer.h"
+#include "libtorch/fit/adapter.h"
 #include "libtorch/memory/memory.h"
 #include "libtorch/memory/spill/pager.h"
-#include "libtorch/train/trainer.h"
 #include "paged_model.h"
 
 namespace {
@@ -41,7 +42,9 @@ double check_values(at::Device device, int cases, at::ScalarType dtype, double t
   double worst = 0;
   std::mt19937 random(1);
   for (int i = 0; i < cases; ++i) {
-    cases::Case c = i % 2 == 0 ? cases::random_plain_case(random) : cases::random_case(random);
+    // Coarser arithmetic moves values across the corners of ReLU and the hard sigmoids.
+    cases::Case c = i % 2 == 0 ? cases::random_plain_case(random)
+                               : cases::random_cell_case(random, tolerance <= 1e-4);
     if (i % 3 == 0) c.hidden[0] = 8;  // for the vector loads
     for (const auto mode : {convlstm::Memory::kStore, convlstm::Memory::kRecompute}) {
       options.memory = mode;
@@ -88,20 +91,20 @@ void check_training(at::Device device) {
   cases::Case c{8, 3, 1, {8, 1}};
   const cases::Problem problem = cases::make_problem(c, at::device(device));
   const auto on_device = at::device(device);
-  train::Network network;
-  network.stack = problem.stack;
+  fit::Network<at::Tensor> network{device.str(), problem.stack};
   network.stack.options = options;
-  network.levels = at::ones({1, 1, 1, 1}, on_device).mul(0.5);
-  network.carries = true;
-  network.feedback = {at::ones({1, 1, 1}, on_device), at::zeros({1, 1, 1}, on_device)};
-  const auto source = [](const at::Tensor& values) {
-    return train::Source{values, at::zeros({1, 1, 1}, at::kDouble),
-                         at::ones({1, 1, 1}, at::kDouble)};
+  network.rollout.carries = true;
+  network.rollout.gain = at::ones({1, 1, 1}, on_device);
+  network.rollout.offset = at::zeros({1, 1, 1}, on_device);
+  const auto borrow = [](const at::Tensor& values) {
+    return fit::Array{values.data_ptr<double>(), values.sizes().vec(), values.strides().vec()};
   };
   // Both leads are half of the last frame.
   const at::Tensor x = at::rand({8, 3, 1, 6, 7}, at::kDouble);
   const at::Tensor y = x.narrow(1, 2, 1).mul(0.5).expand({-1, 2, -1, -1, -1});
-  train::Trainer trainer(network, {source(x), {}}, {source(y), {}}, {});
+  const at::Tensor median = at::ones({1}, at::kDouble).mul(0.5);
+  fit::TensorTrainer<at::Tensor> trainer(network, {{borrow(x), {0}, {1}}, {}},
+                                         {{borrow(y), {0}, {1}}, {}, borrow(median)}, {});
   const auto epoch = [&] {
     const double loss = trainer.differentiate({{0, 1, 2, 3, 4, 5, 6, 7}, 3, {}}, 8, [] {});
     trainer.update(0.02, 1);

@@ -17,7 +17,7 @@ struct HostLauncher {
   template <class Body>
   static void launch(const Body& body, Index blocks, const at::Tensor& /*frames*/) {
     const Index threads = blocks * kernels::gpu::kPlainThreads;
-    for (Index thread = threads - 1; thread >= 0; --thread) body(thread, threads);
+    for (Index thread = threads - 1; thread >= 0; --thread) run_thread(body, thread, threads);
   }
 };
 
@@ -28,7 +28,7 @@ const generic::GateKernels kGpuBodies = generic::ThreadedGates<HostLauncher>::ta
 TEST_CASE("the GPU's kernel bodies match the reference") {
   std::mt19937 random(4);
   for (int i = 0; i < 24; ++i) {
-    Case c = i % 2 == 0 ? random_plain_case(random) : random_case(random);
+    Case c = i % 2 == 0 ? random_plain_case(random) : random_cell_case(random, true);
     if (i % 3 == 0) c.hidden[0] = 8;  // for the vector loads
     INFO(c.describe());
     for (const Memory mode : {Memory::kStore, Memory::kRecompute}) {

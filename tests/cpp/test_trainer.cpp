@@ -1,11 +1,9 @@
 // The trainer without R, so that the sanitizers see it. It runs on the block cache.
-#include <ATen/ops/full.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 
-#include <numeric>
-
-#include "libtorch/train/trainer.h"
+#include "core/fit/trainer.h"
+#include "libtorch/fit/adapter.h"
 #include "support.h"
 
 using namespace cases;
@@ -15,28 +13,32 @@ namespace {
 
 constexpr Index kWindow = 3;
 constexpr Index kLeads = 2;
+constexpr Index kMostSamples = 24;
 
-// Learns to carry waves on, from overlapping windows of one series.
-train::Trainer wave_trainer(Index samples) {
-  train::Network network;
-  network.stack = make_problem({1, 1, 1, {32, 1}}, at::kFloat).stack;
-  network.levels = at::full({1, 1, 1, 1}, 0.5);
-  network.carries = true;
-  network.feedback = {at::ones({1, 1, 1}), at::zeros({1, 1, 1})};
-
-  const Index steps = samples + kWindow + kLeads - 1;
-  const at::Tensor series =
-      at::ones({steps * 400}, at::kDouble).cumsum(0).mul(0.7).sin().mul(0.5).view({-1, 1, 20, 20});
-  const auto windows = [&](Index first, Index length) {
-    return train::Source{
-        series.unfold(0, kWindow + kLeads, 1).movedim(-1, 1).narrow(1, first, length),
-        at::zeros({1, 1, 1}, at::kDouble), at::ones({1, 1, 1}, at::kDouble)};
-  };
-  return {network, {windows(0, kWindow), {}}, {windows(kWindow, kLeads), {}}, {}};
+// Overlapping windows of one series of waves.
+fit::Source wave_windows(Index first, Index length) {
+  static std::vector<double> series((kMostSamples + kWindow + kLeads) * 400);
+  for (std::size_t i = 0; i < series.size(); ++i)
+    series[i] = std::sin(0.7 * static_cast<double>(i)) / 2;
+  return {
+      {&series[first * 400], {kMostSamples, length, 1, 20, 20}, {400, 400, 400, 20, 1}}, {0}, {1}};
 }
 
-double train_once(train::Trainer& trainer, Index samples, Index piece) {
-  train::Batch batch{std::vector<Index>(samples), piece, {}};
+// Learns to carry the waves on.
+fit::TensorTrainer<at::Tensor> wave_trainer() {
+  static double median = 0.5;
+  fit::Network<at::Tensor> network{"cpu", make_problem({1, 1, 1, {32, 1}}, at::kFloat).stack};
+  network.rollout.carries = true;
+  network.rollout.gain = at::ones({1, 1, 1});
+  network.rollout.offset = at::zeros({1, 1, 1});
+  return {network,
+          {wave_windows(0, kWindow), {}},
+          {wave_windows(kWindow, kLeads), {}, {&median, {1}, {1}}},
+          {}};
+}
+
+double train_once(fit::Trainer& trainer, Index samples, Index piece) {
+  fit::Batch batch{std::vector<Index>(samples), piece};
   std::iota(batch.rows.begin(), batch.rows.end(), 0);
   const double loss = trainer.differentiate(batch, static_cast<double>(samples), [] {});
   trainer.update(0.01, 0);
@@ -47,7 +49,7 @@ double train_once(train::Trainer& trainer, Index samples, Index piece) {
 
 TEST_CASE("the trainer learns a rollout, alike in pieces of any size") {
   const auto losses = [](Index piece) {
-    train::Trainer trainer = wave_trainer(5);
+    auto trainer = wave_trainer();
     std::vector<double> all(12);
     for (double& loss : all) loss = train_once(trainer, 5, piece);
     return all;
@@ -59,11 +61,12 @@ TEST_CASE("the trainer learns a rollout, alike in pieces of any size") {
 
 TEST_CASE("the trainer's working memory does not grow with the batch") {
   const auto peak = [](Index samples) {
-    train::Trainer trainer = wave_trainer(samples);
+    auto trainer = wave_trainer();
     const memory::Bytes before = allocated();
     memory::Manager::PeakWatch watch(memory::manager(), memory::pool_of(at::kCPU));
     CHECK(std::isfinite(train_once(trainer, samples, 4)));
     return watch.take() - before;
   };
-  CHECK(peak(24) == peak(8));
+  // Each further piece adds only its loss.
+  CHECK(peak(kMostSamples) - peak(8) == (kMostSamples - 8) / 4 * Index{sizeof(float)});
 }

@@ -1,13 +1,5 @@
 skip_without_fits <- function() {
-  testthat::skip_if_not(
-    the$build$trainer || the$build$has_torch,
-    "there is neither LibTorch nor R torch's runtime"
-  )
-}
-
-# Runs `code` as the portable build would, through R torch.
-through_torch <- function(code) {
-  testthat::with_mocked_bindings(code, has_native_trainer = function(device) FALSE, .package = "torchmem")
+  testthat::skip_if_not(has_fit_engine(), "there is neither LibTorch nor R torch's runtime")
 }
 
 # A fit whose weights are still the initial ones.

@@ -3,11 +3,11 @@ skip_without_torch <- function() {
 }
 
 skip_without_native <- function() {
-  testthat::skip_if_not(the$build$trainer, "it needs a build that links to LibTorch")
+  testthat::skip_if_not(the$build$linked, "it needs a build that links to LibTorch")
 }
 
 skip_unless_portable <- function() {
-  testthat::skip_if(the$build$trainer, "it needs the portable build")
+  testthat::skip_if(the$build$linked, "it needs the portable build")
 }
 
 skip_unless_full <- function() {

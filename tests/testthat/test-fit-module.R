@@ -9,6 +9,15 @@ test_that("a fit converts to a module and back", {
   expect_input_error(as_convlstm_fit(nn_convlstm(1, 2, 3, bidirectional = TRUE)), "one direction")
 })
 
+test_that("a module that forecasts several leads can be traced, also in float64", {
+  skip_without_torch()
+  module <- as_nn_module(tiny_fit(wave(9), window = 3, horizon = 3, cell = "gru", patch = 2, residual = TRUE))
+  x <- torch::torch_randn(2, 3, 1, 5, 8)
+  expected <- module(x + 1)
+  expect_close(torch::jit_trace(module, x)(x + 1), expected)
+  expect_close(module$to(dtype = torch::torch_float64())((x + 1)$to(dtype = torch::torch_float64())), expected)
+})
+
 test_that("a module forecasts what predict() does, with every option", {
   skip_without_torch()
   data <- rich_data()

@@ -146,7 +146,7 @@ test_that("bad data is refused, and an ambiguous shape is never guessed", {
 test_that("without LibTorch and without R torch, a fit says so at the call", {
   build <- the$build
   withr::defer(the$build <- build)
-  the$build[c("trainer", "has_torch")] <- FALSE
+  the$build[c("linked", "lantern", "has_torch")] <- FALSE
   saved <- readRDS(test_path("fixtures", "saved-1.rds"))
   expect_error(convlstm_fit(moving_beams(2)), "install_torch", class = "torchmem_error_build")
   expect_error(predict(saved$fit, saved$series), "install_torch", class = "torchmem_error_build")

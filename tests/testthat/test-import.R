@@ -1,11 +1,12 @@
+keras_array <- function(entry) array(unlist(entry$values), unlist(entry$dim))
+
 read_keras <- function() {
   testthat::skip_if_not_installed("jsonlite")
   fixture <- jsonlite::read_json(testthat::test_path("fixtures", "keras.json"))
-  as_array <- function(entry) array(unlist(entry$values), unlist(entry$dim))
   list(
-    x = aperm(as_array(fixture$x), c(1, 2, 5, 3, 4)),
-    h = aperm(as_array(fixture$h), c(1, 4, 2, 3)),
-    weights = lapply(fixture$weights, as_array)
+    x = aperm(keras_array(fixture$x), c(1, 2, 5, 3, 4)),
+    h = aperm(keras_array(fixture$h), c(1, 4, 2, 3)),
+    weights = lapply(fixture$weights, keras_array)
   )
 }
 
@@ -27,6 +28,21 @@ test_that("Keras weights give Keras's output as a module, from arrays or safeten
     model <- convlstm_import(weights, "keras", recurrent_activation = "sigmoid")
     h <- model(torch::torch_tensor(keras$x))[[2]][[2]][[1]]
     expect_equal(tensor_values(h), keras$h, tolerance = 1e-5)
+  }
+})
+
+test_that("Keras's activations and strides give Keras's outputs and gradients, on random shapes", {
+  skip_without_torch()
+  skip_if_not_installed("jsonlite")
+  channels_first <- function(entry) torch::torch_tensor(keras_array(entry))$movedim(-1, 3)
+  for (case in jsonlite::read_json(test_path("fixtures", "keras-options.json"))$cases) {
+    case$options$strides <- lapply(case$options$strides, unlist)
+    model <- rlang::exec(convlstm_import, lapply(case$weights, keras_array), !!!case$options)
+    x <- channels_first(case$x)$requires_grad_()
+    for (out in list(model(x), plain_convlstm(module_stack(model), x, list(), NULL, NULL))) {
+      y <- out[[1]][[1]]
+      expect_close(list(y, torch::autograd_grad(y$sum(), x)), lapply(case[c("y", "dx")], channels_first))
+    }
   }
 })
 
@@ -84,17 +100,21 @@ test_that("what cannot be carried over is named", {
   expect_input_error(convlstm_import(cell, "ndrplz"), "not cell_list.0.norm.weight")
 })
 
-test_that("what Keras's weights do not show is asked for, and refused where it is another model", {
+test_that("what Keras's weights do not show comes from their names, or is asked for", {
   old <- list(array(0.1, c(3, 3, 1, 4)), array(0.1, c(3, 3, 1, 4)))
   names(old) <- paste0("conv_lstm2d/", c("kernel:0", "recurrent_kernel:0"))
-  expect_input_error(convlstm_import(old), "Keras 2")
-  expect_input_error(convlstm_import(stats::setNames(old, make.names(names(old)))), "Keras 2")
+  expect_equal(keras_gate(names(old), NULL), "hard_sigmoid_keras2")
+  expect_equal(keras_gate(make.names(names(old)), "hard_sigmoid"), "hard_sigmoid_keras2")
+  expect_equal(keras_gate(names(old), "sigmoid"), "sigmoid")
+  expect_equal(keras_gate("conv_lstm2d/recurrent_kernel", NULL), "sigmoid")
+  expect_equal(keras_gate("conv_lstm2d/recurrent_kernel", "hard_sigmoid"), "hard_sigmoid")
   expect_input_error(convlstm_import(unname(old)), "do not show which gate")
-  expect_input_error(convlstm_import(old, recurrent_activation = "hard_sigmoid"), 'must be "sigmoid"')
-  expect_input_error(convlstm_import(unname(old), activation = "relu"), 'must be "tanh"')
+  expect_input_error(convlstm_import(unname(old), recurrent_activation = "hard_sigmoid"), "do not show which gate")
+  expect_input_error(convlstm_import(old, recurrent_activation = "softsign"), 'must be "sigmoid"')
+  expect_input_error(convlstm_import(old, activation = "elu"), 'must be "tanh" or "relu"')
   expect_input_error(convlstm_import(unname(old), go_backwards = TRUE), "flip the input's time")
   skip_without_torch()
-  expect_s3_class(convlstm_import(old, recurrent_activation = "sigmoid"), "nn_convlstm")
+  expect_equal(convlstm_import(old)$cell_list[[1]]$recurrent_activation, "hard_sigmoid_keras2")
   expect_s3_class(convlstm_import(test_path("fixtures", "keras.safetensors")), "nn_convlstm")
 })
 

@@ -1,7 +1,7 @@
 test_that("the dry run needs neither tensors nor the device", {
   step <- function(memory, shape = c(100, 5, 1, 24, 24), fills = FALSE, gates = c(256, 4)) {
     layers <- lapply(gates, function(rows) {
-      list(weight = c(rows, 65, 3, 3), directions = 1, peephole = FALSE, trains = TRUE)
+      c(new_layer(directions = 1, c(1, 1), "lstm"), list(weight = c(rows, 65, 3, 3), peephole = FALSE, trains = TRUE))
     })
     stack <- c(new_stack(layers, NULL, memory), type = match("Float", names(op_dtype_bytes)))
     card <- list(is_cpu = FALSE, has_aten = FALSE, fused_gates = TRUE, fills_gradients = fills, room = Inf)

@@ -18,6 +18,8 @@ test_that("a training loop runs flat", {
 
 test_that("an inference loop runs flat", {
   skip_unless_full()
+  # On a busy machine, the default budget would trade memory for time.
+  withr::local_options(torchmem.collection_budget = 1)
   before <- live_bytes()
   local_mem_manage()
   mem_reset_peak("cpu")

@@ -21,7 +21,7 @@ list(FILTER memory_sources EXCLUDE REGEX "/cuda/|/no_cuda")
 add_library(torchmem_memory STATIC ${memory_sources})
 target_link_libraries(torchmem_memory PUBLIC torchmem_core libtorch)
 
-collect(op_sources src/libtorch/convlstm src/libtorch/train)
+collect(op_sources src/libtorch/convlstm)
 add_library(torchmem_op STATIC ${op_sources})
 target_link_libraries(torchmem_op PUBLIC torchmem_memory)
 

@@ -51,10 +51,7 @@ write_stand_ins <- function(sources, host) {
 # Writes the text of the headers that NVRTC compiles into a source file, and returns its name.
 # tools/cmake/kernel-headers.cmake does the same for CMake.
 write_kernel_headers <- function() {
-  headers <- c(
-    file.path("core/kernels/cuda", list.files("src/core/kernels/cuda", "[.]h$")),
-    "core/kernels/gate_math.h"
-  )
+  headers <- sub("^src/", "", list.files(paste0("src/core/kernels/", c("cells", "cuda")), "[.]h$", full.names = TRUE))
   entry <- function(header) {
     c(sprintf('{"%s", R"header(', header), readLines(file.path("src", header)), ')header"},')
   }

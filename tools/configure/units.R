@@ -7,7 +7,7 @@ unit_patterns <- c(
   core = "^core/",
   bindings = "^r/|^exports[.]|^lantern/(library[.]|counters/)",
   lantern = "^lantern/(?!inspector[.])|/no_libtorch[.]",
-  op = "^libtorch/(convlstm|train)/",
+  op = "^libtorch/convlstm/",
   memory = "^libtorch/memory/(?!cuda/|no_cuda[.])",
   libtorch_bindings = "^libtorch/r/|/no_lantern[.]"
 )

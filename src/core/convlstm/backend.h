@@ -9,9 +9,9 @@ namespace torchmem::convlstm {
 
 // A layer's parameters, or their gradients. Each is one frame.
 struct ParameterViews {
-  View weight;    // (4 hidden, inputs + hidden, kernel...), gates in the order i, f, o, g
+  View weight;    // (4 hidden, inputs + hidden, kernel...), in the order of the cell's columns
   View bias;      // (4 hidden), or undefined
-  View peephole;  // (3, hidden), for gates i, f and o, or undefined
+  View peephole;  // (3, hidden), or undefined
 };
 
 // Consecutive steps of consecutive samples.
@@ -20,6 +20,9 @@ struct Span {
   View h_before;  // one step of (hidden, grid...), or undefined for zeros
   View y;         // frames of (hidden, grid...); forward may be given none
   View tape;      // frames of Backend::tape_size(); forward may be given none
+  View mask;      // like h_before, if LayerShape::masks_h
+
+  View h_before_step(Index step) const { return step > 0 ? y.step(step - 1) : h_before; }
 };
 
 struct SpanGradients {

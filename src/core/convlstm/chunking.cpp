@@ -3,7 +3,7 @@
 namespace torchmem::convlstm {
 namespace {
 
-using kernels::kGates;
+using kernels::kColumns;
 
 // A workspace may be as large as the layer's input and output together, within these bounds. Below
 // the first, launches take longer than their work. The second keeps any GPU busy.
@@ -19,7 +19,7 @@ constexpr Index kCpuValues = Index{1} << 20;
 // The states' worth of results that exist at once in gates made of tensor operations, and in the
 // peepholes' gradient.
 constexpr Index kGateResults = 8;
-constexpr Index kPeepholeResults = 4;
+constexpr Index kPeepholeResults = 3;
 
 // What one sample adds to the workspace, when a chunk has this many steps.
 Index sample_bytes(const ChunkedLayer& layer, const Work& work, Index steps) {
@@ -27,7 +27,7 @@ Index sample_bytes(const ChunkedLayer& layer, const Work& work, Index steps) {
   const Index h = layer.shape.state_size() * size_of(layer.type);
   const Index c = layer.shape.state_size() * size_of(state_type(layer.type));
   const Index gates = layer.fused_gates ? 0 : kGateResults * c;
-  const Index z = kGates * h;
+  const Index z = kColumns * h;
 
   // Forward holds c, the chunk's h and its z. On top comes x, or else one step's results.
   const Index forward = c + steps * (h + z) + std::max(steps * x, z + gates);
@@ -37,7 +37,10 @@ Index sample_bytes(const ChunkedLayer& layer, const Work& work, Index steps) {
   const Index backward =
       c + h + steps * z +
       std::max({steps * h + std::max(2 * h, gates), steps * 2 * x, steps * peephole});
-  return std::max(work.forward ? forward : 0, work.backward ? backward : 0);
+  // A mask is copied, and so is a masked h. A cell that carries its output reads the h before.
+  const Index mask = layer.shape.masks_h ? 2 * h : 0;
+  const Index before = layer.shape.traits().carries_output ? h : 0;
+  return mask + std::max(work.forward ? forward : 0, work.backward ? backward + before : 0);
 }
 
 Chunking largest_within(const ChunkedLayer& layer, const Work& work, Index budget) {
@@ -46,7 +49,7 @@ Chunking largest_within(const ChunkedLayer& layer, const Work& work, Index budge
     // A replayed tape, too, should still be in the cache when backward reads it.
     const Index cached = work.forward && work.backward ? work.longest_span : steps;
     return group * (sample_bytes(layer, work, steps) + work.sample_bytes) <= budget &&
-           (!layer.on_cpu || group * cached * kGates * shape.state_size() <= kCpuValues);
+           (!layer.on_cpu || group * cached * kColumns * shape.state_size() <= kCpuValues);
   };
   // The largest size up to `total` that is accepted, evened out over the pieces that it makes.
   const auto largest = [](Index total, const auto& accepts) {

@@ -11,8 +11,6 @@ struct ChunkedLayer {
   Type type;
   bool on_cpu;
   bool fused_gates;  // or else they are tensor operations, each with a result of its own
-
-  Index tape_size() const { return kernels::kTapeValues * shape.state_size(); }
 };
 
 struct Chunking {

@@ -7,6 +7,7 @@
 
 #include "core/convlstm/chunking.h"
 #include "core/convlstm/op/batching.h"
+#include "core/convlstm/op/folding.h"
 #include "core/convlstm/sequence.h"
 #include "core/error.h"
 
@@ -44,7 +45,7 @@ class ChunkedOutline final : public Backend {
 
   const char* name() const override { return "outline"; }
   Type type() const override { return layer_.type; }
-  Index tape_size() const override { return layer_.tape_size(); }
+  Index tape_size() const override { return layer_.shape.tape_size(); }
   std::unique_ptr<Pass> start(const Work& work, Host& host) const override {
     const Chunking chunking = choose_chunking(layer_, work, host);
     return std::make_unique<IdlePass>(chunking.group, host_.lease(chunking.bytes));
@@ -75,12 +76,21 @@ struct DryTensor {
   bool is_spilled = false;
 };
 
+std::vector<LayerShape> shapes_of(const DryStack& stack, const Sizes& x) {
+  std::vector<LayerSizes> sizes;
+  sizes.reserve(stack.layers.size());
+  for (const DryLayer& layer : stack.layers) sizes.push_back(layer.sizes);
+  std::vector<LayerShape> shapes = layer_shapes(sizes, stack.circular, x);
+  for (LayerShape& shape : shapes) shape.masks_h = stack.dropout.recurrent > 0;
+  return shapes;
+}
+
 // The operations of wiring.h. As in autograd, each leaves a node that holds what backward needs,
 // and the nodes run last first, each dying as it ends.
 class DryOperations {
  public:
   DryOperations(const DryStack& stack, const Sizes& x, const DryDevice& device, CountingHost& host)
-      : stack_(stack), x_(x), device_(device), host_(host) {}
+      : stack_(stack), x_(x), shapes_(shapes_of(stack, x)), device_(device), host_(host) {}
 
   std::vector<LayerResult<DryTensor>> forward() {
     const Index values = std::accumulate(x_.begin(), x_.end(), Index{1}, std::multiplies<>());
@@ -95,9 +105,12 @@ class DryOperations {
 
   std::size_t directions(std::size_t layer) const { return stack_.layers[layer].directions; }
 
-  LayerResult<DryTensor> run(std::size_t index, Index /*direction*/, const DryTensor& x) {
+  LayerResult<DryTensor> run(std::size_t index, Index /*direction*/, DryTensor x) {
     const DryLayer& layer = stack_.layers[index];
-    const LayerShape shape = layer_shape(layer.weight, layer.dilation, stack_.circular, x_);
+    const LayerShape& shape = shapes_[index];
+    const bool folds = op::has_strides(layer.sizes.strides);
+    if (stack_.dropout.input > 0) x = map(x, tensor(x.bytes / shape.steps, false));
+    if (folds) x = map(x, {});
     const bool has_node = layer.trains || x.gradient;
     const Plan plan =
         plan_layer(shape, backend(shape, layer.peephole), has_node, stack_.options.memory,
@@ -105,12 +118,16 @@ class DryOperations {
     const Index width = size_of(stack_.type);
     const Index state_width = size_of(state_type(stack_.type));
     const Index state = shape.batch * shape.state_size();
-    const LayerResult<DryTensor> out{tensor(shape.steps * state * width, has_node),
-                                     tensor(state * width, has_node),
-                                     tensor(state * state_width, has_node)};
+    LayerResult<DryTensor> out{tensor(shape.steps * state * width, has_node),
+                               tensor(state * width, has_node),
+                               tensor(state * state_width, has_node)};
     const Index widened = plan.backend->weight_type() != stack_.type ? shape.weight_size() : 0;
-    const DryTensor kept = tensor((shape.batch * plan.kept_size() + widened) * state_width, false);
+    const Index rewritten = folds || !shape.traits().is_dense() ? shape.weight_size() : 0;
+    const DryTensor kept = tensor((shape.batch * plan.kept_size() + widened) * state_width +
+                                      (rewritten + (shape.masks_h ? state : 0)) * width,
+                                  false);
     rehearse_forward(plan, layer.peephole, host_);
+    if (shape.traits().carries_output) out.c = unheld(out.c);
     if (!has_node) return out;
 
     const bool returns_y = index + 1 < stack_.layers.size() || stack_.returns != Returns::kNone;
@@ -131,7 +148,7 @@ class DryOperations {
   DryTensor reverse(const DryTensor& series) { return map(series, {}); }
 
   DryTensor drop(const DryTensor& series) {
-    if (!stack_.dropout) return series;
+    if (stack_.dropout.between_layers == 0) return series;
     // The mask has the series' type on a CPU, and one byte for each value elsewhere.
     return map(series, tensor(series.bytes / (device_.is_cpu ? 1 : size_of(stack_.type)), false));
   }
@@ -201,6 +218,7 @@ class DryOperations {
 
   const DryStack& stack_;
   const Sizes& x_;
+  const std::vector<LayerShape> shapes_;
   const DryDevice& device_;
   CountingHost& host_;
   std::vector<std::function<void()>> nodes_;
@@ -210,12 +228,11 @@ void check(const DryStack& stack, const Sizes& x) {
   if (stack.layers.empty()) throw InputError("The model must have at least one layer, not none.");
   double channels = 0;
   for (std::size_t i = 0; i < stack.layers.size(); ++i) {
-    const DryLayer& layer = stack.layers[i];
-    check_layer_sizes(i, layer.weight, stack.layers[0].weight.size(), layer.dilation,
-                      stack.circular);
+    const LayerSizes& layer = stack.layers[i].sizes;
+    check_layer_sizes(i, layer, stack.layers[0].sizes.weight.size(), stack.circular);
     channels += static_cast<double>(layer.weight[1]);
   }
-  check_input_sizes(x, true, stack.layers[0].weight);
+  check_input_sizes(x, true, stack.layers[0].sizes);
   const double values = std::accumulate(x.begin(), x.end(), 1.0, std::multiplies<>());
   if (values / static_cast<double>(x[2]) * channels > kMostValues) {
     throw InputError("The input and the layers' outputs must have at most 1e14 values together, ",
@@ -225,22 +242,20 @@ void check(const DryStack& stack, const Sizes& x) {
 
 // As run_streamed() takes it: a chunk of the steps at a time, where outputs are left out.
 StepMemory dry_inference(const DryStack& stack, const Sizes& x, const DryDevice& device) {
-  Index widest = 1;
-  Index last = 0;
-  bool streams = stack.returns != Returns::kAll;
-  for (const DryLayer& layer : stack.layers) {
-    last = x[0] * layer_shape(layer.weight, layer.dilation, stack.circular, x).state_size();
-    widest = std::max(widest, last);
-    streams = streams && layer.directions == 1;
-  }
+  const std::vector<LayerShape> shapes = shapes_of(stack, x);
+  const auto is_one_way = [](const DryLayer& layer) { return layer.directions == 1; };
   Sizes chunk = x;
-  if (streams) chunk[1] = std::min(x[1], op::streamed_steps(widest));
+  if (stack.returns != Returns::kAll && !stack.dropout.has_masks() &&
+      std::all_of(stack.layers.begin(), stack.layers.end(), is_one_way)) {
+    chunk[1] = std::min(x[1], op::streamed_steps(shapes));
+  }
 
   CountingHost host(device.room);
   std::vector<LayerResult<DryTensor>> outputs = DryOperations(stack, chunk, device, host).forward();
   if (chunk[1] < x[1]) {
     if (stack.returns == Returns::kLast) {
-      outputs.back().y.data = host.lease(x[1] * last * size_of(stack.type));
+      outputs.back().y.data =
+          host.lease(x[0] * x[1] * shapes.back().state_size() * size_of(stack.type));
     }
     chunk[1] = std::min(chunk[1], x[1] - chunk[1]);
     DryOperations(stack, chunk, device, host).forward();

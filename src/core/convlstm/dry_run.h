@@ -12,7 +12,7 @@
 namespace torchmem::convlstm {
 
 struct DryLayer {
-  Sizes weight, dilation;
+  LayerSizes sizes;
   std::size_t directions = 1;
   bool peephole = false;
   bool trains = true;  // whether its parameters take gradients
@@ -21,7 +21,7 @@ struct DryLayer {
 struct DryStack {
   std::vector<DryLayer> layers;
   std::vector<bool> circular;
-  bool dropout = false;
+  Dropout dropout;
   Returns returns = Returns::kAll;
   Options options;
   Type type = Type::kFloat32;

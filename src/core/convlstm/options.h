@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
+
+#include "core/error.h"
 
 namespace torchmem::convlstm {
 
@@ -34,6 +37,13 @@ struct Options {
 enum class Returns : std::uint8_t { kAll, kLast, kNone };
 
 // From the names that users know. These throw InputError.
+template <class Value>
+Value choice_named(const std::string& name, const std::map<std::string, Value>& choices) {
+  const auto found = choices.find(name);
+  if (found == choices.end()) throw InputError("A ConvLSTM has no such setting as ", name, ".");
+  return found->second;
+}
+
 Options options_named(const std::string& memory, const std::string& convolution,
                       const std::string& isa, const std::string& gpu = "auto");
 Returns returns_named(const std::string& name);

@@ -113,7 +113,7 @@ class Sequence {
 
   Span span(const Window& w, const View& tape) const {
     const View h = samples_of(w.step == 0 ? inputs_.h : y_.step(w.step - 1), w);
-    return {window_of(inputs_.x, w), h, window_of(y_, w), tape};
+    return {window_of(inputs_.x, w), h, window_of(y_, w), tape, samples_of(inputs_.mask, w)};
   }
 
   std::vector<Window> windows(const Window& group, Index segment) const {

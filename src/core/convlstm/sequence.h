@@ -13,8 +13,9 @@ namespace torchmem::convlstm {
 struct InputViews {
   View x;  // (batch, steps, inputs, grid...)
   View h;  // the initial state, (batch, hidden, grid...); undefined for zeros
-  View c;
+  View c;  // where the cell carries its output, this has the values of h
   ParameterViews parameters;
+  View mask = {};  // like h, if LayerShape::masks_h; it has no gradient
 };
 
 // A layer's outputs, or their gradients.

@@ -1,11 +1,12 @@
-// The sizes of one ConvLSTM layer applied to one input.
+// One layer applied to one input, as the kernels see it: with kColumns rows of the weight for each
+// hidden unit, and without strides.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <vector>
 
-#include "core/kernels/gate_math.h"
+#include "core/convlstm/cell.h"
 
 namespace torchmem::convlstm {
 
@@ -34,12 +35,30 @@ struct LayerShape {
   Index hidden = 0;
   std::vector<Axis> axes;           // one to three
   std::vector<Index> lengths = {};  // of each sample, longest first; empty when all are `steps`
+  CellSpec cell = {};
+  bool masks_h = false;  // whether a mask multiplies h before its convolution: recurrent dropout
 
+  const CellTraits& traits() const { return traits_of(cell); }
   Index length(Index sample) const { return lengths.empty() ? steps : lengths[sample]; }
   Index pixels() const { return product(&Axis::size); }
   Index taps() const { return product(&Axis::kernel); }
   Index state_size() const { return hidden * pixels(); }  // of one sample's h, or c
-  Index weight_size() const { return kernels::kGates * hidden * (inputs + hidden) * taps(); }
+  Index weight_size() const { return kernels::kColumns * hidden * (inputs + hidden) * taps(); }
+  Index tape_size() const { return traits().tape_values * state_size(); }  // without padding
+
+  // Zeroes what the cell's columns do not read, in a dense weight. The kernels need zeros there,
+  // and may leave any values there in the weight's gradient.
+  template <class Number>
+  void clear_unread(Number* weight) const {
+    const Index x_part = inputs * taps();
+    const Index h_part = hidden * taps();
+    for (const kernels::Column& column : traits().layout) {
+      for (Index unit = 0; unit < hidden; ++unit, weight += x_part + h_part) {
+        if (!column.reads_x) std::fill_n(weight, x_part, 0);
+        if (!column.reads_h) std::fill_n(weight + x_part, h_part, 0);
+      }
+    }
+  }
 
   // `leading` followed by the grid's sizes.
   std::vector<Index> with_grid(std::vector<Index> leading) const {

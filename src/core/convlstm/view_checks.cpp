@@ -1,7 +1,6 @@
 #include "core/convlstm/view_checks.h"
 
 #include "core/error.h"
-#include "core/kernels/gate_math.h"
 
 namespace torchmem::convlstm {
 namespace {
@@ -36,7 +35,7 @@ void check_parameters(const Plan& plan, const ParameterViews& views, Type weight
                       const Need (&needs)[3]) {
   const LayerShape& shape = plan.shape;
   const Type type = state_type(weight_type);
-  const Index gates = kernels::kGates * shape.hidden;
+  const Index gates = kernels::kColumns * shape.hidden;
   check("weight", views.weight, needs[0], weight_type, 1, 1, shape.weight_size());
   check("bias", views.bias, needs[1], type, 1, 1, gates);
   check("peephole", views.peephole, needs[2], type, 1, 1, kernels::kPeepholes * shape.hidden);
@@ -47,7 +46,10 @@ void check_inputs(const Plan& plan, const InputViews& inputs, const View& kept) 
   check_series_and_state(plan, "x", {inputs.x, inputs.h, inputs.c}, plan.shape.inputs,
                          Need::kRequired);
   check_parameters(plan, inputs.parameters, plan.backend->weight_type(),
-                   {Need::kRequired, Need::kOptional, Need::kOptional});
+                   {Need::kRequired, Need::kOptional,
+                    plan.shape.traits().has_peepholes ? Need::kOptional : Need::kAbsent});
+  check("mask", inputs.mask, plan.shape.masks_h ? Need::kRequired : Need::kAbsent, type,
+        plan.shape.batch, 1, plan.shape.state_size());
   if (plan.kept_size() > 0) {
     check("tape", kept, Need::kRequired, state_type(type), plan.shape.batch, 1, plan.kept_size());
   }

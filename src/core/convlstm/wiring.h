@@ -23,6 +23,15 @@ struct LayerResult {
   Tensor c;
 };
 
+// The shares of values that are dropped. The last two keep one mask for a whole sequence.
+struct Dropout {
+  double between_layers = 0;  // of what each layer passes to the next
+  double input = 0;           // of each layer's x
+  double recurrent = 0;       // of the h that each layer convolves
+
+  bool has_masks() const { return input > 0 || recurrent > 0; }
+};
+
 template <class Operations, class Tensor>
 LayerResult<Tensor> run_directions(Operations& operations, std::size_t layer, const Tensor& x) {
   LayerResult<Tensor> forward = operations.run(layer, 0, x);

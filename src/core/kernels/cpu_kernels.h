@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/kernels/cells/spec.h"
+
 namespace torchmem::kernels {
 
 using Index = std::int64_t;
@@ -64,9 +66,10 @@ struct PlaneGates {
   Index z_gate;
   float* h;                // forward writes h; backward reads dh
   float* c;                // forward updates c; backward updates dc
-  float* tape;             // [vectors][kTapeValues][lanes]; forward accepts null
+  float* tape;             // [vectors][the cell's values][lanes]; forward accepts null
   const float* peepholes;  // [kPeepholes][lanes], or null
   float* dpeepholes;       // the same layout; backward adds to it
+  const float* h_before;   // for backward, where the cell carries its output; null for zeros
 };
 
 // One pixel's gates, with `hidden` floats for each gate.
@@ -78,7 +81,8 @@ struct RowGates {
   const float* peepholes;  // or null
   float* h;                // forward writes h; backward reads dh
   float* c;                // forward updates c; backward updates dc
-  float* tape;             // [kTapeValues][hidden]; forward accepts null
+  float* tape;             // [the cell's values][hidden]; forward accepts null
+  const float* h_before;   // as in PlaneGates
 };
 
 // How torch's arrays hold their values. The kernels' own are always float32.
@@ -114,7 +118,7 @@ struct Transfers {
 struct TileGates {
   Index units;       // in this vector
   Index rows, cols;  // the part of the tile that lies on the grid
-  // [row][col][kGates * lanes], of which each gate takes `units` floats. Forward reads it and
+  // [row][col][kColumns * lanes], of which each gate takes `units` floats. Forward reads it and
   // spoils it, and backward writes the gradients.
   float* z;
   Index z_row;
@@ -122,10 +126,21 @@ struct TileGates {
   float* h;           // a vector for each pixel; forward writes h; backward reads dh
   float* c;           // the same layout; forward updates c; backward updates dc
   Index row_stride, col_stride;
-  float* tape;             // [rows][cols][kTapeValues][lanes]; forward accepts null
+  float* tape;             // [rows][cols][the cell's values][lanes]; forward accepts null
   bool bypass_cache;       // the tape will not be read for a long time; see `flush_writes`
   const float* peepholes;  // [kPeepholes][lanes], or null
   float* dpeepholes;       // the same layout; backward adds to it
+  const float* h_before;   // laid out like `h`, and else as in PlaneGates
+};
+
+// One cell's equations, in each layout.
+struct GateFunctions {
+  void (*plane_forward)(const CellSpec&, const PlaneGates&);
+  void (*plane_backward)(const CellSpec&, const PlaneGates&);
+  void (*row_forward)(const CellSpec&, const RowGates&);
+  void (*row_backward)(const CellSpec&, const RowGates&);
+  void (*tile_forward)(const CellSpec&, const TileGates&);
+  void (*tile_backward)(const CellSpec&, const TileGates&);
 };
 
 inline constexpr Index kMostLanes = 16;
@@ -169,12 +184,9 @@ struct CpuKernels {
   Index lanes;
   void (*gemm)(const Gemm&);
   void (*dot_products)(const DotProducts&);
-  void (*plane_forward)(const PlaneGates&);
-  void (*plane_backward)(const PlaneGates&);
-  void (*row_forward)(const RowGates&);
-  void (*row_backward)(const RowGates&);
-  void (*tile_forward)(const TileGates&);
-  void (*tile_backward)(const TileGates&);
+  const GateFunctions& (*gates)(const CellSpec&);
+  // Multiplies `values` by `factors`.
+  void (*multiply)(float* values, const float* factors, Index vectors);
   // Lets other threads see what this one has written past the cache.
   void (*flush_writes)();
   void (*copy_rows)(const float* from, Index from_row, float* to, Index to_row, Index rows,

@@ -28,7 +28,7 @@ struct Purging {
 std::shared_ptr<void> tensor_memory(Bytes size) {
   try {
     const auto tensor =
-        std::make_shared<lantern::Tensor>(lantern::new_cpu_floats({size / Bytes{sizeof(float)}}));
+        std::make_shared<lantern::Tensor>(lantern::new_floats({size / Bytes{sizeof(float)}}));
     return {tensor, tensor->data()};
   } catch (const lantern::Error&) {
     return nullptr;

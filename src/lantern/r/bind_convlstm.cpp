@@ -2,7 +2,6 @@
 #include "core/borrowed_team.h"
 #include "core/threads.h"
 #include "lantern/library.h"
-#include "lantern/node.h"
 #include "lantern/r/tensors.h"
 #include "lantern/stack.h"
 #include "r/stack_values.h"
@@ -15,16 +14,17 @@ namespace {
 const lantern::Function<int()> get_num_threads("_lantern_get_num_threads");
 const lantern::Function<void(int)> set_num_threads("_lantern_set_num_threads");
 
-lantern::Stack as_stack(const Rcpp::List& stack) {
+}  // namespace
+
+lantern::Stack r::as_stack(const Rcpp::List& stack,
+                           const std::function<lantern::Tensor(SEXP)>& convert) {
   // Any symbol of LibTorch's own leads to the OpenMP team that it uses.
   [[maybe_unused]] static const bool has_team =
       borrow_team_of(lantern::find_symbol("aoti_torch_get_dim"), [] { return get_num_threads(); });
-  auto result = read_stack<lantern::Stack>(stack, as_tensor);
+  auto result = read_stack<lantern::Stack>(stack, convert);
   result.threads = kernel_threads(get_num_threads());
   return result;
 }
-
-}  // namespace
 
 void r::rethrow_for_r() {
   try {
@@ -67,23 +67,17 @@ Rcpp::List native_lantern_convlstm(const Rcpp::List& stack, SEXP x, const Rcpp::
                                    SEXP lengths) {
   return guarded([&] {
     const auto initial = read_states<lantern::State>(states, as_tensor);
-    return wrap_outputs(run_stack(as_stack(stack), as_tensor(x), initial, as_indices(lengths)),
-                        wrap_tensor);
+    return wrap_outputs(
+        run_stack(as_stack(stack, as_tensor), as_tensor(x), initial, as_indices(lengths)),
+        wrap_tensor);
   });
 }
 
 // [[Rcpp::export(rng = false)]]
 Rcpp::List native_lantern_cell(const Rcpp::List& stack, SEXP x, const Rcpp::List& state) {
   return guarded([&] {
-    return wrap_state(
-        run_cell(as_stack(stack), as_tensor(x), read_state<lantern::State>(state, as_tensor)),
-        wrap_tensor);
+    return wrap_state(run_cell(as_stack(stack, as_tensor), as_tensor(x),
+                               read_state<lantern::State>(state, as_tensor)),
+                      wrap_tensor);
   });
-}
-
-// `loss$backward()` on this thread, where R torch would use one of its own. The graph must not call
-// R.
-// [[Rcpp::export(rng = false)]]
-void native_lantern_backward(SEXP loss) {
-  guarded([&] { lantern::backward_here(as_tensor(loss)); });
 }

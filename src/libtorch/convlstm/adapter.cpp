@@ -3,6 +3,7 @@
 #include <ATen/OpMathType.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/empty.h>
@@ -77,8 +78,8 @@ void op::Adapter<at::Tensor>::check_like(const std::string& name, const Tensor& 
   }
 }
 
-at::Tensor op::Adapter<at::Tensor>::new_cpu_floats(const Sizes& sizes) {
-  return at::empty(sizes, at::kFloat);
+at::Tensor op::Adapter<at::Tensor>::new_floats(const Sizes& sizes, const std::string& device) {
+  return at::empty(sizes, at::dtype(at::kFloat).device(at::Device(device)));
 }
 
 // A copy from pinned memory does not make the host wait for the card.
@@ -90,6 +91,10 @@ at::Tensor op::Adapter<at::Tensor>::indices(const Sizes& values, const Tensor& l
 
 at::Tensor op::Adapter<at::Tensor>::cat(const Tensors& parts, Index dim) {
   return at::cat(parts, dim);
+}
+
+at::Tensor op::Adapter<at::Tensor>::pad(const Tensor& tensor, const Sizes& widths) {
+  return at::constant_pad_nd(tensor, widths);
 }
 
 at::Tensor op::Adapter<at::Tensor>::dropout(const Tensor& tensor, double probability) {

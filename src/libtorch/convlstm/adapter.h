@@ -31,9 +31,10 @@ struct op::Adapter<at::Tensor> {
   static void check_like(const std::string& name, const Tensor& tensor, const Tensor& weight,
                          bool is_cell);
 
-  static Tensor new_cpu_floats(const Sizes& sizes);
+  static Tensor new_floats(const Sizes& sizes, const std::string& device = "cpu");
   static Tensor indices(const Sizes& values, const Tensor& like);
   static Tensor cat(const Tensors& parts, Index dim);
+  static Tensor pad(const Tensor& tensor, const Sizes& widths);
   static Tensor dropout(const Tensor& tensor, double probability);
   static Tensor convolve(const Tensor& image, const Tensor& weight, const Tensor& bias,
                          const Sizes& padding, const Sizes& dilation);

@@ -37,9 +37,9 @@ std::shared_ptr<const Backend> select_backend(const LayerShape& shape, const Lay
   const int threads = lend_threads();
   const cpu::Resources resources{threads, true, type_of(x.scalar_type())};
   const InputViews views = op::views_of(inputs);
-  const Index allowed =
-      cpu::allowed_amplification(shape, settings.options, resources,
-                                 {views.x, views.h, views.parameters.weight, settings.x_is_output});
+  const Index allowed = cpu::allowed_amplification(
+      shape, settings.options, resources,
+      {views.x, views.h, views.parameters.weight, settings.x_is_bounded, views.mask});
   const auto own = cpu::select_backend(shape, settings.options, resources, allowed);
   return own ? own
              : with_gates(generic::row_gates(cpu::find_kernels(settings.options.isa), threads));

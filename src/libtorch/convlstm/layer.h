@@ -14,7 +14,7 @@ struct GateKernels;
 struct LayerSettings {
   Options options;
   const generic::GateKernels* gates = nullptr;  // forces the generic backend, with these
-  bool x_is_output = false;                     // of another layer, and so small
+  bool x_is_bounded = false;                    // as in winograd::Operands
 };
 
 // For op::conform(), which the inputs of the three functions below have been through.

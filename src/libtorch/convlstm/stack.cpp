@@ -18,14 +18,14 @@ struct LayerRunner {
           "The fused ConvLSTM cannot be traced: a trace would record none of its work.");
     }
     const at::Tensor& weight = call.inputs[op::kWeight];
-    const LayerSettings settings{stack.options, stack.gates, call.layer > 0};
+    const LayerSettings settings{stack.options, stack.gates, call.x_is_bounded};
     const LayerInputs inputs =
         op::conform(call.inputs, op::frame_type(weight), has_wide_weight(weight, settings));
     const Plan plan = plan_layer(call.shape, inputs, settings);
     if (backends.size() == call.layer) backends.emplace_back(plan.backend->name());
     // A converted weight is a new tensor at each call, so there is nothing to keep for it.
-    return apply_layer(plan, inputs,
-                       inputs[op::kWeight].is_same(weight) ? stack.prepared : nullptr);
+    const bool is_lasting = call.has_own_weight && inputs[op::kWeight].is_same(weight);
+    return apply_layer(plan, inputs, is_lasting ? stack.prepared : nullptr);
   }
 };
 

@@ -30,13 +30,13 @@ struct Reach {
   }
   void operator()(Frames& a) const { all(a.data); }
   void operator()(Sums& a) const { all(a.weight, a.bias, a.peephole); }
-  void operator()(CopyArguments& a) const { all(a.to, a.from); }
+  void operator()(CopyArguments& a) const { all(a.to, a.from, a.mask); }
   void operator()(PackArguments& a) const { all(a.weight, a.packed); }
   void operator()(ForwardArguments& a) const {
     all(a.weight, a.bias, a.peephole, a.x, a.h_before, a.c, a.h, a.tape);
   }
   void operator()(BackwardArguments& a) const {
-    all(a.weight, a.peephole, a.dz_after, a.dh, a.dy, a.tape, a.dc, a.dz);
+    all(a.weight, a.peephole, a.dz_after, a.dh, a.dy, a.tape, a.dc, a.dz, a.h_before, a.mask);
   }
   void operator()(InputGradientArguments& a) const { all(a.weight, a.dz, a.dx); }
   void operator()(GradientArguments& a) const { all(a.sums, a.dz, a.x, a.tape, a.h_first, a.y); }
@@ -47,7 +47,7 @@ struct Reach {
   }
   template <class Scalar, class State, int kWidth>
   void operator()(BackwardThread<Scalar, State, kWidth>& a) const {
-    all(a.tape, a.peephole, a.dy, a.dh, a.dc, a.dz);
+    all(a.tape, a.peephole, a.h_before, a.dy, a.dh, a.dc, a.dz);
   }
 };
 
@@ -64,7 +64,7 @@ std::shared_ptr<void> plant_faults(const std::string& source, Spec& spec, Argume
       const std::size_t filter = width * spec.window.taps();
       const auto* given = static_cast<const char*>(arguments.weight);
       const auto weight = std::make_shared<std::string>(
-          given, filter * torchmem::kernels::kGates * spec.hidden * (spec.inputs + spec.hidden));
+          given, filter * torchmem::kernels::kColumns * spec.hidden * (spec.inputs + spec.hidden));
       for (std::size_t end = filter; end <= weight->size(); end += filter) {
         std::fill_n(&(*weight)[end - width], width, 0);
       }

@@ -33,8 +33,8 @@ class HeapArena final : public Arena {
       return all;
     };
     problem.emplace(s.shape, Features{});
-    problem->inputs = {wide(s.x),      wide(s.h),    wide(s.c),
-                       wide(s.weight), wide(s.bias), wide(s.peephole)};
+    problem->inputs = {wide(s.x),    wide(s.h),        wide(s.c),   wide(s.weight),
+                       wide(s.bias), wide(s.peephole), wide(s.mask)};
     problem->upstream = {wide(s.dy), wide(s.dh), wide(s.dc)};
   }
 
@@ -111,6 +111,25 @@ TEST_CASE_METHOD(Layer, "kernels that agree and are faster are kept, after one t
   CHECK(foreseen_backend(request, GpuPath::kAuto) != nullptr);
   CHECK(card::counts().launches == before.launches);
   CHECK(take_notices().empty());
+}
+
+TEST_CASE("the trial passes any cell in any type, and still finds a wrong backward step") {
+  for (const Type type : {Type::kFloat32, Type::kBFloat16}) {
+    for (const bool is_faulty : {false, true}) {
+      for (const char* cell : {"lstm", "gru"}) {
+        Layer layer;
+        layer.request.type = type;
+        layer.request.peephole = false;
+        layer.request.shape.hidden = 12;
+        layer.request.shape.cell = cell_named(cell, "relu", "hard_sigmoid");
+        layer.request.shape.masks_h = true;
+        if (is_faulty) setenv("TORCHMEM_CARD_FAULT", "wrong step_backward", 1);
+        const bool is_fused = layer.is_fused();
+        INFO(describe_layer(layer.request) << ": " << layer.reason());
+        CHECK(is_fused != is_faulty);
+      }
+    }
+  }
 }
 
 TEST_CASE_METHOD(Layer, "slower kernels are dropped without a word, unless they are pinned") {

@@ -36,7 +36,7 @@ Plan plan_for(const LayerShape& shape, Memory memory, const Arithmetic& how = kF
   return plan_with(shape, choose_tilings(job_of(shape, how)).value(), how.device, memory);
 }
 
-Problem random_layer(std::mt19937& random) {
+Problem random_layer(std::mt19937& random, bool is_float32) {
   const auto coin = [&] { return random() % 2 == 0; };
   LayerShape shape{
       pick(random, 1, 3), pick(random, 1, 3), pick(random, 1, 4), pick(random, 1, 5), {}};
@@ -67,6 +67,7 @@ Problem random_layer(std::mt19937& random) {
     for (Index i = 0; i < shape.batch; ++i) shape.lengths.push_back(pick(random, 1, shape.steps));
     std::sort(shape.lengths.rbegin(), shape.lengths.rend());
   }
+  draw_cell(random, shape, is_float32);
   return {shape, {coin(), coin(), coin()}, static_cast<unsigned>(random())};
 }
 
@@ -88,7 +89,7 @@ Tilings random_tilings(const Job& job, std::mt19937& random) {
 void check_random_layers(const Arithmetic& how, int count, unsigned seed) {
   std::mt19937 random(seed);
   for (int i = 0; i < count; ++i) {
-    const Problem p = random_layer(random);
+    const Problem p = random_layer(random, &how == &kFloat32);
     const Job job = job_of(p.shape, how);
     const Tilings tilings = i % 4 == 3 ? choose_tilings(job).value() : random_tilings(job, random);
     INFO("case " << i << " of seed " << seed << " on sm_" << job.card.capability << ": "
@@ -115,7 +116,7 @@ Index launches_of(const Problem& p, const Plan& plan) {
 }  // namespace
 
 TEST_CASE("float32 on ordinary cores matches the reference, with any tiling") {
-  check_random_layers(kFloat32, 40, 1);
+  check_random_layers(kFloat32, 50, 1);
 }
 
 TEST_CASE("TF32 and the 16-bit types match the reference, with and without tensor cores") {
@@ -134,7 +135,9 @@ TEST_CASE("large kernels, and patches too large for registers, match the referen
 }
 
 TEST_CASE("with little room, backward takes single samples and steps, and gives the same") {
-  const Problem p({2, 4, 1, 8, {{40, 1}, {32, 2}}, {4, 3}}, {});
+  const bool is_masked_gru = GENERATE(false, true);
+  const CellSpec cell = cell_named(is_masked_gru ? "gru" : "lstm", "tanh", "sigmoid");
+  const Problem p({2, 4, 1, 8, {{40, 1}, {32, 2}}, {4, 3}, cell, is_masked_gru}, {});
   const Arrays expected = run_reference(p);
   for (const Memory memory : {Memory::kStore, Memory::kRecompute}) {
     for (const Index room : {0, 1 << 20}) {

@@ -18,7 +18,8 @@ using namespace torchmem::convlstm::cuda;
 
 constexpr int kBlockRegisters = 1 << 16;
 
-// Each benchmark layer in float32, and an awkward layer in every arithmetic.
+// Each benchmark layer in float32, and an awkward layer in every arithmetic, and as a GRU
+// with any activations.
 std::vector<KernelSource> sources_for(const Card& card) {
   const LayerShape awkward{3, 5, 20, 24, {{19, 4, 9, true}, {37, 3, 2}}};
   std::vector<KernelSource> sources;
@@ -39,6 +40,9 @@ std::vector<KernelSource> sources_for(const Card& card) {
     add({awkward, type, false, card}, tiled);
     add({awkward, type, false, card}, others);
   }
+  LayerShape gru = awkward;
+  gru.cell = cell_named("gru", "relu", "hard_sigmoid");
+  add({gru, Type::kFloat32, true, card}, {kStepForward, kStepBackward});
   add({benchmarks::kBenchmarks[0].layers[0], Type::kFloat16, false, card}, tiled);
   for (const Type type : {Type::kFloat16, Type::kBFloat16, Type::kFloat32, Type::kFloat64}) {
     for (const bool backward : {false, true}) {

@@ -8,15 +8,13 @@
 #include "core/convlstm/cpu/halo.h"
 #include "core/convlstm/cpu/parallel.h"
 #include "core/convlstm/cpu/worker.h"
-#include "core/kernels/gate_math.h"
 
 namespace torchmem::convlstm::cpu {
 namespace {
 
 using kernels::CpuKernels;
-using kernels::kGates;
+using kernels::kColumns;
 using kernels::kPeepholes;
-using kernels::kTapeValues;
 
 constexpr Index kChunkVectors = 4;     // the pixels that one product covers
 constexpr Index kDotVectors = 96;      // four planes of this length fit the first-level cache
@@ -64,7 +62,7 @@ struct Planar final : CpuBackend {
   Index tape_size() const override { return shape.hidden * unit_tape(); }
   std::unique_ptr<Pass> start(const Work& work, Host& host) const override;
 
-  Index unit_tape() const { return canvas.vectors * kTapeValues * kernels.lanes; }
+  Index unit_tape() const { return canvas.vectors * shape.traits().tape_values * kernels.lanes; }
 
   // Where an element of (kPeepholes, hidden) has its vector in (hidden, kPeepholes, lanes).
   Index peephole_offset(Index element) const {
@@ -75,7 +73,7 @@ struct Planar final : CpuBackend {
   const CpuKernels& kernels;
   const int threads;
   const Canvas canvas;
-  const Index gates = kGates * shape.hidden;
+  const Index gates = kColumns * shape.hidden;
   const Index channels = shape.inputs + shape.hidden;
   const Index depth = 1 + channels * shape.taps();
   Team team;
@@ -143,16 +141,18 @@ struct Shared {
 class PlanarWorker final : public Worker {
  public:
   PlanarWorker(const Planar& layer, const Shared& shared, const Work& work, Workspace& space)
-      : layer_(layer),
+      : Worker(layer.shape),
+        layer_(layer),
         shared_(shared),
         kernels_(layer.kernels),
         canvas_(layer.canvas),
         threads_(layer.team.helpers),
         inputs_(new_planes(space, 1 + layer.channels)),
         z_(new_planes(space, layer.gates)),
-        c_(new_planes(space, work.forward ? layer.shape.hidden : 0)),
+        c_(new_planes(space, needs_c(layer.shape, work) ? layer.shape.hidden : 0)),
         dinputs_(new_planes(space, work.backward ? layer.channels : 0)),
-        dc_(new_planes(space, work.backward ? layer.shape.hidden : 0)) {
+        dc_(new_planes(space, work.backward ? layer.shape.hidden : 0)),
+        dropout_mask_(new_planes(space, layer.shape.masks_h ? layer.shape.hidden : 0)) {
     if (work.parameter_gradients) dweight = space.zeros(layer.gates * layer.depth);
     if (work.backward) dpeepholes = space.zeros(layer.group * shared.peepholes.size);
   }
@@ -200,6 +200,8 @@ class PlanarWorker final : public Worker {
         return {dinputs_, 0, inputs};
       case Field::kDh:
         return {dinputs_, inputs, hidden};
+      case Field::kMask:
+        return {dropout_mask_, 0, hidden};
       default:
         return {dc_, 0, hidden};
     }
@@ -236,6 +238,14 @@ class PlanarWorker final : public Worker {
     copy(field, to, samples, false, false);
   }
 
+  void apply_mask(Field field, Index samples) override {
+    const Channels part = channels(field);
+    for_each(threads_, samples, part.count, [&](Index sample, Index channel) {
+      kernels_.multiply(plane(part.planes, sample, part.first + channel),
+                        plane(dropout_mask_, sample, channel), canvas_.vectors);
+    });
+  }
+
   void wrap(const Channels& part, Index samples) const {
     if (shared_.halo.empty()) return;
     for_each(threads_, samples, part.count, [&](Index sample, Index channel) {
@@ -261,18 +271,21 @@ class PlanarWorker final : public Worker {
     });
   }
 
-  void run_gates(void (*kernel)(const kernels::PlaneGates&), const Step& step, const Channels& h,
-                 const Planes& c) const {
+  void run_gates(decltype(kernels::GateFunctions::plane_forward) kernel, const Step& step,
+                 const Channels& h, const Planes& c) const {
+    const Channels before = channels(step.h_before);
     const Index hidden = layer_.shape.hidden;
     const Index unit_peepholes = kPeepholes * kernels_.lanes;
     const float* peepholes = shared_.peepholes.data;
     for_each(threads_, step.samples, hidden, [&](Index sample, Index unit) {
-      kernel({canvas_.vectors, plane(inputs_, sample, 0), plane(z_, sample, unit),
-              hidden * canvas_.plane, plane(h.planes, sample, h.first + unit),
-              plane(c, sample, unit),
-              offset_or_null(step.tape_of(sample), unit * layer_.unit_tape()),
-              offset_or_null(peepholes, unit * unit_peepholes),
-              offset_or_null(dpeepholes.data, (sample * hidden + unit) * unit_peepholes)});
+      kernel(
+          layer_.shape.cell,
+          {canvas_.vectors, plane(inputs_, sample, 0), plane(z_, sample, unit),
+           hidden * canvas_.plane, plane(h.planes, sample, h.first + unit), plane(c, sample, unit),
+           offset_or_null(step.tape_of(sample), unit * layer_.unit_tape()),
+           offset_or_null(peepholes, unit * unit_peepholes),
+           offset_or_null(dpeepholes.data, (sample * hidden + unit) * unit_peepholes),
+           step.has_h ? plane(before.planes, sample, before.first + unit) : nullptr});
     });
   }
 
@@ -285,7 +298,7 @@ class PlanarWorker final : public Worker {
     wrap({inputs_, 1, layer_.channels}, step.samples);
     convolve(shared_.forward.data, layer_.depth, inputs_, shared_.input_offsets.data(),
              live_depth(step), {z_, 0, layer_.gates}, step.samples);
-    run_gates(kernels_.plane_forward, step, channels(Field::kH), c_);
+    run_gates(gates_.plane_forward, step, channels(Field::kH), c_);
   }
 
   void add_weight_gradient(const Step& step) const {
@@ -297,9 +310,9 @@ class PlanarWorker final : public Worker {
         const Index first = canvas_.vectors * (i % pieces) / pieces;
         const Index vectors = canvas_.vectors * (i % pieces + 1) / pieces - first;
         for (Index task = begin; task < end; ++task) {
-          const Index row = task % layer_.shape.hidden * kGates;
+          const Index row = task % layer_.shape.hidden * kColumns;
           const Index column = task / layer_.shape.hidden * kDotColumns;
-          kernels_.dot_products({kGates, std::min(kDotColumns, depth - column), vectors,
+          kernels_.dot_products({kColumns, std::min(kDotColumns, depth - column), vectors,
                                  plane(z_, i / pieces, row) + first * kernels_.lanes, canvas_.plane,
                                  plane(inputs_, i / pieces, 0) + first * kernels_.lanes,
                                  shared_.input_offsets.data() + column,
@@ -310,7 +323,7 @@ class PlanarWorker final : public Worker {
   }
 
   void step_backward(const Step& step) override {
-    run_gates(kernels_.plane_backward, step, channels(Field::kDh), dc_);
+    run_gates(gates_.plane_backward, step, channels(Field::kDh), dc_);
     // This comes first, while the gates' gradients are still zero outside the grid.
     if (dweight.data != nullptr) {
       wrap({inputs_, 1, layer_.channels}, step.samples);
@@ -328,6 +341,7 @@ class PlanarWorker final : public Worker {
   const Planar& layer_;
   const Shared& shared_;
   const CpuKernels& kernels_;
+  const kernels::GateFunctions& gates_ = kernels_.gates(layer_.shape.cell);
   const Canvas& canvas_;
   const int threads_;
   const Planes inputs_;  // the mask, x, h
@@ -335,6 +349,7 @@ class PlanarWorker final : public Worker {
   const Planes c_;
   const Planes dinputs_;  // dx, dh
   const Planes dc_;
+  const Planes dropout_mask_;
 };
 
 class PlanarPass final : public WorkerPass<PlanarWorker> {
@@ -400,7 +415,7 @@ std::unique_ptr<Pass> Planar::start(const Work& work, Host& host) const {
 }  // namespace
 
 Index planar_cost(const LayerShape& shape, const CpuKernels& kernels) {
-  const Index per_unit = kGates * (shape.inputs + shape.hidden) * shape.taps() + kGateCost;
+  const Index per_unit = kColumns * (shape.inputs + shape.hidden) * shape.taps() + kGateCost;
   return Canvas(shape, kernels.lanes).vectors * shape.hidden * per_unit;
 }
 

@@ -17,7 +17,7 @@ Index aten_cost(const LayerShape& shape, const kernels::CpuKernels& kernels) {
   constexpr Index kCallCost = 300'000;
   constexpr Index kResultCost = 185;
   const Index channels = std::max<Index>(shape.inputs, 4) + std::max(shape.hidden, kernels.lanes);
-  const Index gate_vectors = ceil_div(kernels::kGates * shape.hidden, kernels.lanes);
+  const Index gate_vectors = ceil_div(kernels::kColumns * shape.hidden, kernels.lanes);
   return shape.pixels() * gate_vectors * (channels * shape.taps() + kResultCost) +
          kCallCost / shape.batch;
 }
@@ -35,6 +35,8 @@ std::optional<winograd::Tiling> winograd_tiling(const LayerShape& shape, const O
                                                 const Resources& resources, Index allowed) {
   const bool is_forced = options.convolution == Convolution::kWinograd;
   if (allowed == 0 || !(is_forced || options.convolution == Convolution::kAuto)) return {};
+  // After ReLU, h has no bound, so only the tiles that amplify no error are safe.
+  if (shape.cell.activation == kernels::kRelu) allowed = 1;
   const kernels::CpuKernels& kernels = find_kernels(options.isa);
   winograd::Tiling tiling = winograd::choose_tiling(shape, kernels, allowed);
   if (is_forced || cost(tiling) < direct_cost(shape, kernels, resources)) return tiling;

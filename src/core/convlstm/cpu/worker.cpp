@@ -59,7 +59,9 @@ void Worker::forward(const Span& span, const View& c) {
   const bool has_h = span.h_before.defined();
   if (has_h) load(Field::kH, frames(span.h_before), samples, false);
   load(Field::kC, frames(c), samples, false);
+  if (span.mask.defined()) load(Field::kMask, frames(span.mask), samples, false);
   for (Index t = 0; t < span.x.steps; ++t) {
+    if (span.mask.defined() && (has_h || t > 0)) apply_mask(Field::kH, samples);
     load(Field::kX, frames(span.x, t), samples, false);
     step_forward({samples, frames(span.tape, t), has_h || t > 0});
     if (span.y.defined()) store(Field::kH, frames(span.y, t), samples);
@@ -71,14 +73,26 @@ void Worker::backward(const Span& span, const SpanGradients& gradients) {
   const Index samples = span.x.samples;
   load(Field::kDh, frames(gradients.dh), samples, false);
   load(Field::kDc, frames(gradients.dc), samples, false);
+  const bool masks = span.mask.defined();
+  if (masks) load(Field::kMask, frames(span.mask), samples, false);
+  const Field unmasked = masks && carries_output_ ? Field::kC : Field::kH;
   for (Index t = span.x.steps - 1; t >= 0; --t) {
-    const Frames h = t > 0 ? frames(span.y, t - 1) : frames(span.h_before);
-    const Step step{samples, frames(span.tape, t), t > 0 || span.h_before.defined(),
-                    gradients.dx.defined(), t > 0 || gradients.wants_dh};
+    const Frames h = frames(span.h_before_step(t));
+    const Step step{samples,
+                    frames(span.tape, t),
+                    t > 0 || span.h_before.defined(),
+                    gradients.dx.defined(),
+                    t > 0 || gradients.wants_dh,
+                    unmasked};
     load(Field::kX, frames(span.x, t), samples, false);
-    if (step.has_h) load(Field::kH, h, samples, false);
+    if (step.has_h) {
+      load(Field::kH, h, samples, false);
+      if (unmasked != Field::kH) load(unmasked, h, samples, false);
+      if (masks) apply_mask(Field::kH, samples);
+    }
     if (gradients.dy.defined()) load(Field::kDh, frames(gradients.dy, t), samples, true);
     step_backward(step);
+    if (masks && step.wants_dh) apply_mask(Field::kDh, samples);
     if (step.wants_dx) store(Field::kDx, frames(gradients.dx, t), samples);
   }
   if (gradients.wants_dh) store(Field::kDh, frames(gradients.dh), samples);

@@ -34,8 +34,14 @@ struct Frames {
 
 Frames frames(const View& view, Index step = 0);
 
-enum class Field : std::uint8_t { kX, kH, kC, kDx, kDh, kDc };
-inline constexpr std::size_t kFields = 6;
+// In backward, kC holds the h before, where that is needed and kH is masked.
+enum class Field : std::uint8_t { kX, kH, kC, kDx, kDh, kDc, kMask };
+inline constexpr std::size_t kFields = 7;
+
+// Whether a pass uses kC.
+inline bool needs_c(const LayerShape& shape, const Work& work) {
+  return work.forward || (shape.masks_h && shape.traits().carries_output);
+}
 
 struct Step {
   Index samples;
@@ -43,6 +49,7 @@ struct Step {
   bool has_h;  // false when the previous h is zero, and its convolution can be skipped
   bool wants_dx = false;
   bool wants_dh = false;
+  Field h_before = Field::kH;  // without the mask
 
   float* tape_of(Index sample) const { return static_cast<float*>(tape.at(sample)); }
 };
@@ -67,6 +74,7 @@ Team make_team(Index batch, int threads, Index step_cost, Index workspace_bytes)
 
 class Worker {
  public:
+  explicit Worker(const LayerShape& shape) : carries_output_(shape.traits().carries_output) {}
   virtual ~Worker() = default;
   void forward(const Span& span, const View& c);
   void backward(const Span& span, const SpanGradients& gradients);
@@ -74,10 +82,15 @@ class Worker {
  protected:
   virtual void load(Field field, const Frames& from, Index samples, bool add) = 0;
   virtual void store(Field field, const Frames& to, Index samples) = 0;
+  // Multiplies H or Dh by the mask.
+  virtual void apply_mask(Field field, Index samples) = 0;
   // Replaces H and C, given X.
   virtual void step_forward(const Step& step) = 0;
   // Replaces Dh and Dc, and sets Dx, given X and the previous H.
   virtual void step_backward(const Step& step) = 0;
+
+ private:
+  const bool carries_output_;
 };
 
 // Pass::assign() in the host's memory.

@@ -10,7 +10,7 @@
 namespace torchmem::convlstm::cuda {
 namespace {
 
-using kernels::kGates;
+using kernels::kColumns;
 
 gpu::Frames frames(const View& view) {
   if (!view.defined()) return {};
@@ -31,14 +31,18 @@ class FusedPass final : public Pass {
       const std::string layout(reinterpret_cast<const char*>(&p), sizeof(p));
       return host.prepared_weight(layout, Type::kFloat32, packed_words(p));
     };
+    const auto workspace = [&](Index steps, Index size) {
+      View view = dense_view(nullptr, tilings_.type(), division_.group, steps, size);
+      view.base = blocks_.emplace_back(host.allocate(view.type, view.samples * steps * size)).data;
+      return view;
+    };
+    if (shape.masks_h)
+      masked_h_ = workspace(std::max<Index>(division_.steps, 1), shape.state_size());
     if (work.forward) forward_weight_ = packed(tilings_.forward);
     if (!work.backward) return;
     backward_weight_ = packed(tilings_.backward);
     input_weight_ = packed(tilings_.input);
-    dz_ = dense_view(nullptr, tilings_.type(), division_.group, division_.steps,
-                     kGates * shape.state_size());
-    dz_block_ = host.allocate(dz_.type, dz_.samples * dz_.sample_stride);
-    dz_.base = dz_block_.data;
+    dz_ = workspace(division_.steps, kColumns * shape.state_size());
     if (division_.splits > 1) {
       split_sums_ = host.allocate(Type::kFloat32, division_.splits * split_floats(shape));
     }
@@ -59,41 +63,40 @@ class FusedPass final : public Pass {
     for (Index t = 0; t < span.x.steps; ++t) {
       const View next = span.y.defined() ? span.y.step(t) : replayed_h(t);
       launch(kStepForward, span.x.samples * tilings_.forward.frame_blocks(),
-             gpu::ForwardArguments{weight, bias_, peephole_, frames(span.x.step(t)), frames(h),
-                                   frames(c), frames(next), frames(span.tape.step(t))});
+             gpu::ForwardArguments{weight, bias_, peephole_, frames(span.x.step(t)),
+                                   frames(masked(span, h, 0)), frames(c), frames(next),
+                                   frames(span.tape.step(t)), shape_.cell});
       h = next;
     }
   }
 
   void backward(int /*worker*/, const Span& span, const SpanGradients& gradients) override {
     const gpu::Word* weight = packed(*backward_weight_, kPackBackward, tilings_.backward);
-    const auto step = [&](const View& dz_after, const View& dy, const View& tape, const View& dz) {
+    const auto step = [&](const View& dz_after, const View& dy, const View& tape, const View& dz,
+                          const View& h_before) {
       launch(kStepBackward, span.x.samples * tilings_.backward.frame_blocks(),
              gpu::BackwardArguments{weight, peephole_, frames(dz_after), frames(gradients.dh),
-                                    frames(dy), frames(tape), frames(gradients.dc), frames(dz)});
+                                    frames(dy), frames(tape), frames(gradients.dc), frames(dz),
+                                    frames(h_before), frames(span.mask), shape_.cell});
     };
     View dz_after;
     for (Index end = span.x.steps; end > 0; end -= division_.steps) {
       const Index count = std::min(division_.steps, end);
       const Index first = end - count;
       // A launch cannot write the dz that it convolves.
-      if (count == 1 && dz_after.defined()) step(std::exchange(dz_after, {}), {}, {}, {});
+      if (count == 1 && dz_after.defined()) step(std::exchange(dz_after, {}), {}, {}, {}, {});
       for (Index t = count - 1; t >= 0; --t) {
-        step(dz_after, gradients.dy.step(first + t), span.tape.step(first + t), dz_.step(t));
+        step(dz_after, gradients.dy.step(first + t), span.tape.step(first + t), dz_.step(t),
+             span.h_before_step(first + t));
         dz_after = dz_.step(t);
       }
       if (gradients.dx.defined()) write_input_gradient(gradients.dx.slice_steps(first, count));
       if (totals_.weight != nullptr) add_parameter_gradients(span, first, count);
     }
-    if (gradients.wants_dh) step(dz_after, {}, {}, {});
+    if (gradients.wants_dh) step(dz_after, {}, {}, {}, {});
   }
 
-  void assign(const View& to, const View& from) override {
-    launch(to.type == Type::kFloat32 ? kCopyStates : kCopyValues,
-           to.samples * to.steps * ceil_div(to.size, gpu::kCopyBlock),
-           gpu::CopyArguments{frames(to), frames(from), static_cast<int>(to.steps),
-                              static_cast<int>(to.size)});
-  }
+  void assign(const View& to, const View& from) override { copy(to, from, {}); }
 
   void finish() override {
     if (division_.splits == 1) return;
@@ -108,6 +111,22 @@ class FusedPass final : public Pass {
   template <class Arguments>
   void launch(Routine routine, Index blocks, const Arguments& arguments) const {
     program_.kernels.at(routine).launch(blocks, arguments);
+  }
+
+  void copy(const View& to, const View& from, const View& mask) const {
+    launch(to.type == Type::kFloat32 ? kCopyStates : kCopyValues,
+           to.samples * to.steps * ceil_div(to.size, gpu::kCopyBlock),
+           gpu::CopyArguments{frames(to), frames(from), frames(mask), static_cast<int>(to.steps),
+                              static_cast<int>(to.size)});
+  }
+
+  // Some steps of h as the convolution reads them. Under a mask they are a copy, from step `place`
+  // of the workspace on.
+  View masked(const Span& span, const View& h, Index place) const {
+    if (!span.mask.defined() || !h.defined()) return h;
+    const View product = masked_h_.slice_samples(0, h.samples).slice_steps(place, h.steps);
+    copy(product, h, span.mask);
+    return product;
   }
 
   const gpu::Word* packed(PreparedWeight& weight, Routine routine, const gpu::Product& p) const {
@@ -140,7 +159,7 @@ class FusedPass final : public Pass {
       sums.weight = static_cast<float*>(split_sums_.data);
       float* const bias = sums.weight + shape_.weight_size();
       if (sums.bias != nullptr) sums.bias = bias;
-      if (sums.peephole != nullptr) sums.peephole = bias + kGates * shape_.hidden;
+      if (sums.peephole != nullptr) sums.peephole = bias + kColumns * shape_.hidden;
     }
     const gpu::GradientArguments arguments{
         sums,
@@ -148,8 +167,8 @@ class FusedPass final : public Pass {
         frames(dz_),
         frames(span.x.step(first)),
         frames(span.tape.step(first)),
-        frames(first > 0 ? span.y.step(first - 1) : span.h_before),
-        frames(span.y.step(first)),
+        frames(masked(span, span.h_before_step(first), 0)),
+        frames(count > 1 ? masked(span, span.y.slice_steps(first, count - 1), 1) : View{}),
         static_cast<int>(span.x.samples),
         static_cast<int>(count),
         static_cast<int>(division_.splits),
@@ -165,8 +184,9 @@ class FusedPass final : public Pass {
   const Tilings& tilings_;
   const Division division_;
   std::shared_ptr<PreparedWeight> forward_weight_, backward_weight_, input_weight_;
-  Block dz_block_, split_sums_;
-  View dz_;
+  std::vector<Block> blocks_;
+  Block split_sums_;
+  View dz_, masked_h_;
   const void* weight_ = nullptr;
   const float* bias_ = nullptr;
   const float* peephole_ = nullptr;
@@ -181,7 +201,7 @@ class Fused final : public Backend {
 
   const char* name() const override { return "fused"; }
   Type type() const override { return program_->tilings.type(); }
-  Index tape_size() const override { return kernels::kTapeValues * shape_.state_size(); }
+  Index tape_size() const override { return shape_.tape_size(); }
   std::unique_ptr<Pass> start(const Work& work, Host& host) const override {
     return std::make_unique<FusedPass>(shape_, *program_, work, host);
   }

@@ -19,8 +19,8 @@ std::string describe_layer(const Request& request) {
   return concatenate(
       "cuda:", request.device, ", ", kTypes[static_cast<int>(request.type)],
       request.type == Type::kFloat32 && !request.allows_tf32 ? " without TF32" : "", ", ",
-      shape.inputs, " to ", shape.hidden, " channels, grid ", each(&Axis::size), ", kernel ",
-      each(&Axis::kernel),
+      describe(shape.cell), ", ", shape.inputs, " to ", shape.hidden, " channels, grid ",
+      each(&Axis::size), ", kernel ", each(&Axis::kernel),
       any([](const Axis& a) { return a.dilation > 1; }) ? ", dilation " + each(&Axis::dilation)
                                                         : "",
       any([](const Axis& a) { return a.circular; }) ? ", circular " + each(&Axis::circular) : "",
@@ -35,6 +35,7 @@ std::string describe_call(const Request& request) {
       {!request.shape.lengths.empty(), ", lengths"},
       {!call.bias, ", no bias"},
       {call.state, ", initial state"},
+      {request.shape.masks_h, ", recurrent dropout"},
       {request.trains && !call.input_gradient, ", no gradient of x"},
       {request.trains && !call.parameter_gradients, ", frozen"},
       {request.trains && call.memory == Memory::kRecompute, ", recompute"}};

@@ -10,7 +10,7 @@
 namespace torchmem::convlstm::cuda {
 namespace {
 
-using kernels::kGates;
+using kernels::kColumns;
 
 // Values are multiples of their bound over this, and bfloat16 has eight bits.
 constexpr int kLevels = 128;
@@ -63,16 +63,21 @@ Sample make_sample(const Request& request, const LayerShape& shape, Frames frame
   // Such weights keep the gates on their steep parts, where a fault shows.
   const float spread =
       std::exp2(std::round(1 - std::log2(static_cast<float>(width * shape.taps())) / 2));
-  return {shape,
-          series(true, shape.inputs),
-          state(request.call.state),
-          state(request.call.state),
-          draw(true, shape.with_kernel({kGates * shape.hidden, width}), Leading::kNone, spread),
-          draw(request.call.bias, {kGates * shape.hidden}, Leading::kNone),
-          draw(request.peephole, {kernels::kPeepholes, shape.hidden}, Leading::kNone),
-          series(request.trains, shape.hidden),
-          state(request.trains),
-          state(request.trains)};
+  Sample sample{
+      shape,
+      series(true, shape.inputs),
+      state(request.call.state),
+      state(request.call.state),
+      draw(true, shape.with_kernel({kColumns * shape.hidden, width}), Leading::kNone, spread),
+      draw(request.call.bias, {kColumns * shape.hidden}, Leading::kNone),
+      draw(request.peephole, {kernels::kPeepholes, shape.hidden}, Leading::kNone),
+      state(shape.masks_h),
+      series(request.trains, shape.hidden),
+      state(request.trains),
+      state(request.trains)};
+  shape.clear_unread(sample.weight.values.data());
+  if (shape.traits().carries_output) sample.c = sample.h;
+  return sample;
 }
 
 Results reference_results(const Request& request, const Sample& s) {
@@ -90,7 +95,8 @@ Results reference_results(const Request& request, const Sample& s) {
   const InputViews inputs{view(s.x.values, batch, steps),
                           view(s.h.values, batch),
                           view(s.c.values, batch),
-                          {view(s.weight.values), view(s.bias.values), view(s.peephole.values)}};
+                          {view(s.weight.values), view(s.bias.values), view(s.peephole.values)},
+                          view(s.mask.values, batch)};
   HeapHost host;
   run_forward(plan, inputs, {view(y, batch, steps), view(h, batch), view(c, batch)},
               view(kept, batch), host);

@@ -19,7 +19,7 @@ struct Sample {
   };
 
   LayerShape shape;
-  Array x, h, c, weight, bias, peephole;
+  Array x, h, c, weight, bias, peephole, mask;
   Array dy, dh, dc;  // absent unless the layer trains
 };
 

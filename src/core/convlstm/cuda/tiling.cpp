@@ -10,7 +10,7 @@ namespace {
 
 using gpu::kStrip;
 using gpu::kWarp;
-using kernels::kGates;
+using kernels::kColumns;
 
 // With 255 registers each, they fit any card.
 constexpr int kMostThreads = 256;
@@ -143,9 +143,9 @@ bool is_covered(const LayerShape& shape, Type type) {
   constexpr Index kPadding = 256;
   constexpr Index kMostTaps = 1 << 12;
   return shape.axes.size() == 2 && type != Type::kFloat64 && shape.taps() <= kMostTaps &&
-         std::max(kernels::kTapeValues * shape.hidden, shape.inputs) * shape.pixels() <
+         std::max(kernels::kMostTapeValues * shape.hidden, shape.inputs) * shape.pixels() <
              kMostElements &&
-         (kGates * shape.hidden + kPadding) * (shape.inputs + shape.hidden + kPadding) *
+         (kColumns * shape.hidden + kPadding) * (shape.inputs + shape.hidden + kPadding) *
                  shape.taps() <
              kMostElements;
 }
@@ -174,13 +174,15 @@ std::vector<gpu::Product> product_candidates(const Job& job, int role) {
               run,
               slices,
               depth,
-              taps};
+              taps,
+              shape.cell.kind,
+              shape.cell.is_smooth() ? 1 : 0};
           const int sums = p.thread_sums();
           const int words = gpu::pieces(p.channels(), p.precision.pack());
           if (p.threads() <= kMostThreads && p.slice_threads() % kWarp == 0 &&
               sums <= gpu::kMostSums && taps * sums <= kMostUnrolled * (1 + tensor_cores) &&
-              (role != gpu::kGatesFromInputs || p.rows() % kGates == 0) &&
-              !is_oversized(p.rows(), std::max(least_rows, kGates), p.outputs()) &&
+              (role != gpu::kGatesFromInputs || p.rows() % kColumns == 0) &&
+              !is_oversized(p.rows(), std::max(least_rows, kColumns), p.outputs()) &&
               !is_oversized(p.window.y.tile, kStrip, shape.axes[0].size) &&
               !is_oversized(p.chunk_words(), least_depth, words) && pad_window(p) &&
               fits_shared(p.shared_words(), job.card)) {
@@ -219,14 +221,15 @@ std::vector<gpu::Correlation> correlation_candidates(const Job& job) {
                              channel_warps,
                              run,
                              static_cast<int>(shape.axes[1].kernel),
-                             static_cast<int>(shape.taps())};
+                             static_cast<int>(shape.taps()),
+                             shape.cell.kind};
           p.window.x.kernel = std::min(taps, p.kernel_width);
           p.window.y.kernel = taps / p.window.x.kernel;
           p.window.pitch = p.window.x.patch();
           p.window.plane = odd_multiple(p.window.places(), 4);
           // A thread sums each row for the bias.
           if (p.threads() <= kMostThreads && p.rows() <= p.threads() && sums <= gpu::kMostSums &&
-              !is_oversized(p.rows(), least_rows, kGates * shape.hidden) &&
+              !is_oversized(p.rows(), least_rows, kColumns * shape.hidden) &&
               !is_oversized(p.channels(), kStrip, shape.inputs + shape.hidden) &&
               !is_oversized(height, 1, shape.axes[0].size) && p.gates().prefetches() &&
               registers(p) <= kMostRegisters && fits_shared(p.shared_words(), job.card)) {
@@ -252,7 +255,7 @@ std::optional<Tilings> choose_tilings(const Job& job) {
   if (forward.empty() || backward.empty() || input.empty() || weight.empty()) return {};
 
   const Index batch = batch_class(job.shape.batch);
-  const Index dz_bytes = kGates * job.shape.state_size() * size_of(job.type);
+  const Index dz_bytes = kColumns * job.shape.state_size() * size_of(job.type);
   const Index group = std::clamp<Index>(kUsualWorkspace / (kUsualSteps * dz_bytes), 1, batch);
   const Index frames = std::clamp(kUsualWorkspace / dz_bytes, kUsualSteps, 4 * kUsualSteps * group);
   // The splits' sums get a quarter as much memory as dz.
@@ -265,9 +268,9 @@ std::optional<Tilings> choose_tilings(const Job& job) {
     return [&job, count](const gpu::Product& p) { return clocks(p, count, job.card); };
   };
   const Index hidden = job.shape.hidden;
-  Tilings best{cheapest(forward, kGates * hidden, on(batch)), cheapest(backward, hidden, on(group)),
-               cheapest(input, job.shape.inputs, on(frames)),
-               cheapest(weight, kGates * hidden, [&](const gpu::Correlation& p) {
+  Tilings best{cheapest(forward, kColumns * hidden, on(batch)),
+               cheapest(backward, hidden, on(group)), cheapest(input, job.shape.inputs, on(frames)),
+               cheapest(weight, kColumns * hidden, [&](const gpu::Correlation& p) {
                  return clocks(p, frames, splits(p), job.card);
                })};
   best.splits = splits(best.weight);

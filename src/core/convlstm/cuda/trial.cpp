@@ -15,6 +15,11 @@ constexpr Index kComparedSegment = 2;
 // Main memory holds their reference. It takes no more than this, or than one sample needs.
 constexpr Index kMostComparedBytes = Index{256} << 20;
 
+// Places in Results.
+constexpr std::size_t kOutputs = 3;
+constexpr std::size_t kWeightGradientResult = 6;
+constexpr std::size_t kAllResults = std::tuple_size_v<Results>;
+
 constexpr Index kTimedSteps = 4;
 constexpr int kTimedRounds = 3;  // after one to warm up
 
@@ -76,19 +81,36 @@ double Trial::difference(const std::shared_ptr<const Program>& program) {
       shape.lengths[i] = std::max<Index>(shape.steps - i - (shape.batch == 1 ? 1 : 0), 1);
     }
   }
+  if (shape.cell.is_smooth()) return difference_on(shape, program, kAllResults);
+  // Rounding moves values across the corners of ReLU and the hard sigmoids, where gradients jump.
+  // So the gradients are compared under the smooth activations, which the same kernels take.
+  const double outputs = difference_on(shape, program, kOutputs);
+  shape.cell = {shape.cell.kind};
+  return request_.trains ? std::max(outputs, difference_on(shape, program, kAllResults)) : outputs;
+}
+
+double Trial::difference_on(const LayerShape& shape, const std::shared_ptr<const Program>& program,
+                            std::size_t compared) {
+  const auto relevant = [&](Results results) {
+    if (!results[kWeightGradientResult].empty()) {
+      shape.clear_unread(results[kWeightGradientResult].data());
+    }
+    std::fill(results.begin() + compared, results.end(), std::vector<float>());
+    return results;
+  };
   const Sample sample = make_sample(request_, shape, Frames::kDistinct);
-  const Results expected = reference_results(request_, sample);
+  const Results expected = relevant(reference_results(request_, sample));
   arena_.load(sample);
 
-  double worst =
-      relative_error(arena_.results(plan_for(request_, shape, program, Memory::kStore)), expected);
-  if (request_.trains) {
-    // Memory::kAuto may come to recompute at any later call.
-    Plan plan = plan_for(request_, shape, program, Memory::kRecompute);
-    plan.segment = std::min(shape.steps, kComparedSegment);
-    worst = std::max(worst, relative_error(arena_.results(plan), expected));
-  }
-  return worst;
+  const auto error = [&](const Plan& plan) {
+    return relative_error(relevant(arena_.results(plan)), expected);
+  };
+  const double stored = error(plan_for(request_, shape, program, Memory::kStore));
+  if (!request_.trains) return stored;
+  // Memory::kAuto may come to recompute at any later call.
+  Plan plan = plan_for(request_, shape, program, Memory::kRecompute);
+  plan.segment = std::min(shape.steps, kComparedSegment);
+  return std::max(stored, error(plan));
 }
 
 // The kernels round h, dz and their results to the type, and with TF32 the first two to ten bits.

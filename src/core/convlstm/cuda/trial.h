@@ -41,6 +41,10 @@ class Trial {
   Times seconds(const std::shared_ptr<const Program>& program, Device& device);
 
  private:
+  // Of the first `compared` results.
+  double difference_on(const LayerShape& shape, const std::shared_ptr<const Program>& program,
+                       std::size_t compared);
+
   const Request& request_;
   Arena& arena_;
   Index steps_;    // that are timed

@@ -5,7 +5,7 @@
 namespace torchmem::convlstm::cuda {
 namespace {
 
-using kernels::kGates;
+using kernels::kColumns;
 
 constexpr Index kFloatBytes = size_of(Type::kFloat32);
 
@@ -32,7 +32,8 @@ Division divide(const LayerShape& shape, const Tilings& tilings, const Work& wor
                            : 1;
   room = std::max(room - (splits > 1 ? splits * split_bytes : 0), kLeastWorkspace);
 
-  const Index dz = kGates * shape.state_size() * size_of(type);
+  // A step's masked h lies beside its dz.
+  const Index dz = (kColumns + (shape.masks_h ? 1 : 0)) * shape.state_size() * size_of(type);
   const auto evened = [](Index total, Index most) {
     return ceil_div(total, ceil_div(total, std::clamp<Index>(most, 1, total)));
   };

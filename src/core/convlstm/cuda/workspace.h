@@ -1,4 +1,5 @@
-// The memory that the fused kernels work in. Forward needs only the packed weight.
+// The memory that the fused kernels work in. Forward needs only the packed weight, and
+// under recurrent dropout one step of masked h.
 #pragma once
 
 #include "core/convlstm/backend.h"
@@ -10,7 +11,7 @@ inline Index packed_words(const gpu::Product& p) { return Index{p.row_blocks()} 
 
 // One split's sums, of all the parameters' gradients.
 inline Index split_floats(const LayerShape& shape) {
-  return shape.weight_size() + (kernels::kGates + kernels::kPeepholes) * shape.hidden;
+  return shape.weight_size() + (kernels::kColumns + kernels::kPeepholes) * shape.hidden;
 }
 
 // How much backward takes at once.

@@ -11,13 +11,16 @@
 
 namespace torchmem::convlstm::op {
 
-// The chunk of a stack whose widest layer has `values` hidden values in one step of the batch. Only
-// a stack in one direction, that records no graph and leaves outputs out, can be streamed.
-constexpr Index streamed_steps(Index values) {
+// The chunk of a stack with these layers. Only a stack in one direction, that records no graph,
+// draws no masks and leaves outputs out, can be streamed.
+inline Index streamed_steps(const std::vector<LayerShape>& layers) {
   // Outputs that nobody asked for exist for this many values at a time, or for kFewestSteps.
   constexpr Index kStreamValues = Index{1} << 22;
   constexpr Index kFewestSteps = 4;
-  return std::max(kStreamValues / values, kFewestSteps);
+  Index widest = 1;
+  for (const LayerShape& layer : layers)
+    widest = std::max(widest, layer.batch * layer.state_size());
+  return std::max(kStreamValues / widest, kFewestSteps);
 }
 
 // The order of the batch's frames that reverses each sequence within its own length.

@@ -41,7 +41,8 @@ class TensorArena : public cuda::Arena {
 
   void load(const cuda::Sample& s) override {
     inputs_ = {put(s.x, kX),           put(s.h, kH),       put(s.c, kC),
-               put(s.weight, kWeight), put(s.bias, kBias), put(s.peephole, kPeephole)};
+               put(s.weight, kWeight), put(s.bias, kBias), put(s.peephole, kPeephole),
+               put(s.mask, kMask)};
     upstream_ = {put(s.dy, kH), put(s.dh, kH), put(s.dc, kC)};
   }
 
@@ -50,7 +51,7 @@ class TensorArena : public cuda::Arena {
     cuda::Results all;
     for (std::size_t i = 0; i < found.size(); ++i) {
       if (!found[i].defined()) continue;
-      const Tensor copy = Torch::new_cpu_floats(Torch::sizes(found[i]));
+      const Tensor copy = Torch::new_floats(Torch::sizes(found[i]));
       copy.copy_(found[i]);
       const View values = Torch::view(copy, kWhole);
       all.at(i).assign(values.frame(), values.frame() + values.size);
@@ -86,7 +87,7 @@ class TensorArena : public cuda::Arena {
   Tensor put(const cuda::Sample::Array& array, Input kind) const {
     if (array.sizes.empty()) return {};
     const auto count = static_cast<Index>(array.values.size());
-    const Tensor values = Torch::new_cpu_floats({count});
+    const Tensor values = Torch::new_floats({count});
     std::copy(array.values.begin(), array.values.end(), Torch::view(values, kWhole).frame());
     const Host host(weight_);
     const Type type = input_type(kind, request_.type, false);

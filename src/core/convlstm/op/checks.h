@@ -27,16 +27,19 @@ void check_layer(const Stack<Tensor>& stack, std::size_t index) {
   const Layer<Tensor>& layer = stack.layers[index];
   const std::string owner = layers_own(index);
   const Tensor& first = stack.layers[0].directions.at(0).weight;
-  Sizes sizes = Adapter<Tensor>::sizes(layer.directions.at(0).weight);
-  check_layer_sizes(index, sizes, Adapter<Tensor>::sizes(first).size(), layer.dilation,
-                    stack.circular);
-  const Index hidden = layer.hidden();
-  if (index > 0) sizes[1] = stack.layers[index - 1].output_channels() + hidden;
+  const LayerSizes sizes = layer.sizes();
+  check_layer_sizes(index, sizes, Adapter<Tensor>::sizes(first).size(), stack.circular);
+  const Index hidden = sizes.hidden();
+  Sizes weight = sizes.weight;
+  if (index > 0) weight[1] = stack.layers[index - 1].output_channels() + hidden;
   for (const Parameters<Tensor>& parameters : layer.directions) {
     if (!parameters.weight.defined()) throw InputError(owner, "reverse weight is missing.");
-    check_tensor(owner + "weight", parameters.weight, sizes, first);
-    check_tensor(owner + "bias", parameters.bias, {sizes[0]}, first);
+    check_tensor(owner + "weight", parameters.weight, weight, first);
+    check_tensor(owner + "bias", parameters.bias, {kernels::kColumns * hidden}, first);
     check_tensor(owner + "peephole", parameters.peephole, {kernels::kPeepholes, hidden}, first);
+    if (parameters.peephole.defined() && !traits_of(layer.cell).has_peepholes) {
+      throw InputError(owner, "cell takes no peepholes.");
+    }
   }
 }
 
@@ -49,17 +52,18 @@ void check_call(const Stack<Tensor>& stack, const Tensor& x, bool has_time,
   for (std::size_t i = 0; i < stack.layers.size(); ++i) check_layer(stack, i);
   const Tensor& weight = stack.layers[0].directions[0].weight;
   Sizes sizes = Adapter<Tensor>::sizes(x);
-  check_input_sizes(sizes, has_time, Adapter<Tensor>::sizes(weight));
+  check_input_sizes(sizes, has_time, stack.layers[0].sizes());
   Adapter<Tensor>::check_like("`x`", x, weight, false);
   check_input_lengths(lengths, sizes);
 
   if (!states.empty() && states.size() != stack.layers.size()) {
-    throw InputError("`state` must have one `list(h, c)` for each of the ", stack.layers.size(),
+    throw InputError("`state` must have one state for each of the ", stack.layers.size(),
                      " layers, not ", states.size(), ".");
   }
-  if (has_time) sizes.erase(sizes.begin() + 1);
+  if (!has_time) sizes.insert(sizes.begin() + 1, 1);
+  const std::vector<LayerShape> shapes = stack.shapes(sizes);
   for (std::size_t i = 0; i < states.size(); ++i) {
-    sizes[1] = stack.layers[i].output_channels();
+    sizes = shapes[i].with_grid({shapes[i].batch, stack.layers[i].output_channels()});
     const std::string owner = has_time ? layers_own(i) + "state " : "The state ";
     check_tensor(owner + "`h`", states[i].h, sizes, weight);
     check_tensor(owner + "`c`", states[i].c, sizes, weight, true);

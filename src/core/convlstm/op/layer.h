@@ -9,12 +9,13 @@ namespace torchmem::convlstm::op {
 inline constexpr Leading kSeries = Leading::kSamplesAndSteps;
 inline constexpr Leading kState = Leading::kSamples;
 inline constexpr Leading kWhole = Leading::kNone;
-inline constexpr std::array<Leading, kInputs> kLeading{kSeries, kState, kState,
-                                                       kWhole,  kWhole, kWhole};
+inline constexpr std::array<Leading, kInputs> kLeading{kSeries, kState, kState, kWhole,
+                                                       kWhole,  kWhole, kState};
 
 // That of an input of a layer whose frames have `type`. The CPU's kernels take a wide weight.
 constexpr Type input_type(int input, Type type, bool has_wide_weight) {
-  const bool is_narrow = input == kX || input == kH || (input == kWeight && !has_wide_weight);
+  const bool is_narrow =
+      input == kX || input == kH || input == kMask || (input == kWeight && !has_wide_weight);
   return is_narrow ? type : state_type(type);
 }
 
@@ -38,7 +39,7 @@ Type frame_type(const Tensor& weight) {
 template <class Tensor>
 InputViews views_of(const Inputs<Tensor>& inputs) {
   const auto view = [&](Input i) { return Adapter<Tensor>::view(inputs[i], kLeading[i]); };
-  return {view(kX), view(kH), view(kC), {view(kWeight), view(kBias), view(kPeephole)}};
+  return {view(kX), view(kH), view(kC), {view(kWeight), view(kBias), view(kPeephole)}, view(kMask)};
 }
 
 template <class Tensor>
@@ -92,7 +93,7 @@ Inputs<Tensor> run_backward(const Plan& plan, const Inputs<Tensor>& inputs, cons
                                   Torch::with_dense_frames(upstream.h, kState),
                                   Torch::with_dense_frames(upstream.c, kState)};
   Inputs<Tensor> gradients;
-  for (int i = 0; i < kInputs; ++i) {
+  for (int i = 0; i < kMask; ++i) {
     if (!inputs[i].defined() || !(i < kWeight ? wanted[i] : wants_parameters(wanted))) continue;
     gradients[i] = host.empty(Torch::sizes(inputs[i]), input_type(i, plan.backend->type(), true));
   }

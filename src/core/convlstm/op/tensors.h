@@ -2,8 +2,8 @@
 // LibTorch's tensors and those behind lantern's handles.
 //
 // `Tensor` is undefined by default, and has these of at::Tensor's members and operators: defined,
-// dim, size, is_cpu, requires_grad, alias, reshape, narrow, unbind, flip, index_select, new_zeros,
-// copy_, sigmoid, tanh, + and *.
+// dim, size, is_cpu, requires_grad, alias, reshape, permute, narrow, unbind, flip, index_select,
+// new_zeros, copy_, sigmoid, tanh, relu, and arithmetic with tensors and numbers.
 #pragma once
 
 #include <array>
@@ -22,8 +22,9 @@ namespace torchmem::convlstm::op {
 //   type(tensor)
 //   autocast_type(weight)                what autocast would make of it, if that is on
 //   check_like(name, tensor, weight, is_cell)   throws InputError unless the two can meet
-//   new_cpu_floats(sizes), indices(values, like)
+//   new_floats(sizes, device = "cpu"), indices(values, like)
 //   cat(parts, dim), dropout(tensor, probability), convolve(image, weight, bias, padding, dilation)
+//   pad(tensor, widths)                  with zeros before and after, from the last dimension back
 //   is_grad_enabled()
 //   differentiate(outputs, inputs, seeds)       gradients that have a graph of their own
 //
@@ -36,9 +37,9 @@ struct Adapter;
 
 template <class Tensor>
 struct Parameters {
-  Tensor weight;    // (4 hidden, inputs + hidden, kernel...), gates in the order i, f, o, g
-  Tensor bias;      // (4 hidden), or undefined
-  Tensor peephole;  // (3, hidden), for gates i, f and o, or undefined
+  Tensor weight;    // (gates x hidden, inputs + hidden, kernel...)
+  Tensor bias;      // (4 hidden), for each of the cell's columns, or undefined
+  Tensor peephole;  // (3, hidden), or undefined
 };
 
 template <class Tensor>
@@ -46,24 +47,36 @@ struct Layer {
   // One direction, or two. The second reads each sequence from its end, and its channels follow
   // the first's in outputs and states.
   std::vector<Parameters<Tensor>> directions;
-  Sizes dilation;  // for each axis; empty for ones
+  Sizes dilation = {}, strides = {};  // for each axis; empty for ones
+  CellSpec cell = {};
 
-  Index hidden() const { return directions[0].weight.size(0) / kernels::kGates; }
-  Index output_channels() const { return hidden() * static_cast<Index>(directions.size()); }
+  LayerSizes sizes() const {
+    return {Adapter<Tensor>::sizes(directions.at(0).weight), dilation, strides, cell};
+  }
+  Index output_channels() const { return sizes().hidden() * static_cast<Index>(directions.size()); }
 };
 
 template <class Tensor>
 struct Stack {
   std::vector<Layer<Tensor>> layers;
   std::vector<bool> circular;  // for each axis; empty for zero padding
-  double dropout = 0;          // on what each layer passes to the next
+  Dropout dropout;
   Returns returns = Returns::kAll;
   Options options;
+
+  // `x` is (batch, time, channel, grid...).
+  std::vector<LayerShape> shapes(const Sizes& x) const {
+    std::vector<LayerSizes> sizes;
+    sizes.reserve(layers.size());
+    for (const Layer<Tensor>& layer : layers) sizes.push_back(layer.sizes());
+    return layer_shapes(sizes, circular, x);
+  }
 };
 
+// (batch, hidden, grid...); undefined for zeros. A cell that carries its output has no `c`.
 template <class Tensor>
 struct State {
-  Tensor h, c;  // (batch, hidden, grid...); undefined for zeros
+  Tensor h, c;
 };
 
 template <class Tensor>
@@ -73,16 +86,16 @@ struct StackOutputs {
 };
 
 // The inputs of one direction of one layer, or their gradients. `x` is (batch, steps, inputs,
-// grid...), and only it and the weight must be defined.
-enum Input : std::uint8_t { kX, kH, kC, kWeight, kBias, kPeephole, kInputs };
+// grid...), and only it and the weight must be defined. The mask is that of recurrent dropout.
+enum Input : std::uint8_t { kX, kH, kC, kWeight, kBias, kPeephole, kMask, kInputs };
 template <class Tensor>
 using Inputs = std::array<Tensor, kInputs>;
 using Wanted = std::array<bool, kInputs>;
 
 template <class Tensor>
 Inputs<Tensor> layer_inputs(const Tensor& x, const State<Tensor>& state,
-                            const Parameters<Tensor>& parameters) {
-  return {x, state.h, state.c, parameters.weight, parameters.bias, parameters.peephole};
+                            const Parameters<Tensor>& parameters, const Tensor& mask = {}) {
+  return {x, state.h, state.c, parameters.weight, parameters.bias, parameters.peephole, mask};
 }
 
 template <class Tensor>

@@ -1,9 +1,8 @@
 // A layer in tensor operations, which autograd can differentiate any number of times.
 #pragma once
 
-#include <optional>
-
 #include "core/convlstm/op/tensors.h"
+#include "core/kernels/cells/all.h"
 
 namespace torchmem::convlstm::op {
 
@@ -12,6 +11,8 @@ struct TensorMath {
   using Value = Tensor;
   static Tensor sigmoid(const Tensor& x) { return x.sigmoid(); }
   static Tensor tanh(const Tensor& x) { return x.tanh(); }
+  static Tensor relu(const Tensor& x) { return x.relu(); }
+  static Tensor positive(const Tensor& x) { return x.sign(); }
 };
 
 // The padding may be wider than the grid.
@@ -47,13 +48,12 @@ Tensor convolve_in_grid(const LayerShape& shape, Tensor image, const Inputs<Tens
 template <class Tensor>
 LayerResult<Tensor> run_unfused(const LayerShape& shape, const Inputs<Tensor>& inputs) {
   using Torch = Adapter<Tensor>;
-  using Math = TensorMath<Tensor>;
-  std::optional<kernels::Peepholes<Math>> peepholes;
+  const kernels::Activations<TensorMath<Tensor>> activations{shape.cell};
+  std::vector<Tensor> peepholes;
   if (inputs[kPeephole].defined()) {
     Sizes sizes{kernels::kPeepholes, shape.hidden};
     sizes.resize(2 + shape.axes.size(), 1);
-    const std::vector<Tensor> rows = inputs[kPeephole].reshape(sizes).unbind(0);
-    peepholes = {rows[0], rows[1], rows[2]};
+    peepholes = inputs[kPeephole].reshape(sizes).unbind(0);
   }
 
   const Type type = Torch::type(inputs[kX]);
@@ -70,16 +70,19 @@ LayerResult<Tensor> run_unfused(const LayerShape& shape, const Inputs<Tensor>& i
       const Index ended = shape.batch - active;
       return ended == 0 ? first : Torch::cat({first, all.narrow(0, active, ended)}, 0);
     };
+    const Tensor masked = shape.masks_h ? h * inputs[kMask] : h;
     const std::vector<Tensor> z =
-        convolve_in_grid(shape, Torch::cat({running(frames.at(t)), running(h)}, 1), inputs)
-            .reshape(shape.with_grid({active, kernels::kGates, -1}))
+        convolve_in_grid(shape, Torch::cat({running(frames.at(t)), running(masked)}, 1), inputs)
+            .reshape(shape.with_grid({active, kernels::kColumns, -1}))
             .unbind(1);
-    const auto next = kernels::gate_forward<Math>({z[0], z[1], z[2], z[3]}, running(c),
-                                                  peepholes ? &*peepholes : nullptr);
-    const Tensor output = Torch::to(next.h, type);
-    y[t] = with_ended(output, zeros);
-    h = with_ended(output, h);
-    c = with_ended(next.c, c);
+    kernels::Cells::with(shape.cell.kind, [&](auto cell) {
+      const auto step = cell.forward(activations, z.data(), running(c),
+                                     peepholes.empty() ? nullptr : peepholes.data());
+      const Tensor output = Torch::to(cell.output(activations, step.output_gate, step.c), type);
+      y[t] = with_ended(output, zeros);
+      h = with_ended(output, h);
+      c = with_ended(step.c, c);
+    });
   }
   return {Torch::cat(y, 1).reshape(shape.with_grid({shape.batch, shape.steps, shape.hidden})), h,
           c};

@@ -1,9 +1,10 @@
 // What each launch of a fused kernel is given.
 //
 // Frames are planar, as torch has them: (channel, y, x). Those of the tape are float32, with the
-// planes of i, f, o, g and the previous cell one group after another, and so are those of c and dc.
+// planes of each of the cell's values one group after another, and so are those of c and dc.
 #pragma once
 
+#include "core/kernels/cells/spec.h"
 #include "core/kernels/cuda/device.h"
 
 namespace torchmem::kernels::gpu {
@@ -36,6 +37,7 @@ struct ForwardArguments {
   Frames c;         // updated
   Frames h;         // written
   Frames tape;      // written, or absent
+  CellSpec cell;
 };
 
 // The gradient of this step's h is the convolution of `dz_after`, or else it is in `dh`. With a
@@ -47,8 +49,11 @@ struct BackwardArguments {
   Frames dh;
   Frames dy;  // absent for zeros
   Frames tape;
-  Frames dc;  // updated
-  Frames dz;  // written
+  Frames dc;        // updated
+  Frames dz;        // written
+  Frames h_before;  // absent for zeros
+  Frames mask;      // that multiplies the convolution of `dz_after`, or absent
+  CellSpec cell;
 };
 
 struct InputGradientArguments {
@@ -85,6 +90,7 @@ struct TotalArguments {
 struct CopyArguments {
   Frames to;
   Frames from;  // absent for zeros
+  Frames mask;  // one frame for each sample, which multiplies the copy; or absent
   int steps, size;
 };
 

@@ -1,4 +1,4 @@
-// Copies or clears frames.
+// Copies, masks or clears frames.
 #pragma once
 
 #include "core/kernels/cuda/arguments.h"
@@ -21,6 +21,10 @@ TORCHMEM_DEVICE void copy_frames(const Plain& spec, const CopyArguments& a) {
     const int index = first + i * kPlainThreads;
     if (index < a.size && a.from.defined()) {
       bits[i] = load_bits(spec.format, a.from.at(sample, step), index);
+      if (a.mask.defined()) {
+        const float factor = load(spec.format, a.mask.at(sample), index);
+        bits[i] = encode(spec.format, decode(spec.format, bits[i]) * factor);
+      }
     }
   }
   TORCHMEM_DEVICE_UNROLL

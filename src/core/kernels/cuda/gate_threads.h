@@ -48,6 +48,7 @@ struct Lanes : Packet<State, kWidth> {
 struct GateLayout {
   Offset samples, pixels, hidden;
   Offset tape_stride;  // from one sample to the next
+  CellSpec cell;
 
   // Where an item's first hidden unit lies in each kind of frame.
   struct Offsets {
@@ -56,15 +57,23 @@ struct GateLayout {
 
   TORCHMEM_DEVICE Offset items(int width) const { return samples * pixels * hidden / width; }
 
-  TORCHMEM_DEVICE Offsets locate(Offset item, int width) const {
+  TORCHMEM_DEVICE Offsets locate(Offset item, int width, int tape_values) const {
     const Offset state = item * width;
     const Offset row = state / hidden;
     const Offset unit = state - row * hidden;
     const Offset sample = row / pixels;
-    return {unit, state, row * kGates * hidden + unit,
-            sample * tape_stride + (row - sample * pixels) * kTapeValues * hidden + unit};
+    return {unit, state, row * kColumns * hidden + unit,
+            sample * tape_stride + (row - sample * pixels) * tape_values * hidden + unit};
   }
 };
+
+// One lane of each of several operands.
+template <class State, int kWidth, int kCount>
+TORCHMEM_DEVICE void take_lane(State (&values)[kCount], const Lanes<State, kWidth> (&from)[kCount],
+                               int lane) {
+  TORCHMEM_DEVICE_UNROLL
+  for (int i = 0; i < kCount; ++i) values[i] = from[i].lane[lane];
+}
 
 template <class Scalar, class State, int kWidth>
 struct ForwardThread {
@@ -77,41 +86,39 @@ struct ForwardThread {
   Scalar* h;
   State* tape;  // or null
 
-  TORCHMEM_DEVICE void operator()(Offset thread, Offset threads) const {
+  template <class Cell>
+  TORCHMEM_DEVICE void run(Offset item) const {
     using Math = ScalarMath<State>;
+    const Activations<Math> activations{layout.cell};
     const Offset hidden = layout.hidden;
-    for (Offset item = thread; item < layout.items(kWidth); item += threads) {
-      const GateLayout::Offsets at = layout.locate(item, kWidth);
-      Lanes<State, kWidth> z[kGates] = {}, p[kPeepholes] = {}, cell = {}, out = {};
-      for (int g = 0; g < kGates; ++g) {
-        z[g].add(zx, at.gates + g * hidden)
-            .add(zh, at.gates + g * hidden)
-            .add(bias, at.unit + g * hidden);
-      }
-      for (int g = 0; g < kPeepholes; ++g) p[g].add(peephole, at.unit + g * hidden);
-      cell.add(c, at.state);
-      if (tape != nullptr) cell.store(tape, at.tape + kGates * hidden);
-
-      TORCHMEM_DEVICE_UNROLL
-      for (int i = 0; i < kWidth; ++i) {
-        const Gates<Math> gates{z[0].lane[i], z[1].lane[i], z[2].lane[i], z[3].lane[i]};
-        const Peepholes<Math> weights{p[0].lane[i], p[1].lane[i], p[2].lane[i]};
-        const GateOutput<Math> next = peephole != nullptr
-                                          ? gate_forward(gates, cell.lane[i], &weights)
-                                          : gate_forward<Math>(gates, cell.lane[i], nullptr);
-        z[0].lane[i] = next.gates.i;
-        z[1].lane[i] = next.gates.f;
-        z[2].lane[i] = next.gates.o;
-        z[3].lane[i] = next.gates.g;
-        cell.lane[i] = next.c;
-        out.lane[i] = next.h;
-      }
-
-      cell.store(c, at.state);
-      out.store(h, at.state);
-      if (tape == nullptr) continue;
-      for (int g = 0; g < kGates; ++g) z[g].store(tape, at.tape + g * hidden);
+    const GateLayout::Offsets at = layout.locate(item, kWidth, Cell::kTapeValues);
+    Lanes<State, kWidth> z[kColumns] = {}, p[kPeepholes] = {}, taped[Cell::kTapeValues] = {};
+    Lanes<State, kWidth> state = {}, out = {};
+    for (int g = 0; g < kColumns; ++g) {
+      z[g].add(zx, at.gates + g * hidden)
+          .add(zh, at.gates + g * hidden)
+          .add(bias, at.unit + g * hidden);
     }
+    for (int g = 0; g < kPeepholes; ++g) p[g].add(peephole, at.unit + g * hidden);
+    state.add(c, at.state);
+
+    TORCHMEM_DEVICE_UNROLL
+    for (int i = 0; i < kWidth; ++i) {
+      State sums[kColumns], weights[kPeepholes];
+      take_lane(sums, z, i);
+      take_lane(weights, p, i);
+      const CellStep<Math> step = peephole != nullptr
+                                      ? Cell::forward(activations, sums, state.lane[i], weights)
+                                      : Cell::forward(activations, sums, state.lane[i], nullptr);
+      for (int g = 0; g < Cell::kTapeValues; ++g) taped[g].lane[i] = step.tape[g];
+      state.lane[i] = step.c;
+      out.lane[i] = Cell::output(activations, step.output_gate, step.c);
+    }
+
+    state.store(c, at.state);
+    out.store(h, at.state);
+    if (tape == nullptr) return;
+    for (int g = 0; g < Cell::kTapeValues; ++g) taped[g].store(tape, at.tape + g * hidden);
   }
 };
 
@@ -119,48 +126,62 @@ template <class Scalar, class State, int kWidth>
 struct BackwardThread {
   GateLayout layout;
   const State* tape;
-  const State* peephole;  // or null
-  const Scalar* dy;       // or null
+  const State* peephole;   // or null
+  const Scalar* h_before;  // or null
+  const Scalar* dy;        // or null
   const Scalar* dh;
   State* dc;  // updated
   Scalar* dz;
 
-  TORCHMEM_DEVICE void operator()(Offset thread, Offset threads) const {
+  template <class Cell>
+  TORCHMEM_DEVICE void run(Offset item) const {
     using Math = ScalarMath<State>;
+    const Activations<Math> activations{layout.cell};
     const Offset hidden = layout.hidden;
-    for (Offset item = thread; item < layout.items(kWidth); item += threads) {
-      const GateLayout::Offsets at = layout.locate(item, kWidth);
-      Lanes<State, kWidth> a[kTapeValues] = {}, p[kPeepholes] = {}, dout = {}, dcell = {};
-      for (int g = 0; g < kTapeValues; ++g) a[g].add(tape, at.tape + g * hidden);
-      for (int g = 0; g < kPeepholes; ++g) p[g].add(peephole, at.unit + g * hidden);
-      dout.add(dh, at.state).add(dy, at.state);
-      dcell.add(dc, at.state);
+    const GateLayout::Offsets at = layout.locate(item, kWidth, Cell::kTapeValues);
+    Lanes<State, kWidth> taped[Cell::kTapeValues] = {}, p[kPeepholes] = {}, dsums[kColumns] = {};
+    Lanes<State, kWidth> before = {}, dout = {}, dstate = {};
+    for (int g = 0; g < Cell::kTapeValues; ++g) taped[g].add(tape, at.tape + g * hidden);
+    for (int g = 0; g < kPeepholes; ++g) p[g].add(peephole, at.unit + g * hidden);
+    before.add(h_before, at.state);
+    dout.add(dh, at.state).add(dy, at.state);
+    dstate.add(dc, at.state);
 
-      TORCHMEM_DEVICE_UNROLL
-      for (int i = 0; i < kWidth; ++i) {
-        const Gates<Math> gates{a[0].lane[i], a[1].lane[i], a[2].lane[i], a[3].lane[i]};
-        const Peepholes<Math> weights{p[0].lane[i], p[1].lane[i], p[2].lane[i]};
-        const GateGradient<Math> grad =
-            peephole != nullptr
-                ? gate_backward(gates, a[4].lane[i], &weights, dout.lane[i], dcell.lane[i])
-                : gate_backward<Math>(gates, a[4].lane[i], nullptr, dout.lane[i], dcell.lane[i]);
-        a[0].lane[i] = grad.dz.i;
-        a[1].lane[i] = grad.dz.f;
-        a[2].lane[i] = grad.dz.o;
-        a[3].lane[i] = grad.dz.g;
-        dcell.lane[i] = grad.dc_prev;
-      }
-
-      dcell.store(dc, at.state);
-      for (int g = 0; g < kGates; ++g) a[g].store(dz, at.gates + g * hidden);
+    TORCHMEM_DEVICE_UNROLL
+    for (int i = 0; i < kWidth; ++i) {
+      State entry[Cell::kTapeValues], weights[kPeepholes];
+      take_lane(entry, taped, i);
+      take_lane(weights, p, i);
+      const auto backward = [&](const State* peepholes) {
+        return Cell::backward(activations, entry, before.lane[i], peepholes, dout.lane[i],
+                              dstate.lane[i]);
+      };
+      const CellGradient<Math> gradient =
+          peephole != nullptr ? backward(weights) : backward(nullptr);
+      for (int g = 0; g < kColumns; ++g) dsums[g].lane[i] = gradient.dz[g];
+      dstate.lane[i] = gradient.dc;
     }
+
+    dstate.store(dc, at.state);
+    for (int g = 0; g < kColumns; ++g) dsums[g].store(dz, at.gates + g * hidden);
   }
 };
 
+// One thread's share of the items of either of those.
+template <template <class, class, int> class Body, class Scalar, class State, int kWidth>
+TORCHMEM_DEVICE void run_thread(const Body<Scalar, State, kWidth>& body, Offset thread,
+                                Offset threads) {
+  Cells::with(body.layout.cell.kind, [&](auto cell) {
+    for (Offset item = thread; item < body.layout.items(kWidth); item += threads) {
+      body.template run<decltype(cell)>(item);
+    }
+  });
+}
+
 template <class Body>
 TORCHMEM_DEVICE void run_gates(const Plain& /*spec*/, const Body& body) {
-  body(Offset{block_index()} * kPlainThreads + thread_index(),
-       Offset{block_count()} * kPlainThreads);
+  run_thread(body, Offset{block_index()} * kPlainThreads + thread_index(),
+             Offset{block_count()} * kPlainThreads);
 }
 
 }  // namespace torchmem::kernels::gpu

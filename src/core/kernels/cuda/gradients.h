@@ -131,7 +131,7 @@ TORCHMEM_DEVICE void weight_gradient(const Correlation& p, const GradientArgumen
   const int first_row = block % p.row_blocks() * p.rows();
   const int first_channel = block / p.row_blocks() % p.channel_blocks() * p.channels();
   const int first_tap = block / (p.row_blocks() * p.channel_blocks()) * p.window.taps();
-  const int rows = kGates * p.hidden;
+  const int rows = kColumns * p.hidden;
   const int width = p.inputs + p.hidden;
   const int bias_row = first_row + thread_index();
   const bool sums_bias = a.sums.bias != nullptr && block < p.row_blocks() &&
@@ -219,13 +219,23 @@ TORCHMEM_DEVICE void peephole_gradients(const Correlation& p, const GradientArgu
     const char* dz = a.dz.at(frame / a.steps, frame % a.steps);
     for (int pixel = thread_index(); pixel < pixels; pixel += kPlainThreads) {
       const int index = unit * pixels + pixel;
-      const auto gate = [&](int i) { return load(p.precision.format, dz, index + i * state); };
-      const Taped was = read_tape(tape + index, state);
-      const Peepholes<FloatMath> share =
-          peephole_gradient(was.gates, was.c_prev, {gate(0), gate(1), gate(2), 0});
-      sums[0] += share.i;
-      sums[1] += share.f;
-      sums[2] += share.o;
+      Cells::with(p.cell, [&](auto cell) {
+        using Cell = decltype(cell);
+        if constexpr (Cell::kHasPeepholes) {
+          float taped[Cell::kTapeValues];
+          float gradients[kColumns];
+          TORCHMEM_DEVICE_UNROLL
+          for (int i = 0; i < Cell::kTapeValues; ++i) taped[i] = tape[index + i * state];
+          TORCHMEM_DEVICE_UNROLL
+          for (int i = 0; i < kColumns; ++i) {
+            gradients[i] = load(p.precision.format, dz, index + i * state);
+          }
+          TORCHMEM_DEVICE_UNROLL
+          for (int i = 0; i < kPeepholes; ++i) {
+            sums[i] += Cell::peephole_gradient(i, taped, gradients);
+          }
+        }
+      });
     }
   }
 
@@ -251,7 +261,7 @@ TORCHMEM_DEVICE void peephole_gradients(const Correlation& p, const GradientArgu
 
 TORCHMEM_DEVICE void add_splits(const Plain& /*spec*/, const TotalArguments& a) {
   const int index = block_index() * kPlainThreads + thread_index();
-  const int biases = kGates * a.hidden;
+  const int biases = kColumns * a.hidden;
   const int floats = a.weight_floats + biases + kPeepholes * a.hidden;
   float* totals = a.totals.weight;
   int first = 0;

@@ -44,7 +44,7 @@ TORCHMEM_DEVICE void pack_weight(const Product& p, const PackArguments& a) {
   const auto value = [&](int channel) -> Word {
     if (stage_tap >= p.stage_taps || channel >= p.channels()) return 0;
     if (p.role == kGatesFromInputs) {
-      const int units = p.rows() / kGates;
+      const int units = p.rows() / kColumns;
       const int unit = row_block * units + row % units;
       if (unit >= p.hidden) return 0;
       const int gate_row = row / units * p.hidden + unit;

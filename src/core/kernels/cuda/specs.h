@@ -6,8 +6,8 @@
 // variable.
 #pragma once
 
+#include "core/kernels/cells/all.h"
 #include "core/kernels/cuda/values.h"
-#include "core/kernels/gate_math.h"
 
 namespace torchmem::kernels::gpu {
 
@@ -127,13 +127,15 @@ struct Product {
   int run;            // a strip's height
   int slices, depth;  // and the words of a chunk that each slice takes
   int stage_taps;     // all of them, one row of the kernel, or one
+  int cell;           // CellSpec::kind
+  int is_smooth;      // or else each launch says which activations it has
 
   TORCHMEM_DEVICE int outputs() const {
-    if (role == kGatesFromInputs) return kGates * hidden;
+    if (role == kGatesFromInputs) return kColumns * hidden;
     return role == kStateFromGates ? hidden : inputs;
   }
   TORCHMEM_DEVICE int channels() const {
-    return role == kGatesFromInputs ? inputs + hidden : kGates * hidden;
+    return role == kGatesFromInputs ? inputs + hidden : kColumns * hidden;
   }
 
   TORCHMEM_DEVICE int rows() const { return rows_each * row_groups; }
@@ -178,11 +180,12 @@ struct Correlation {
   int rows_each, row_warps, channel_warps;
   int run;  // the rows of pixels that are unrolled together
   int kernel_width, kernel_taps;
+  int cell;  // CellSpec::kind
 
   TORCHMEM_DEVICE int rows() const { return rows_each * row_warps; }
   TORCHMEM_DEVICE int channels() const { return kStrip * channel_warps; }
   TORCHMEM_DEVICE int threads() const { return row_warps * channel_warps * kWarp; }
-  TORCHMEM_DEVICE int row_blocks() const { return pieces(kGates * hidden, rows()); }
+  TORCHMEM_DEVICE int row_blocks() const { return pieces(kColumns * hidden, rows()); }
   TORCHMEM_DEVICE int tap_sums() const { return rows_each * kStrip / kWarp; }
   TORCHMEM_DEVICE int thread_sums() const { return window.taps() * tap_sums(); }
   TORCHMEM_DEVICE int channel_blocks() const { return pieces(inputs + hidden, channels()); }

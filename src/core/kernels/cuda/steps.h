@@ -7,66 +7,67 @@ namespace torchmem::kernels::gpu {
 
 using FloatMath = ScalarMath<float>;
 
-TORCHMEM_DEVICE Peepholes<FloatMath> peepholes_of(const float* weights, int hidden, int unit) {
-  if (weights == nullptr) return {};
-  return {weights[unit], weights[hidden + unit], weights[2 * hidden + unit]};
+TORCHMEM_DEVICE Activations<FloatMath> activations_of(const Product& p, const CellSpec& launched) {
+  return {p.is_smooth != 0 ? CellSpec{} : launched};
 }
 
-// One element of a frame of the tape, whose groups of planes have `state` elements each.
-struct Taped {
-  Gates<FloatMath> gates;
-  float c_prev;
-};
-
-TORCHMEM_DEVICE Taped read_tape(const float* at, int state) {
-  return {{at[0], at[state], at[2 * state], at[3 * state]}, at[kGates * state]};
+// Values that lie `stride` apart. Where `first` is null they are left as they are.
+template <int kCount>
+TORCHMEM_DEVICE void read_each(float (&values)[kCount], const float* first, int offset,
+                               int stride) {
+  if (first == nullptr) return;
+  TORCHMEM_DEVICE_UNROLL
+  for (int i = 0; i < kCount; ++i) values[i] = first[offset + i * stride];
 }
 
-TORCHMEM_DEVICE void write_gates(int format, void* frame, int index, int state,
-                                 const Gates<FloatMath>& gates) {
-  store(format, frame, index, gates.i);
-  store(format, frame, index + state, gates.f);
-  store(format, frame, index + 2 * state, gates.o);
-  store(format, frame, index + 3 * state, gates.g);
+// Zero for frames that are absent.
+TORCHMEM_DEVICE float value_in(const Frames& frames, int format, int sample, int index) {
+  return frames.defined() ? load(format, frames.at(sample), index) : 0;
 }
 
-// The gates before their activations never leave the block.
-TORCHMEM_DEVICE void step_forward(const Product& p, const ForwardArguments& a) {
-  const Tile tile(p);
-  const int sample = tile.frame;
-  convolve(p, tile, a.weight,
-           {p.staging(), a.x.at(sample), p.inputs, a.h_before.at(sample),
-            a.h_before.defined() ? p.channels() : p.inputs});
-
+template <class Cell>
+TORCHMEM_DEVICE void run_cell_forward(const Product& p, const Tile& tile,
+                                      const ForwardArguments& a) {
   struct Read {
-    float c_prev;
-    float bias[kGates];
-    Peepholes<FloatMath> peepholes;
+    float c;
+    float bias[kColumns];
+    float peepholes[kPeepholes];
   };
-  const int units = p.rows() / kGates;
+  const int sample = tile.frame;
+  const int units = p.rows() / kColumns;
   const int state = p.hidden * p.window.pixels();
+  const Activations<FloatMath> activations = activations_of(p, a.cell);
   const auto read = [&](const Output& at) {
-    Read in{a.c.floats(sample)[at.index], {}, peepholes_of(a.peephole, p.hidden, at.unit)};
-    TORCHMEM_DEVICE_UNROLL
-    for (int gate = 0; gate < kGates; ++gate) {
-      if (a.bias != nullptr) in.bias[gate] = a.bias[gate * p.hidden + at.unit];
-    }
+    Read in{a.c.floats(sample)[at.index]};
+    read_each(in.bias, a.bias, at.unit, p.hidden);
+    if (Cell::kHasPeepholes) read_each(in.peepholes, a.peephole, at.unit, p.hidden);
     return in;
   };
   for_each_output(p, tile, units, p.hidden, read, [&](const Output& at, const Read& in) {
-    const auto z = [&](int gate) {
-      return sum_at(p, gate * units + at.row, at.place) + in.bias[gate];
-    };
-    const Gates<FloatMath> gates{z(0), z(1), z(2), z(3)};
-    const GateOutput<FloatMath> next = a.peephole != nullptr
-                                           ? gate_forward(gates, in.c_prev, &in.peepholes)
-                                           : gate_forward<FloatMath>(gates, in.c_prev, nullptr);
-    a.c.floats(sample)[at.index] = next.c;
-    store(p.precision.format, a.h.at(sample), at.index, next.h);
+    float z[kColumns];
+    TORCHMEM_DEVICE_UNROLL
+    for (int i = 0; i < kColumns; ++i) z[i] = sum_at(p, i * units + at.row, at.place) + in.bias[i];
+    const CellStep<FloatMath> step = Cell::kHasPeepholes && a.peephole != nullptr
+                                         ? Cell::forward(activations, z, in.c, in.peepholes)
+                                         : Cell::forward(activations, z, in.c, nullptr);
+    a.c.floats(sample)[at.index] = step.c;
+    store(p.precision.format, a.h.at(sample), at.index,
+          Cell::output(activations, step.output_gate, step.c));
     if (!a.tape.defined()) return;
-    write_gates(kFloat32, a.tape.at(sample), at.index, state, next.gates);
-    a.tape.floats(sample)[at.index + kGates * state] = in.c_prev;
+    TORCHMEM_DEVICE_UNROLL
+    for (int i = 0; i < Cell::kTapeValues; ++i) {
+      a.tape.floats(sample)[at.index + i * state] = step.tape[i];
+    }
   });
+}
+
+// The convolution's sums never leave the block.
+TORCHMEM_DEVICE void step_forward(const Product& p, const ForwardArguments& a) {
+  const Tile tile(p);
+  convolve(p, tile, a.weight,
+           {p.staging(), a.x.at(tile.frame), p.inputs, a.h_before.at(tile.frame),
+            a.h_before.defined() ? p.channels() : p.inputs});
+  Cells::with(p.cell, [&](auto cell) { run_cell_forward<decltype(cell)>(p, tile, a); });
 }
 
 TORCHMEM_DEVICE void convolve_gates(const Product& p, const Tile& tile, const Word* weight,
@@ -74,43 +75,61 @@ TORCHMEM_DEVICE void convolve_gates(const Product& p, const Tile& tile, const Wo
   convolve(p, tile, weight, {p.staging(), nullptr, 0, dz, p.channels()});
 }
 
-TORCHMEM_DEVICE void write_sums(const Product& p, const Tile& tile, char* frame) {
+TORCHMEM_DEVICE float masked_sum(const Product& p, const Tile& tile, const Frames& mask,
+                                 const Output& at) {
+  const float sum = sum_at(p, at.row, at.place);
+  return mask.defined() ? sum * load(p.precision.format, mask.at(tile.frame), at.index) : sum;
+}
+
+TORCHMEM_DEVICE void write_sums(const Product& p, const Tile& tile, const Frames& mask,
+                                char* frame) {
   for_each_output(
-      p, tile, p.rows(), p.outputs(), [&](const Output& at) { return sum_at(p, at.row, at.place); },
+      p, tile, p.rows(), p.outputs(),
+      [&](const Output& at) { return masked_sum(p, tile, mask, at); },
       [&](const Output& at, float sum) { store(p.precision.format, frame, at.index, sum); });
+}
+
+template <class Cell>
+TORCHMEM_DEVICE void run_cell_backward(const Product& p, const Tile& tile,
+                                       const BackwardArguments& a) {
+  struct Read {
+    float dh, dy, dc, h_before;
+    float tape[Cell::kTapeValues];
+    float peepholes[kPeepholes];
+  };
+  const int sample = tile.frame;
+  const int format = p.precision.format;
+  const int state = p.hidden * p.window.pixels();
+  const Activations<FloatMath> activations = activations_of(p, a.cell);
+  const auto read = [&](const Output& at) {
+    Read in{a.dz_after.defined() ? masked_sum(p, tile, a.mask, at)
+                                 : load(format, a.dh.at(sample), at.index),
+            value_in(a.dy, format, sample, at.index), a.dc.floats(sample)[at.index],
+            Cell::kCarriesOutput ? value_in(a.h_before, format, sample, at.index) : 0};
+    read_each(in.tape, a.tape.floats(sample), at.index, state);
+    if (Cell::kHasPeepholes) read_each(in.peepholes, a.peephole, at.unit, p.hidden);
+    return in;
+  };
+  for_each_output(p, tile, p.rows(), p.hidden, read, [&](const Output& at, const Read& in) {
+    const float dh = in.dh + in.dy;
+    const CellGradient<FloatMath> gradient =
+        Cell::kHasPeepholes && a.peephole != nullptr
+            ? Cell::backward(activations, in.tape, in.h_before, in.peepholes, dh, in.dc)
+            : Cell::backward(activations, in.tape, in.h_before, nullptr, dh, in.dc);
+    a.dc.floats(sample)[at.index] = gradient.dc;
+    TORCHMEM_DEVICE_UNROLL
+    for (int i = 0; i < kColumns; ++i) {
+      store(format, a.dz.at(sample), at.index + i * state, gradient.dz[i]);
+    }
+  });
 }
 
 // Between steps, the gradient of h never leaves the block.
 TORCHMEM_DEVICE void step_backward(const Product& p, const BackwardArguments& a) {
   const Tile tile(p);
-  const int sample = tile.frame;
-  const int format = p.precision.format;
-  if (a.dz_after.defined()) convolve_gates(p, tile, a.weight, a.dz_after.at(sample));
-  if (!a.tape.defined()) return write_sums(p, tile, a.dh.at(sample));
-
-  struct Read {
-    Taped taped;
-    Peepholes<FloatMath> peepholes;
-    float dh, dy, dc;
-  };
-  const int state = p.hidden * p.window.pixels();
-  const auto read = [&](const Output& at) {
-    return Read{read_tape(a.tape.floats(sample) + at.index, state),
-                peepholes_of(a.peephole, p.hidden, at.unit),
-                a.dz_after.defined() ? sum_at(p, at.row, at.place)
-                                     : load(format, a.dh.at(sample), at.index),
-                a.dy.defined() ? load(format, a.dy.at(sample), at.index) : 0,
-                a.dc.floats(sample)[at.index]};
-  };
-  for_each_output(p, tile, p.rows(), p.hidden, read, [&](const Output& at, const Read& in) {
-    const Taped& was = in.taped;
-    const GateGradient<FloatMath> gradient =
-        a.peephole != nullptr
-            ? gate_backward(was.gates, was.c_prev, &in.peepholes, in.dh + in.dy, in.dc)
-            : gate_backward<FloatMath>(was.gates, was.c_prev, nullptr, in.dh + in.dy, in.dc);
-    a.dc.floats(sample)[at.index] = gradient.dc_prev;
-    write_gates(format, a.dz.at(sample), at.index, state, gradient.dz);
-  });
+  if (a.dz_after.defined()) convolve_gates(p, tile, a.weight, a.dz_after.at(tile.frame));
+  if (!a.tape.defined()) return write_sums(p, tile, a.mask, a.dh.at(tile.frame));
+  Cells::with(p.cell, [&](auto cell) { run_cell_backward<decltype(cell)>(p, tile, a); });
 }
 
 // No step waits for this, so a launch covers many.
@@ -119,7 +138,7 @@ TORCHMEM_DEVICE void input_gradient(const Product& p, const InputGradientArgumen
   const int sample = tile.frame / a.steps;
   const int step = tile.frame % a.steps;
   convolve_gates(p, tile, a.weight, a.dz.at(sample, step));
-  write_sums(p, tile, a.dx.at(sample, step));
+  write_sums(p, tile, {}, a.dx.at(sample, step));
 }
 
 }  // namespace torchmem::kernels::gpu

@@ -70,7 +70,7 @@ struct Narrow {
 using Half = Narrow<kFloat16>;
 using BFloat16 = Narrow<kBFloat16>;
 
-// For gate_math.h.
+// For cells/cell.h.
 template <class State>
 struct ScalarMath {
   using Value = State;
@@ -82,6 +82,9 @@ struct ScalarMath {
     return std::tanh(x);
 #endif
   }
+  // NaN passes through.
+  TORCHMEM_DEVICE static State relu(State x) { return x < 0 ? 0 : x; }
+  TORCHMEM_DEVICE static State positive(State x) { return x > 0 ? 1 : 0; }
 };
 
 }  // namespace torchmem::kernels::gpu

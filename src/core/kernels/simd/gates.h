@@ -1,7 +1,7 @@
-// The gate equations on vectors, and the tape that links forward to backward.
+// The cells on vectors, and the tape that links forward to backward.
 #pragma once
 
-#include "core/kernels/gate_math.h"
+#include "core/kernels/cells/all.h"
 #include "core/kernels/simd/vec.h"
 
 namespace torchmem::kernels {
@@ -46,61 +46,89 @@ struct VecMath {
     const Vec more = scale + 1.0F;
     return (less * even + more * odd) / (more * even + less * odd);
   }
+
+  // NaN passes through.
+  TORCHMEM_INLINE static Vec relu(Vec x) { return x < 0.0F ? Vec{} : x; }
+  TORCHMEM_INLINE static Vec positive(Vec x) { return x > 0.0F ? splat(1) : Vec{}; }
 };
 
-constexpr Index kTapeEntry = Index{kTapeValues} * kLanes;
-
-// The peepholes' weights, [kPeepholes][lanes], are null for a layer without them.
-TORCHMEM_INLINE Peepholes<VecMath> load_peepholes(const float* from) {
-  return {load(from), load(from + kLanes), load(from + Index{2} * kLanes)};
-}
-
-// Steps the cell at `c`, records the step at `tape` unless that is null, and returns gate o.
-TORCHMEM_INLINE Vec advance_cell(const Gates<VecMath>& z, const float* peepholes, float* c,
-                                 float* tape, bool bypass_cache) {
-  const Vec c_prev = load(c);
-  GateOutput<VecMath> out;
-  if (peepholes == nullptr) {
-    out = gate_forward<VecMath>(z, c_prev, nullptr);
-  } else {
-    const Peepholes<VecMath> p = load_peepholes(peepholes);
-    out = gate_forward(z, c_prev, &p);
-  }
-  store(c, out.c);
-  if (tape != nullptr) {
-    const Vec entry[kTapeValues] = {out.gates.i, out.gates.f, out.gates.o, out.gates.g, c_prev};
-    TORCHMEM_UNROLL
-    for (Index i = 0; i < kTapeValues; ++i) {
-      bypass_cache ? store_past_cache(tape + i * kLanes, entry[i])
-                   : store(tape + i * kLanes, entry[i]);
-    }
-  }
-  return out.gates.o;
-}
-
-// Takes the cell's gradient at `dc` one step back, adds to the peepholes' gradients, and returns
-// the gates'. `keep` blanks the lanes that hold no pixel.
-template <class Keep>
-TORCHMEM_INLINE Gates<VecMath> rewind_cell(const float* tape, const float* peepholes, Vec dh,
-                                           float* dc, float* dpeepholes, const Keep& keep) {
-  Vec entry[kTapeValues];
+template <int kCount>
+TORCHMEM_INLINE void load_each(Vec (&to)[kCount], const float* from, Index stride) {
   TORCHMEM_UNROLL
-  for (Index i = 0; i < kTapeValues; ++i) entry[i] = load(tape + i * kLanes);
-  const Gates<VecMath> gates{entry[0], entry[1], entry[2], entry[3]};
-  GateGradient<VecMath> grad;
-  if (peepholes == nullptr) {
-    grad = gate_backward<VecMath>(gates, entry[4], nullptr, dh, load(dc));
-  } else {
-    const Peepholes<VecMath> p = load_peepholes(peepholes);
-    grad = gate_backward(gates, entry[4], &p, dh, load(dc));
-    const Peepholes<VecMath> sum = load_peepholes(dpeepholes);
-    const Peepholes<VecMath> share = peephole_gradient(gates, entry[4], grad.dz);
-    store(dpeepholes, sum.i + keep(share.i));
-    store(dpeepholes + kLanes, sum.f + keep(share.f));
-    store(dpeepholes + Index{2} * kLanes, sum.o + keep(share.o));
+  for (Index i = 0; i < kCount; ++i) to[i] = load(from + i * stride);
+}
+
+// With `kSmooth` the activations are constants, so the branches between them fold away.
+template <class CellTraits, bool kSmooth>
+struct VecCell {
+  using Cell = CellTraits;
+  static constexpr Index kTapeEntry = Index{Cell::kTapeValues} * kLanes;
+
+  TORCHMEM_INLINE explicit VecCell(const CellSpec& spec)
+      : activations{kSmooth ? CellSpec{} : spec} {}
+
+  // Steps the state at `c`, records the step at `tape` unless that is null, and returns the output
+  // gate. `peepholes` are [kPeepholes][lanes], or null.
+  TORCHMEM_INLINE Vec advance(const Vec (&z)[kColumns], const float* peepholes, float* c,
+                              float* tape, bool bypass_cache) const {
+    CellStep<VecMath> step;
+    if (!Cell::kHasPeepholes || peepholes == nullptr) {
+      step = Cell::forward(activations, z, load(c), nullptr);
+    } else {
+      Vec weights[kPeepholes];
+      load_each(weights, peepholes, kLanes);
+      step = Cell::forward(activations, z, load(c), weights);
+    }
+    store(c, step.c);
+    if (tape != nullptr) {
+      TORCHMEM_UNROLL
+      for (Index i = 0; i < Cell::kTapeValues; ++i) {
+        bypass_cache ? store_past_cache(tape + i * kLanes, step.tape[i])
+                     : store(tape + i * kLanes, step.tape[i]);
+      }
+    }
+    return step.output_gate;
   }
-  store(dc, grad.dc_prev);
-  return {keep(grad.dz.i), keep(grad.dz.f), keep(grad.dz.o), keep(grad.dz.g)};
+
+  TORCHMEM_INLINE Vec output(Vec gate, Vec c) const { return Cell::output(activations, gate, c); }
+
+  // Takes the state's gradient at `at` one step back, adds to the peepholes' gradients, and writes
+  // those of the sums, `dz_stride` apart. `job` is a PlaneGates or a TileGates. `keep` blanks the
+  // lanes that hold no pixel.
+  template <class Job, class Keep>
+  TORCHMEM_INLINE void rewind(const Job& job, Index at, const float* tape, float* dz,
+                              Index dz_stride, const Keep& keep) const {
+    Vec entry[Cell::kTapeValues];
+    load_each(entry, tape, kLanes);
+    const Vec before =
+        Cell::kCarriesOutput && job.h_before != nullptr ? load(job.h_before + at) : Vec{};
+    const Vec dh = load(job.h + at);
+    const Vec dc = load(job.c + at);
+    CellGradient<VecMath> gradient;
+    if (!Cell::kHasPeepholes || job.peepholes == nullptr) {
+      gradient = Cell::backward(activations, entry, before, nullptr, dh, dc);
+    } else if constexpr (Cell::kHasPeepholes) {
+      Vec weights[kPeepholes];
+      load_each(weights, job.peepholes, kLanes);
+      gradient = Cell::backward(activations, entry, before, weights, dh, dc);
+      TORCHMEM_UNROLL
+      for (int i = 0; i < kPeepholes; ++i) {
+        float* sum = job.dpeepholes + Index{i} * kLanes;
+        store(sum, load(sum) + keep(Cell::peephole_gradient(i, entry, gradient.dz)));
+      }
+    }
+    store(job.c + at, gradient.dc);
+    TORCHMEM_UNROLL
+    for (Index i = 0; i < kColumns; ++i) store(dz + i * dz_stride, keep(gradient.dz[i]));
+  }
+
+  const Activations<VecMath> activations;
+};
+
+inline void multiply(float* values, const float* factors, Index vectors) {
+  for (Index at = 0; at < vectors * kLanes; at += kLanes) {
+    store(values + at, load(values + at) * load(factors + at));
+  }
 }
 
 }  // namespace

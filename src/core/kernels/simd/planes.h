@@ -12,31 +12,31 @@ struct OnGrid {
   TORCHMEM_INLINE Vec operator()(Vec value) const { return mask > 0.0F ? value : Vec{}; }
 };
 
-inline void plane_forward(const PlaneGates& job) {
-  const auto [vectors, mask, z, z_gate, h, c, tape, peepholes, unused] = job;
-  for (Index v = 0; v < vectors; ++v) {
+template <class Cell>
+void plane_forward(const CellSpec& spec, const PlaneGates& planes) {
+  const Cell cell(spec);
+  const PlaneGates p = planes;  // a copy, which the stores below cannot alias
+  for (Index v = 0; v < p.vectors; ++v) {
     const Index at = v * kLanes;
-    const Gates<VecMath> gates{load(z + at), load(z + z_gate + at), load(z + 2 * z_gate + at),
-                               load(z + 3 * z_gate + at)};
-    float* entry = tape != nullptr ? tape + v * kTapeEntry : nullptr;
-    store(h + at, advance_cell(gates, peepholes, c + at, entry, false));
+    Vec z[kColumns];
+    load_each(z, p.z + at, p.z_gate);
+    float* entry = p.tape != nullptr ? p.tape + v * Cell::kTapeEntry : nullptr;
+    store(p.h + at, cell.advance(z, p.peepholes, p.c + at, entry, false));
   }
   // A loop of its own, for the reason that tiles.h gives.
-  for (Index at = 0; at < vectors * kLanes; at += kLanes) {
-    store(h + at, OnGrid{load(mask + at)}(hidden_of<VecMath>(load(h + at), load(c + at))));
+  for (Index at = 0; at < p.vectors * kLanes; at += kLanes) {
+    store(p.h + at, OnGrid{load(p.mask + at)}(cell.output(load(p.h + at), load(p.c + at))));
   }
 }
 
-inline void plane_backward(const PlaneGates& job) {
-  const auto [vectors, mask, z, z_gate, dh, dc, tape, peepholes, dpeepholes] = job;
-  for (Index v = 0; v < vectors; ++v) {
+template <class Cell>
+void plane_backward(const CellSpec& spec, const PlaneGates& planes) {
+  const Cell cell(spec);
+  const PlaneGates p = planes;
+  for (Index v = 0; v < p.vectors; ++v) {
     const Index at = v * kLanes;
-    const Gates<VecMath> dz = rewind_cell(tape + v * kTapeEntry, peepholes, load(dh + at), dc + at,
-                                          dpeepholes, OnGrid{load(mask + at)});
-    store(z + at, dz.i);
-    store(z + z_gate + at, dz.f);
-    store(z + 2 * z_gate + at, dz.o);
-    store(z + 3 * z_gate + at, dz.g);
+    cell.rewind(p, at, p.tape + v * Cell::kTapeEntry, p.z + at, p.z_gate,
+                OnGrid{load(p.mask + at)});
   }
 }
 

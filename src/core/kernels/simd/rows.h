@@ -20,6 +20,12 @@ struct Units {
     return value;
   }
 
+  template <int kCount>
+  TORCHMEM_INLINE void get_each(Vec (&parts)[kCount], const float* row) const {
+    TORCHMEM_UNROLL
+    for (int i = 0; i < kCount; ++i) parts[i] = get(row, i);
+  }
+
   TORCHMEM_INLINE void put(float* row, Index part, Vec value) const {
     float* to = row + part * hidden + first;
     if (count == kLanes) return store(to, value);
@@ -27,38 +33,41 @@ struct Units {
   }
 };
 
-inline void row_forward(const RowGates& row) {
+template <class Vectors, class Cell = typename Vectors::Cell>
+void row_forward(const CellSpec& spec, const RowGates& row) {
+  const Vectors cell(spec);
   for (Index first = 0; first < row.hidden; first += kLanes) {
     const Units u{first, smaller(kLanes, row.hidden - first), row.hidden};
-    Vec z[kGates];
+    Vec z[kColumns];
     TORCHMEM_UNROLL
-    for (int g = 0; g < kGates; ++g)
-      z[g] = u.get(row.z, g) + u.get(row.addend, g) + u.get(row.bias, g);
-    const Peepholes<VecMath> p{u.get(row.peepholes, 0), u.get(row.peepholes, 1),
-                               u.get(row.peepholes, 2)};
-    const Vec c_prev = u.get(row.c, 0);
-    const auto out = gate_forward<VecMath>({z[0], z[1], z[2], z[3]}, c_prev,
-                                           row.peepholes != nullptr ? &p : nullptr);
-    u.put(row.c, 0, out.c);
-    u.put(row.h, 0, out.h);
+    for (int i = 0; i < kColumns; ++i) {
+      z[i] = u.get(row.z, i) + u.get(row.addend, i) + u.get(row.bias, i);
+    }
+    Vec p[kPeepholes];
+    u.get_each(p, row.peepholes);
+    const CellStep<VecMath> step =
+        Cell::forward(cell.activations, z, u.get(row.c, 0), row.peepholes != nullptr ? p : nullptr);
+    u.put(row.c, 0, step.c);
+    u.put(row.h, 0, cell.output(step.output_gate, step.c));
     if (row.tape == nullptr) continue;
-    const Vec entry[kTapeValues] = {out.gates.i, out.gates.f, out.gates.o, out.gates.g, c_prev};
-    for (int i = 0; i < kTapeValues; ++i) u.put(row.tape, i, entry[i]);
+    for (int i = 0; i < Cell::kTapeValues; ++i) u.put(row.tape, i, step.tape[i]);
   }
 }
 
-inline void row_backward(const RowGates& row) {
+template <class Vectors, class Cell = typename Vectors::Cell>
+void row_backward(const CellSpec& spec, const RowGates& row) {
+  const Vectors cell(spec);
   for (Index first = 0; first < row.hidden; first += kLanes) {
     const Units u{first, smaller(kLanes, row.hidden - first), row.hidden};
-    const Peepholes<VecMath> p{u.get(row.peepholes, 0), u.get(row.peepholes, 1),
-                               u.get(row.peepholes, 2)};
-    const auto grad = gate_backward<VecMath>(
-        {u.get(row.tape, 0), u.get(row.tape, 1), u.get(row.tape, 2), u.get(row.tape, 3)},
-        u.get(row.tape, 4), row.peepholes != nullptr ? &p : nullptr,
+    Vec tape[Cell::kTapeValues];
+    Vec p[kPeepholes];
+    u.get_each(tape, row.tape);
+    u.get_each(p, row.peepholes);
+    const CellGradient<VecMath> gradient = Cell::backward(
+        cell.activations, tape, u.get(row.h_before, 0), row.peepholes != nullptr ? p : nullptr,
         u.get(row.h, 0) + u.get(row.addend, 0), u.get(row.c, 0));
-    u.put(row.c, 0, grad.dc_prev);
-    const Vec dz[kGates] = {grad.dz.i, grad.dz.f, grad.dz.o, grad.dz.g};
-    for (int g = 0; g < kGates; ++g) u.put(row.z, g, dz[g]);
+    u.put(row.c, 0, gradient.dc);
+    for (int i = 0; i < kColumns; ++i) u.put(row.z, i, gradient.dz[i]);
   }
 }
 

@@ -12,18 +12,29 @@
 namespace torchmem::kernels {
 namespace {
 
+template <class Cell>
+constexpr GateFunctions gate_functions() {
+  return {plane_forward<Cell>, plane_backward<Cell>, row_forward<Cell>,
+          row_backward<Cell>,  tile_forward<Cell>,   tile_backward<Cell>};
+}
+
+template <class... Cell>
+const GateFunctions& gates_among(CellList<Cell...> /*cells*/, const CellSpec& spec) {
+  static constexpr GateFunctions kAll[][2] = {
+      {gate_functions<VecCell<Cell, false>>(), gate_functions<VecCell<Cell, true>>()}...};
+  return kAll[spec.kind][spec.is_smooth() ? 1 : 0];
+}
+
+inline const GateFunctions& find_gates(const CellSpec& spec) { return gates_among(Cells{}, spec); }
+
 // Evaluated at compile time: no code of a wider instruction set runs as the library loads.
 constexpr CpuKernels kernel_table(const char* isa) {
   return {isa,
           kLanes,
           gemm,
           dot_products,
-          plane_forward,
-          plane_backward,
-          row_forward,
-          row_backward,
-          tile_forward,
-          tile_backward,
+          find_gates,
+          multiply,
           flush_writes,
           copy_rows,
           {TransfersOf<Float16>::table(), TransfersOf<BFloat16>::table(),

@@ -10,58 +10,55 @@
 namespace torchmem::kernels {
 namespace {
 
-constexpr Index kGateRow = Index{kGates} * kLanes;
+constexpr Index kGateRow = Index{kColumns} * kLanes;
 
 struct EveryLane {
   TORCHMEM_INLINE Vec operator()(Vec value) const { return value; }
 };
 
-TORCHMEM_INLINE Gates<VecMath> load_gates(const float* from, Index units) {
-  return {load(from), load(from + units), load(from + 2 * units), load(from + 3 * units)};
-}
-
 // h has a loop of its own. In one loop, each pixel would be a chain too long for the processor to
 // overlap with the next ones.
-inline void tile_forward(const TileGates& tile) {
+template <class Cell>
+void tile_forward(const CellSpec& spec, const TileGates& tile) {
+  const Cell cell(spec);
   const TileGates t = tile;  // a copy, which the stores below cannot alias
-  const Gates<VecMath> bias = load_gates(t.bias, t.units);
+  Vec bias[kColumns];
+  load_each(bias, t.bias, t.units);
   const bool bypass = t.bypass_cache && reinterpret_cast<std::uintptr_t>(t.tape) % sizeof(Vec) == 0;
   float* entry = t.tape;
   for (Index row = 0; row < t.rows; ++row) {
     for (Index col = 0; col < t.cols; ++col) {
       float* z = t.z + row * t.z_row + col * kGateRow;
       const Index at = row * t.row_stride + col * t.col_stride;
-      const Gates<VecMath> sum = load_gates(z, t.units);
-      store(z, advance_cell({sum.i + bias.i, sum.f + bias.f, sum.o + bias.o, sum.g + bias.g},
-                            t.peepholes, t.c + at, entry, bypass));
-      if (entry != nullptr) entry += kTapeEntry;
+      Vec sums[kColumns];
+      TORCHMEM_UNROLL
+      for (Index i = 0; i < kColumns; ++i) sums[i] = load(z + i * t.units) + bias[i];
+      store(z, cell.advance(sums, t.peepholes, t.c + at, entry, bypass));
+      if (entry != nullptr) entry += Cell::kTapeEntry;
     }
   }
   for (Index row = 0; row < t.rows; ++row) {
     for (Index col = 0; col < t.cols; ++col) {
       const Index at = row * t.row_stride + col * t.col_stride;
-      store(t.h + at,
-            hidden_of<VecMath>(load(t.z + row * t.z_row + col * kGateRow), load(t.c + at)));
+      store(t.h + at, cell.output(load(t.z + row * t.z_row + col * kGateRow), load(t.c + at)));
     }
   }
 }
 
-inline void tile_backward(const TileGates& tile) {
+template <class Cell>
+void tile_backward(const CellSpec& spec, const TileGates& tile) {
   constexpr Index kTapeLead = 2048;  // floats, over which the tape is fetched ahead
+  const Cell cell(spec);
   const TileGates t = tile;
   const float* entry = t.tape;
   for (Index row = 0; row < t.rows; ++row) {
-    for (Index col = 0; col < t.cols; ++col, entry += kTapeEntry) {
+    for (Index col = 0; col < t.cols; ++col, entry += Cell::kTapeEntry) {
       TORCHMEM_UNROLL
-      for (Index at = 0; at < kTapeEntry; at += kCacheLine) prefetch_far(entry + kTapeLead + at);
-      const Index at = row * t.row_stride + col * t.col_stride;
-      const Gates<VecMath> grad =
-          rewind_cell(entry, t.peepholes, load(t.h + at), t.c + at, t.dpeepholes, EveryLane{});
-      float* dz = t.z + row * t.z_row + col * kGateRow;
-      store(dz, grad.i);
-      store(dz + t.units, grad.f);
-      store(dz + 2 * t.units, grad.o);
-      store(dz + 3 * t.units, grad.g);
+      for (Index at = 0; at < Cell::kTapeEntry; at += kCacheLine) {
+        prefetch_far(entry + kTapeLead + at);
+      }
+      cell.rewind(t, row * t.row_stride + col * t.col_stride, entry,
+                  t.z + row * t.z_row + col * kGateRow, t.units, EveryLane{});
     }
   }
 }

@@ -4,17 +4,17 @@
 // chunking.cpp counts the tensors that exist here at one time, and a test holds it to that.
 #include "libtorch/convlstm/generic/backend.h"
 
-#include <ATen/ops/stack.h>
+#include <ATen/TensorOperators.h>
 
 #include "core/convlstm/chunking.h"
+#include "core/kernels/cells/all.h"
 #include "libtorch/convlstm/generic/convolver.h"
-#include "libtorch/convlstm/generic/tensor_math.h"
 #include "libtorch/convlstm/views.h"
 
 namespace torchmem::convlstm::generic {
 namespace {
 
-using kernels::kGates;
+using kernels::kColumns;
 
 at::Tensor dense_copy(const at::Tensor& view) { return view.clone(at::MemoryFormat::Contiguous); }
 
@@ -35,7 +35,7 @@ class GenericPass final : public Pass {
 
   void prepare(const ParameterViews& parameters, const ParameterViews& gradients) override {
     const std::vector<Index> weight_sizes =
-        shape_.with_kernel({kGates * shape_.hidden, shape_.inputs + shape_.hidden});
+        shape_.with_kernel({kColumns * shape_.hidden, shape_.inputs + shape_.hidden});
     const at::Tensor weight = shaped(parameters.weight, weight_sizes);
     convolver_ = std::make_unique<Convolver>(shape_, weight.device());
     wx_ = channels_last(weight.narrow(1, 0, shape_.inputs));
@@ -53,7 +53,8 @@ class GenericPass final : public Pass {
   void forward(int /*worker*/, const Span& span, const View& c_planes) override {
     const Index chunk = std::min(chunking_.steps, span.x.steps);
     const at::Tensor tape = tape_of(span);
-    const at::Tensor c = dense_copy(frames(c_planes)[0]);
+    const at::Tensor c = dense_state(c_planes);
+    const at::Tensor mask = dense_state(span.mask);
     // Every chunk writes over these, once it has convolved the last of them.
     const at::Tensor hs = wh_.new_empty({chunk, span.x.samples, shape_.pixels(), shape_.hidden});
     at::Tensor h = span.h_before.defined() ? hs[0].copy_(frames(span.h_before)[0]) : at::Tensor();
@@ -63,9 +64,11 @@ class GenericPass final : public Pass {
       const at::Tensor zx = convolver_->apply(dense_frames(span.x, first, count), wx_)
                                 .unflatten(0, {count, span.x.samples});
       for (Index t = 0; t < count; ++t) {
-        const at::Tensor zh = h.defined() ? convolver_->apply(h, wh_) : at::Tensor();
+        const at::Tensor zh =
+            h.defined() ? convolver_->apply(mask.defined() ? h * mask : h, wh_) : at::Tensor();
         h = hs[t];
-        gates_.forward({zx[t], zh, bias_, peephole_, c, h, step_or_undefined(tape, first + t)});
+        gates_.forward(
+            {shape_.cell, zx[t], zh, bias_, peephole_, c, h, step_or_undefined(tape, first + t)});
       }
       if (span.y.defined()) frames(span.y.slice_steps(first, count)).copy_(hs.slice(0, 0, count));
     }
@@ -75,19 +78,25 @@ class GenericPass final : public Pass {
   void backward(int /*worker*/, const Span& span, const SpanGradients& gradients) override {
     const Index samples = span.x.samples;
     const at::Tensor tape = tape_of(span);
-    const at::Tensor dc = dense_copy(frames(gradients.dc)[0]);
-    at::Tensor dh = dense_copy(frames(gradients.dh)[0]);
+    const at::Tensor dc = dense_state(gradients.dc);
+    const at::Tensor mask = dense_state(span.mask);
+    at::Tensor dh = dense_state(gradients.dh);
 
     for (Index end = span.x.steps; end > 0; end -= chunking_.steps) {
       const Index count = std::min(chunking_.steps, end);
       const Index first = end - count;
-      const at::Tensor dz = dh.new_empty({count, samples, shape_.pixels(), kGates * shape_.hidden});
+      const at::Tensor dz =
+          dh.new_empty({count, samples, shape_.pixels(), kColumns * shape_.hidden});
       at::Tensor dy = gradients.dy.defined()
                           ? dense_copy(frames(gradients.dy.slice_steps(first, count)))
                           : at::Tensor();
       for (Index t = count - 1; t >= 0; --t) {
-        gates_.backward({tape[first + t], peephole_, step_or_undefined(dy, t), dh, dc, dz[t]});
-        if (first + t > 0 || gradients.wants_dh) dh = convolver_->input_gradient(dz[t], wh_);
+        const View before = shape_.traits().carries_output ? span.h_before_step(first + t) : View{};
+        gates_.backward({shape_.cell, tape[first + t], peephole_, dense_state(before),
+                         step_or_undefined(dy, t), dh, dc, dz[t]});
+        if (first + t == 0 && !gradients.wants_dh) break;
+        dh = convolver_->input_gradient(dz[t], wh_);
+        if (mask.defined()) dh.mul_(mask);
       }
       dy.reset();
       if (gradients.dx.defined()) {
@@ -95,7 +104,7 @@ class GenericPass final : public Pass {
             .copy_(
                 convolver_->input_gradient(dz.flatten(0, 1), wx_).unflatten(0, {count, samples}));
       }
-      if (dweight_.defined()) add_weight_gradient(span, first, dz);
+      if (dweight_.defined()) add_weight_gradient(span, first, dz, mask);
       if (dbias_.defined()) dbias_.add_(total(dz));
       if (dpeephole_.defined()) add_peephole_gradient(tape.narrow(0, first, count), dz);
     }
@@ -117,12 +126,17 @@ class GenericPass final : public Pass {
         .permute({1, 0, 3, 2});
   }
 
+  // A copy of a state, which may be undefined, as (samples, pixels, channels).
+  at::Tensor dense_state(const View& planes) const {
+    return planes.defined() ? dense_copy(frames(planes)[0]) : at::Tensor();
+  }
+
   // A copy of some steps, as the convolver takes them.
   at::Tensor dense_frames(const View& planes, Index first, Index count) const {
     return dense_copy(frames(planes.slice_steps(first, count))).flatten(0, 1);
   }
 
-  // (steps, samples, pixels, kTapeValues hidden), or undefined.
+  // (steps, samples, pixels, the cell's values x hidden), or undefined.
   at::Tensor tape_of(const Span& span) const {
     if (!span.tape.defined()) return {};
     return tensor_of(span.tape).unflatten(2, {shape_.pixels(), -1}).transpose(0, 1);
@@ -138,21 +152,30 @@ class GenericPass final : public Pass {
     return all.flatten(0, 1);
   }
 
-  void add_weight_gradient(const Span& span, Index first, const at::Tensor& dz) const {
+  void add_weight_gradient(const Span& span, Index first, const at::Tensor& dz,
+                           const at::Tensor& mask) const {
     const Index count = dz.size(0);
     const at::Tensor flat = dz.flatten(0, 1);
     dweight_.narrow(1, 0, shape_.inputs)
         .add_(convolver_->weight_gradient(flat, dense_frames(span.x, first, count), wx_));
     if (const at::Tensor h = previous_h(span, first, count); h.size(0) > 0) {
+      if (mask.defined()) h.unflatten(0, {-1, mask.size(0)}).mul_(mask);
       dweight_.narrow(1, shape_.inputs, shape_.hidden)
           .add_(convolver_->weight_gradient(flat.slice(0, -h.size(0)), h, wh_));
     }
   }
 
   void add_peephole_gradient(const at::Tensor& steps, const at::Tensor& dz) const {
-    const TensorTape tape = split_tape(steps);
-    const auto shares = peephole_gradient(tape.gates, tape.c_prev, split_gates(dz));
-    dpeephole_.add_(at::stack({total(shares.i), total(shares.f), total(shares.o)}));
+    kernels::Cells::with(shape_.cell.kind, [&](auto cell) {
+      using Cell = decltype(cell);
+      if constexpr (Cell::kHasPeepholes) {
+        const std::vector<at::Tensor> tape = steps.chunk(Cell::kTapeValues, -1);
+        const std::vector<at::Tensor> columns = dz.chunk(kColumns, -1);
+        for (int i = 0; i < kernels::kPeepholes; ++i) {
+          dpeephole_[i].add_(total(Cell::peephole_gradient(i, tape.data(), columns.data())));
+        }
+      }
+    });
   }
 
   // Over steps, samples and pixels.
@@ -175,7 +198,7 @@ class Generic final : public Backend {
 
   const char* name() const override { return gates_.name; }
   Type type() const override { return layer_.type; }
-  Index tape_size() const override { return layer_.tape_size(); }
+  Index tape_size() const override { return layer_.shape.tape_size(); }
   std::unique_ptr<Pass> start(const Work& work, Host& host) const override {
     return std::make_unique<GenericPass>(layer_.shape, gates_, choose_chunking(layer_, work, host));
   }

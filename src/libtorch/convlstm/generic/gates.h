@@ -9,21 +9,26 @@
 
 #include <functional>
 
+#include "core/convlstm/cell.h"
+
 namespace torchmem::convlstm::generic {
 
 struct GateForward {
+  CellSpec cell;
   at::Tensor zx;        // the convolution of x: 4 hidden channels; may be overwritten
   at::Tensor zh;        // that of the previous h, or undefined
   at::Tensor bias;      // or undefined
   at::Tensor peephole;  // or undefined
   at::Tensor c;         // updated
   at::Tensor h;         // written
-  at::Tensor tape;      // written, or undefined: 5 hidden channels
+  at::Tensor tape;      // written, or undefined: hidden channels for each of the cell's values
 };
 
 struct GateBackward {
+  CellSpec cell;
   at::Tensor tape;
   at::Tensor peephole;  // or undefined
+  at::Tensor h_before;  // where the cell carries its output; undefined for zeros
   at::Tensor dy;        // or undefined
   at::Tensor dh;
   at::Tensor dc;  // updated

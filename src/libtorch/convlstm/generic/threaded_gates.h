@@ -36,13 +36,14 @@ class ThreadedGates {
     launch(std::integral_constant<int, 1>{});
   }
 
-  static kernels::gpu::GateLayout layout_of(const at::Tensor& cell, const at::Tensor& tape) {
-    return {cell.size(0), cell.size(1), cell.size(2), tape.defined() ? tape.stride(0) : 0};
+  static kernels::gpu::GateLayout layout_of(const CellSpec& cell, const at::Tensor& c,
+                                            const at::Tensor& tape) {
+    return {c.size(0), c.size(1), c.size(2), tape.defined() ? tape.stride(0) : 0, cell};
   }
 
   template <class Scalar, class State = at::opmath_type<Scalar>>
   static void forward_as(const GateForward& s) {
-    const kernels::gpu::GateLayout layout = layout_of(s.c, s.tape);
+    const kernels::gpu::GateLayout layout = layout_of(s.cell, s.c, s.tape);
     with_width<State>(layout.hidden, {s.zx, s.zh, s.bias, s.peephole, s.c, s.h, s.tape},
                       [&](auto width) {
                         const kernels::gpu::ForwardThread<Scalar, State, width.value> body{
@@ -60,17 +61,20 @@ class ThreadedGates {
 
   template <class Scalar, class State = at::opmath_type<Scalar>>
   static void backward_as(const GateBackward& s) {
-    const kernels::gpu::GateLayout layout = layout_of(s.dc, s.tape);
-    with_width<State>(layout.hidden, {s.tape, s.peephole, s.dy, s.dh, s.dc, s.dz}, [&](auto width) {
-      const kernels::gpu::BackwardThread<Scalar, State, width.value> body{layout,
-                                                                          data<State>(s.tape),
-                                                                          data<State>(s.peephole),
-                                                                          data<Scalar>(s.dy),
-                                                                          data<Scalar>(s.dh),
-                                                                          data<State>(s.dc),
-                                                                          data<Scalar>(s.dz)};
-      Launcher::launch(body, kernels::gpu::gate_blocks(layout.items(width)), s.dz);
-    });
+    const kernels::gpu::GateLayout layout = layout_of(s.cell, s.dc, s.tape);
+    with_width<State>(
+        layout.hidden, {s.tape, s.peephole, s.h_before, s.dy, s.dh, s.dc, s.dz}, [&](auto width) {
+          const kernels::gpu::BackwardThread<Scalar, State, width.value> body{
+              layout,
+              data<State>(s.tape),
+              data<State>(s.peephole),
+              data<Scalar>(s.h_before),
+              data<Scalar>(s.dy),
+              data<Scalar>(s.dh),
+              data<State>(s.dc),
+              data<Scalar>(s.dz)};
+          Launcher::launch(body, kernels::gpu::gate_blocks(layout.items(width)), s.dz);
+        });
   }
 
   static void forward(const GateForward& step) {

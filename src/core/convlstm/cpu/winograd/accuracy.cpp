@@ -74,7 +74,7 @@ double largest_norm(const LayerShape& shape, const View& weight, Index first, In
   const Index row = (shape.inputs + shape.hidden) * shape.taps();
   const float* values = weight.frame() + first * shape.taps();
   double largest = 0;
-  for (Index unit = 0; unit < kernels::kGates * shape.hidden; ++unit) {
+  for (Index unit = 0; unit < kernels::kColumns * shape.hidden; ++unit) {
     largest = larger(largest, sum_of_squares(values + unit * row, channels * shape.taps()));
   }
   return std::sqrt(largest);
@@ -95,10 +95,11 @@ Index allowed_amplification(const LayerShape& shape, const Operands& operands,
   };
   // A NaN stays in a layer's state, so it shows at the end of either direction.
   const double x =
-      operands.x_is_output ? std::max(size(operands.x, true), 1.0) : size(operands.x, false);
+      operands.x_is_bounded ? std::max(size(operands.x, true), 1.0) : size(operands.x, false);
   const double h = std::max(size(operands.h, false), 1.0);  // every later h may reach 1
   const double x_norm = largest_norm(shape, operands.weight, 0, shape.inputs);
-  const double h_norm = largest_norm(shape, operands.weight, shape.inputs, shape.hidden);
+  const double h_norm = largest_norm(shape, operands.weight, shape.inputs, shape.hidden) *
+                        std::max(size(operands.mask, false), 1.0);
   const double sum_size = x * x_norm + h * h_norm;
   if (std::max(x, h) > kLargestInput || std::isnan(sum_size) || sum_size > kErrorBudget) return 0;
   // Direct convolution's errors grow alike, so growth rules out no tile that is as accurate.

@@ -14,9 +14,11 @@ namespace torchmem::convlstm::cpu::winograd {
 // What a layer convolves.
 struct Operands {
   View x;
-  View h;                    // the initial state, or undefined for zeros
-  View weight;               // in float32
-  bool x_is_output = false;  // of another layer, and so between -1 and 1 unless it is NaN
+  View h;       // the initial state, or undefined for zeros
+  View weight;  // in float32
+  // Whether x is the output of a layer with tanh. No frame is then much larger than its ends.
+  bool x_is_bounded = false;
+  View mask = {};  // on h, or undefined
 };
 
 // No layer gets more, whatever its values.

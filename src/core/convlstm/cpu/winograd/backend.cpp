@@ -92,8 +92,8 @@ class WinogradWorker final : public Worker {
  public:
   WinogradWorker(const Winograd& layer, const Shared& shared, const Cells& cells, const Work& work,
                  Workspace& space)
-      : t_(layer.tiling), cells_(cells), threads_(layer.team.helpers) {
-    // Only the convolution's inputs have their padding read.
+      : Worker(layer.tiling.shape), t_(layer.tiling), cells_(cells), threads_(layer.team.helpers) {
+    // Only the convolution's inputs and their mask have their padding read.
     const auto new_images = [&](Index channels, bool convolved = false) {
       const Index vectors = ceil_div(channels, t_.lanes);
       const Index size = layer.group * vectors * t_.image;
@@ -102,10 +102,9 @@ class WinogradWorker final : public Worker {
     };
     images(Field::kX) = new_images(t_.shape.inputs, true);
     images(Field::kH) = new_images(t_.shape.hidden, true);
-    if (work.forward) {
-      images(Field::kC) = new_images(t_.shape.hidden);
-      next_h_ = new_images(t_.shape.hidden, true);
-    }
+    if (needs_c(t_.shape, work)) images(Field::kC) = new_images(t_.shape.hidden);
+    if (work.forward) next_h_ = new_images(t_.shape.hidden, true);
+    if (t_.shape.masks_h) images(Field::kMask) = new_images(t_.shape.hidden, true);
     if (work.backward) {
       images(Field::kDx) = new_images(t_.shape.inputs);
       images(Field::kDh) = new_images(t_.shape.hidden);
@@ -155,6 +154,16 @@ class WinogradWorker final : public Worker {
 
   void store(Field field, const Frames& to, Index samples) override {
     transfer(field, to, samples, transfers(t_.kernels, to.type).deinterleave);
+  }
+
+  void apply_mask(Field field, Index samples) override {
+    const Images& all = images(field);
+    const Images& mask = images(Field::kMask);
+    for_each_stretch(
+        all, samples, t_.image, [&](Index sample, Index vector, Index begin, Index end) {
+          t_.kernels.multiply(all.at(sample, vector) + begin, mask.at(sample, vector) + begin,
+                              (end - begin) / t_.lanes);
+        });
   }
 
   // Fills the circular padding or, for gradients, adds it back to where it came from.
@@ -212,7 +221,7 @@ class WinogradWorker final : public Worker {
     for_each_band(step, 2, [&](const BlockRunner& runner, TileRange tiles) {
       runner.backward(step, tiles,
                       {images(Field::kX), images(Field::kH), images(Field::kDh), images(Field::kDc),
-                       dx, next_dh_});
+                       dx, next_dh_, images(step.h_before)});
     });
     if (step.wants_dx) wrap(dx, step.samples, true);
     if (step.wants_dh) wrap(next_dh_, step.samples, true);
@@ -232,7 +241,7 @@ class WinogradPass final : public WorkerPass<WinogradWorker> {
       : WorkerPass(layer.team, layer.group, host), layer_(layer), t_(layer.tiling) {
     if (work.forward) {
       filters_ = Filters(t_, "winograd", t_.filter_stride, host);
-      shared_.bias = workspace_.zeros(kernels::kGates * t_.h_vectors * t_.lanes);
+      shared_.bias = workspace_.zeros(kernels::kColumns * t_.h_vectors * t_.lanes);
     }
     if (work.backward) transposed_ = Filters(t_, "winograd transposed", t_.transposed_stride, host);
     if (work.peephole) shared_.peepholes = workspace_.zeros(kPeepholes * t_.h_vectors * t_.lanes);
@@ -248,11 +257,12 @@ class WinogradPass final : public WorkerPass<WinogradWorker> {
     workspace_.clear(layer_.threads);
     cells_ = {t_.pixel_offsets(), circular_halo(t_.shape.axes, t_.grid_strides(), false)};
     shared_.tiles = t_.list_tiles();
+    shared_.stretches = t_.list_stretches();
     shared_.piece_offsets = t_.piece_offsets();
     shared_.filters = filters_.fill(expand_filters, layer_, parameters.weight);
     shared_.transposed = transposed_.fill(expand_filters_transposed, layer_, parameters.weight);
     for (Index i = 0; shared_.bias.size > 0 && i < parameters.bias.size; ++i) {
-      shared_.bias.data[i] = parameters.bias.frame()[gate_row(t_, i)];
+      shared_.bias.data[bias_offset(t_, i)] = parameters.bias.frame()[i];
     }
     for (Index i = 0; i < parameters.peephole.size; ++i) {
       shared_.peepholes.data[peephole_offset(t_, i)] = parameters.peephole.frame()[i];
@@ -266,7 +276,7 @@ class WinogradPass final : public WorkerPass<WinogradWorker> {
     }
     if (gradients_.bias.defined()) {
       const float* sums = total(&BlockRunner::dbias).data;
-      for (Index i = 0; i < t_.columns; ++i) gradients_.bias.frame()[gate_row(t_, i)] = sums[i];
+      for (Index i = 0; i < t_.columns; ++i) gradients_.bias.frame()[i] = sums[column_of(t_, i)];
     }
     if (gradients_.peephole.defined()) {
       const Buffer sums{total(&BlockRunner::dpeepholes).data, shared_.peepholes.size};

@@ -8,7 +8,7 @@ namespace {
 using kernels::AxisTransforms;
 using kernels::Form;
 using kernels::Gemm;
-using kernels::kGates;
+using kernels::kColumns;
 using kernels::kMostVectors;
 using kernels::kPeepholes;
 using kernels::TileGates;
@@ -18,6 +18,14 @@ constexpr Index kCachedFloats = Index{3} << 16;
 
 // The last vector of x's channels may start anywhere in a row of V, and is written whole.
 Index input_row(const Tiling& t) { return t.depth - t.shape.inputs + t.x_vectors * t.lanes; }
+
+// What a stretch's product fetches, of all that the next point needs.
+kernels::Ahead share_of(const kernels::Ahead& all, const Stretch& stretch) {
+  const auto at = [&](double part) {
+    return static_cast<Index>(part * static_cast<double>(all.size));
+  };
+  return {all.data + at(stretch.from), at(stretch.to) - at(stretch.from)};
+}
 
 }  // namespace
 
@@ -87,17 +95,19 @@ void BlockRunner::for_each_block(TileRange tiles, const Visit& visit) const {
 // vector of hidden units of each tile.
 template <class Visit>
 void BlockRunner::for_each_gate_block(const Step& step, TileRange block, const Images& h,
-                                      const Images& c, const Visit& visit) const {
-  const Index pixel = kGates * t_.lanes;
+                                      const Images& c, const Images& h_before,
+                                      const Visit& visit) const {
+  const Index pixel = kColumns * t_.lanes;
   const Index z_row = t_.cols.transforms->tile * pixel;
   const Index peepholes = kPeepholes * t_.lanes;
+  const Index vector_tape = t_.pixel_tape / t_.h_vectors;
   for_ranges(threads_, block.count, [&](Index begin, Index end) {
-    alignas(64) float z[kernels::kMostTile * kernels::kMostTile * kGates * kernels::kMostLanes];
+    alignas(64) float z[kernels::kMostTile * kernels::kMostTile * kColumns * kernels::kMostLanes];
     for_each_tile(block, begin, end, [&](Index i, Place place) {
       const Tile& tile = shared_.tiles[place.tile];
       const Index at = t_.origin + tile.offset;
       float* tape = offset_or_null(step.tape_of(place.sample), tile.pixels_before * t_.pixel_tape);
-      const Index block_tape = tile.rows * tile.cols * kernels::kTapeValues * t_.lanes;
+      const Index block_tape = tile.rows * tile.cols * vector_tape;
       for (Index v = 0; v < t_.h_vectors; ++v) {
         const TileGates gates{t_.units(v),
                               tile.rows,
@@ -112,10 +122,14 @@ void BlockRunner::for_each_gate_block(const Step& step, TileRange block, const I
                               offset_or_null(tape, v * block_tape),
                               shared_.tape_outlasts_cache,
                               offset_or_null(shared_.peepholes.data, v * peepholes),
-                              offset_or_null(dpeepholes.data, (i * t_.h_vectors + v) * peepholes)};
-        const Index next = v + 1 < t_.h_vectors ? pixel : m_.row - v * pixel;
-        visit(gates, patch_of(m_, i, v * pixel, next), Patch{z, z_row, pixel, t_.lanes},
-              std::min<Index>(kGates, t_.gate_vectors - v * kGates));
+                              offset_or_null(dpeepholes.data, (i * t_.h_vectors + v) * peepholes),
+                              step.has_h ? h_before.at(place.sample, v) + at : nullptr};
+        const Index column = t_.first_column(v);
+        const Index next = v + 1 < t_.h_vectors ? t_.first_column(v + 1) : m_.row;
+        Patch sums = patch_of(m_, i, column, next - column);
+        sums.vector = t_.vector_stride(v);
+        visit(gates, sums, Patch{z, z_row, pixel, t_.lanes},
+              std::min<Index>(kColumns, t_.gate_vectors - v * kColumns));
       }
     });
     if (shared_.tape_outlasts_cache) t_.kernels.flush_writes();
@@ -161,34 +175,49 @@ void BlockRunner::reduce_inputs(TileRange block, Index first, const Images& to) 
   });
 }
 
+// A zero state is left out. A stretch that would then read nothing reads x, through its zero
+// weights, which clears its sums.
+BlockRunner::Rows BlockRunner::rows_read(const Step& step, const Stretch& stretch) const {
+  const bool reads_h = stretch.reads_h && step.has_h;
+  return {reads_h ? 0 : t_.first_x, stretch.reads_x || !reads_h ? t_.depth : t_.first_x};
+}
+
 // M = V U
 void BlockRunner::products(const Step& step, Index tiles, Index point) const {
   const Index lanes = t_.lanes;
-  const Index first = step.has_h ? 0 : t_.first_x;
-  const float* u = shared_.filters.data + point * t_.filter_stride + first * lanes;
-  Gemm job{Form::kByRows, tiles, t_.gate_vectors, t_.depth - first};
-  job.a = {v_.at(point, 0) + first, v_.row, 1};
-  job.b = {u, lanes, t_.depth * lanes};
-  job.c = {m_.at(point, 0), m_.row, lanes};
-  job.ahead[0] = ahead(v_.buffer, v_.stride, point + 1, step.has_h);
-  job.ahead[1] = ahead(shared_.filters, t_.filter_stride, point + 1, step.has_h);
-  job.ahead[2] = ahead(m_.buffer, m_.stride, point + 1);
-  t_.kernels.gemm(job);
+  const Index panel = t_.depth * lanes;
+  const float* u = shared_.filters.data + point * t_.filter_stride;
+  for (const Stretch& stretch : shared_.stretches) {
+    const auto [first, end] = rows_read(step, stretch);
+    Gemm job{Form::kByRows, tiles, stretch.vectors, end - first};
+    job.a = {v_.at(point, 0) + first, v_.row, 1};
+    job.b = {u + stretch.first * panel + first * lanes, lanes, panel};
+    job.c = {m_.at(point, 0) + stretch.first * lanes, m_.row, lanes};
+    job.ahead[0] = share_of(ahead(v_.buffer, v_.stride, point + 1, step.has_h), stretch);
+    job.ahead[1] =
+        share_of(ahead(shared_.filters, t_.filter_stride, point + 1, step.has_h), stretch);
+    job.ahead[2] = share_of(ahead(m_.buffer, m_.stride, point + 1), stretch);
+    t_.kernels.gemm(job);
+  }
 }
 
 // dU += V' dM
 void BlockRunner::add_parameter_gradients(const Step& step, Index tiles, Index point) const {
   const Index lanes = t_.lanes;
-  const Index first = step.has_h ? 0 : t_.first_x;
-  float* du = dfilters.data + point * t_.filter_stride + first * lanes;
-  Gemm job{Form::kByColumns, t_.depth - first, t_.gate_vectors, tiles};
-  job.a = {v_.at(point, 0) + first, 1, v_.row};
-  job.b = {m_.at(point, 0), m_.row, lanes};
-  job.c = {du, lanes, t_.depth * lanes};
-  job.accumulate = true;
-  job.ahead[0] = ahead(shared_.transposed, t_.transposed_stride, point, step.has_h);
-  job.ahead[1] = ahead(v_.buffer, v_.stride, point + 1, step.has_h);
-  t_.kernels.gemm(job);
+  const Index panel = t_.depth * lanes;
+  float* du = dfilters.data + point * t_.filter_stride;
+  for (const Stretch& stretch : shared_.stretches) {
+    const auto [first, end] = rows_read(step, stretch);
+    Gemm job{Form::kByColumns, end - first, stretch.vectors, tiles};
+    job.a = {v_.at(point, 0) + first, 1, v_.row};
+    job.b = {m_.at(point, 0) + stretch.first * lanes, m_.row, lanes};
+    job.c = {du + stretch.first * panel + first * lanes, lanes, panel};
+    job.accumulate = true;
+    job.ahead[0] =
+        share_of(ahead(shared_.transposed, t_.transposed_stride, point, step.has_h), stretch);
+    job.ahead[1] = share_of(ahead(v_.buffer, v_.stride, point + 1, step.has_h), stretch);
+    t_.kernels.gemm(job);
+  }
   if (point == t_.sum_point) {
     const float one = 1;
     t_.kernels.gemm({Form::kByColumns,
@@ -196,25 +225,47 @@ void BlockRunner::add_parameter_gradients(const Step& step, Index tiles, Index p
                      t_.gate_vectors,
                      tiles,
                      {&one, 1, 0},
-                     job.b,
+                     {m_.at(point, 0), m_.row, lanes},
                      {dbias.data, 0, lanes},
                      true});
   }
 }
 
+// Some vectors of dV, from the first column that reads what they hold to the last.
+Gemm BlockRunner::input_product(Index tiles, Index point, Rows vectors, bool of_x,
+                                bool of_h) const {
+  const Index lanes = t_.lanes;
+  Index first = t_.columns;
+  Index end = 0;
+  for (const Stretch& stretch : shared_.stretches) {
+    if (!(of_x && stretch.reads_x) && !(of_h && stretch.reads_h)) continue;
+    first = std::min(first, stretch.first * lanes);
+    end = std::min((stretch.first + stretch.vectors) * lanes, t_.columns);
+  }
+  const Index panel = t_.columns * lanes;
+  const float* u = shared_.transposed.data + point * t_.transposed_stride + vectors.first * panel;
+  Gemm job{Form::kByRows, tiles, vectors.end - vectors.first, end - first};
+  job.a = {m_.at(point, 0) + first, m_.row, 1};
+  job.b = {u + first * lanes, lanes, panel};
+  job.c = {v_.at(point, 0) + vectors.first * lanes, v_.row, lanes};
+  return job;
+}
+
 // dV = dM U', over V
 void BlockRunner::input_gradients(const Step& step, Index tiles, Index point) const {
   if (!step.wants_dh && !step.wants_dx) return;
-  const Index lanes = t_.lanes;
-  const Index first = step.wants_dh ? 0 : t_.first_x / lanes;
-  const Index end = step.wants_dx ? t_.depth_vectors : ceil_div(t_.first_x, lanes);
-  const Index panel = t_.columns * lanes;
-  const float* u = shared_.transposed.data + point * t_.transposed_stride + first * panel;
-  Gemm job{Form::kByRows, tiles, end - first, t_.columns};
-  job.a = {m_.at(point, 0), m_.row, 1};
-  job.b = {u, lanes, panel};
-  job.c = {v_.at(point, 0) + first * lanes, v_.row, lanes};
+  const Index first_x = t_.first_x / t_.lanes;  // the vector that holds it
+  const Rows wanted{step.wants_dh ? 0 : first_x,
+                    step.wants_dx ? t_.depth_vectors : ceil_div(t_.first_x, t_.lanes)};
+  const bool in_two =
+      step.wants_dh && step.wants_dx && shared_.stretches.size() > 1 && t_.first_x % t_.lanes == 0;
+  Gemm job = in_two ? input_product(tiles, point, {0, first_x}, false, true)
+                    : input_product(tiles, point, wanted, step.wants_dx, step.wants_dh);
   job.ahead[0] = ahead(m_.buffer, m_.stride, point + 1);
+  if (in_two) {
+    t_.kernels.gemm(job);
+    job = input_product(tiles, point, {first_x, wanted.end}, true, false);
+  }
   job.ahead[1] = ahead(dfilters, t_.filter_stride, point + 1);
   t_.kernels.gemm(job);
 }
@@ -223,10 +274,10 @@ void BlockRunner::forward(const Step& step, TileRange tiles, const ForwardImages
   for_each_block(tiles, [&](TileRange block) {
     expand_inputs(step, block, images.x, images.h);
     for_each(threads_, t_.points, [&](Index point) { products(step, block.count, point); });
-    for_each_gate_block(step, block, images.next_h, images.c,
+    for_each_gate_block(step, block, images.next_h, images.c, images.h,
                         [&](const TileGates& gates, const Patch& m, const Patch& z, Index vectors) {
                           t_.apply(&AxisTransforms::reduce_output, m, z, vectors);
-                          t_.kernels.tile_forward(gates);
+                          gates_.tile_forward(t_.shape.cell, gates);
                         });
   });
 }
@@ -237,12 +288,12 @@ void BlockRunner::backward(const Step& step, TileRange tiles, const BackwardImag
   const Index width = t_.cols.transforms->tile;
   for_each_block(tiles, [&](TileRange block) {
     if (learns) expand_inputs(step, block, images.x, images.h);
-    for_each_gate_block(step, block, images.dh, images.dc,
+    for_each_gate_block(step, block, images.dh, images.dc, images.unmasked_h,
                         [&](const TileGates& gates, const Patch& m, const Patch& z, Index vectors) {
                           if (gates.rows < height || gates.cols < width) {
                             std::fill_n(z.data, height * z.row, 0.0F);
                           }
-                          t_.kernels.tile_backward(gates);
+                          gates_.tile_backward(t_.shape.cell, gates);
                           t_.apply(&AxisTransforms::expand_output, z, m, vectors);
                         });
     for_each(threads_, t_.points, [&](Index point) {

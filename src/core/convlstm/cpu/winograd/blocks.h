@@ -15,9 +15,10 @@ namespace torchmem::convlstm::cpu::winograd {
 // What the threads of a pass share and only read.
 struct Shared {
   Buffer filters, transposed;
-  Buffer bias;       // by column
+  Buffer bias;       // see bias_offset()
   Buffer peepholes;  // (h_vectors, kPeepholes, lanes)
   std::vector<Tile> tiles;
+  std::vector<Stretch> stretches;
   std::vector<Index> piece_offsets;
   bool tape_outlasts_cache = false;
 };
@@ -49,12 +50,12 @@ class BlockRunner {
 
   // It adds to `dx` and `next_dh`, as far as the tiles' patches reach.
   struct BackwardImages {
-    const Images &x, &h, &dh, &dc, &dx, &next_dh;
+    const Images &x, &h, &dh, &dc, &dx, &next_dh, &unmasked_h;
   };
   void backward(const Step& step, TileRange tiles, const BackwardImages& images) const;
 
   Buffer dfilters;    // like Shared::filters
-  Buffer dbias;       // like Shared::bias
+  Buffer dbias;       // by column
   Buffer dpeepholes;  // like Shared::peepholes, once for each tile of a block
 
  private:
@@ -68,6 +69,11 @@ class BlockRunner {
     Index sample, tile;
   };
 
+  // Of V's channels, or of vectors of them.
+  struct Rows {
+    Index first, end;
+  };
+
   Points new_points(Workspace& space, Index floats) const;
   Patch patch_of(const Points& points, Index tile, Index first, Index lead) const;
   Patch patch_of(const Images& images, Place place, Index vector, Index piece) const;
@@ -79,15 +85,18 @@ class BlockRunner {
   void for_each_block(TileRange tiles, const Visit& visit) const;
   template <class Visit>
   void for_each_gate_block(const Step& step, TileRange block, const Images& h, const Images& c,
-                           const Visit& visit) const;
+                           const Images& h_before, const Visit& visit) const;
 
   void expand_inputs(const Step& step, TileRange block, const Images& x, const Images& h) const;
   void reduce_inputs(TileRange block, Index first, const Images& to) const;
+  Rows rows_read(const Step& step, const Stretch& stretch) const;
   void products(const Step& step, Index tiles, Index point) const;
   void add_parameter_gradients(const Step& step, Index tiles, Index point) const;
+  kernels::Gemm input_product(Index tiles, Index point, Rows vectors, bool of_x, bool of_h) const;
   void input_gradients(const Step& step, Index tiles, Index point) const;
 
   const Tiling& t_;
+  const kernels::GateFunctions& gates_ = t_.kernels.gates(t_.shape.cell);
   const Shared& shared_;
   const Index block_;
   const int threads_;

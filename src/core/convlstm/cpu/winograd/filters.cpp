@@ -6,7 +6,7 @@ namespace torchmem::convlstm::cpu::winograd {
 namespace {
 
 using kernels::AxisTransforms;
-using kernels::kGates;
+using kernels::kColumns;
 using kernels::kMostLanes;
 using kernels::kMostTaps;
 using kernels::kMostVectors;
@@ -19,8 +19,9 @@ class FilterMap {
   explicit FilterMap(const Tiling& t)
       : t_(t), taps_(t.rows.transforms->kernel * t.cols.transforms->kernel) {
     const LayerShape& shape = t.shape;
-    for (Index column = 0; column < t.columns; ++column) {
-      rows_.push_back(gate_row(t, column) * (shape.inputs + shape.hidden) * shape.taps());
+    rows_.resize(t.columns);
+    for (Index row = 0; row < t.columns; ++row) {
+      rows_[column_of(t, row)] = row * (shape.inputs + shape.hidden) * shape.taps();
     }
     for (Index channel = 0; channel < t.depth; ++channel) {
       const bool is_h = channel < t.first_x;
@@ -170,10 +171,17 @@ void reduce_filters(const Tiling& t, float* transformed, float* weight, int thre
   });
 }
 
-Index gate_row(const Tiling& t, Index column) {
-  const Index block = column / (kGates * t.lanes);
-  const Index within = column % (kGates * t.lanes);
-  return within / t.units(block) * t.shape.hidden + block * t.lanes + within % t.units(block);
+Index column_of(const Tiling& t, Index row) {
+  const Index unit = row % t.shape.hidden;
+  const Index block = unit / t.lanes;
+  const Index stride = block < t.full_vectors ? t.column_stride : t.units(block);
+  return t.first_column(block) + row / t.shape.hidden * stride + unit % t.lanes;
+}
+
+Index bias_offset(const Tiling& t, Index row) {
+  const Index unit = row % t.shape.hidden;
+  const Index block = unit / t.lanes;
+  return block * kColumns * t.lanes + row / t.shape.hidden * t.units(block) + unit % t.lanes;
 }
 
 Index peephole_offset(const Tiling& t, Index element) {

@@ -14,8 +14,11 @@ void expand_filters_transposed(const Tiling& tiling, const float* weight, float*
 // Writes the weight's gradient, from that of what expand_filters() writes.
 void reduce_filters(const Tiling& tiling, float* transformed, float* weight, int threads);
 
-// The weight's row, or the bias's element, behind a column of the products.
-Index gate_row(const Tiling& tiling, Index column);
+// The column of the products that a row of the weight makes.
+Index column_of(const Tiling& tiling, Index row);
+
+// Where that row's bias lies in (h_vectors, one pixel of TileGates::z).
+Index bias_offset(const Tiling& tiling, Index row);
 
 // Where an element of (kPeepholes, hidden) lies in (h_vectors, kPeepholes, lanes).
 Index peephole_offset(const Tiling& tiling, Index element);

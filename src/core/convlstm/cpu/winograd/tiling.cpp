@@ -35,6 +35,36 @@ Tiling::Tiling(const LayerShape& layer, const kernels::CpuKernels& cpu,
       rows{axis_of(layer, 1), &for_rows},
       cols{axis_of(layer, 2), &for_cols} {}
 
+std::vector<Stretch> Tiling::list_stretches() const {
+  std::vector<Stretch> all;
+  Index next = 0;
+  const auto add = [&](Index vectors, bool reads_x, bool reads_h) {
+    if (vectors == 0) return;
+    if (all.empty() || all.back().reads_x != reads_x || all.back().reads_h != reads_h) {
+      all.push_back({next, 0, reads_x, reads_h});
+    }
+    all.back().vectors += vectors;
+    next += vectors;
+  };
+  for (const kernels::Column& column : shape.traits().layout) {
+    add(full_vectors, column.reads_x, column.reads_h);
+  }
+  add(gate_vectors - next, true, true);
+
+  double total = 0;
+  for (Stretch& stretch : all) {
+    const Index channels =
+        (stretch.reads_x ? shape.inputs : 0) + (stretch.reads_h ? shape.hidden : 0);
+    stretch.from = total;
+    stretch.to = total += static_cast<double>(stretch.vectors * channels);
+  }
+  for (Stretch& stretch : all) {
+    stretch.from /= total;
+    stretch.to /= total;
+  }
+  return all;
+}
+
 std::vector<Index> Tiling::grid_strides() const {
   const std::vector<Index> all{slice, pitch, lanes};
   return {all.end() - static_cast<Index>(shape.axes.size()), all.end()};

@@ -6,13 +6,14 @@
 // transformed, so there each tap is a piece.
 //
 // An image holds one vector of channels for each pixel of a padded grid. A product's rows are h's
-// channels for each piece, and then x's. Its columns come in blocks: i, f, o and g of one vector of
-// hidden units.
+// channels for each piece, and then x's. Its columns come in blocks: the four of one vector of
+// hidden units. Where some of the cell's columns read only x or only h, each of the four has a
+// stretch of its own instead, so that the products can leave out the zeros. A last vector with
+// fewer units than lanes is always a block.
 #pragma once
 
 #include "core/convlstm/shape.h"
 #include "core/kernels/cpu_kernels.h"
-#include "core/kernels/gate_math.h"
 
 namespace torchmem::convlstm::cpu::winograd {
 
@@ -52,6 +53,12 @@ struct Patch {
   Index lead = 0;          // as in kernels::Lines
 };
 
+struct Stretch {
+  Index first, vectors;
+  bool reads_x, reads_h;
+  double from = 0, to = 0;  // its part of the multiplications of all stretches, within 0 to 1
+};
+
 using Transform = kernels::LineTransform kernels::AxisTransforms::*;
 
 struct Tiling {
@@ -62,6 +69,15 @@ struct Tiling {
   Index staggered(Index vectors) const { return (vectors | 1) * lanes; }
   // The hidden units of a block.
   Index units(Index block) const { return std::min(lanes, shape.hidden - block * lanes); }
+  // Where a vector of hidden units has its first column, and how far apart its vectors of columns
+  // lie.
+  Index first_column(Index block) const {
+    return block * (block < full_vectors ? unit_stride : kernels::kColumns * lanes);
+  }
+  Index vector_stride(Index block) const { return block < full_vectors ? column_stride : lanes; }
+
+  // Neighbouring vectors of columns that read the same inputs.
+  std::vector<Stretch> list_stretches() const;
 
   // The layer's own axes' strides in an image.
   std::vector<Index> grid_strides() const;
@@ -88,12 +104,16 @@ struct Tiling {
 
   const Index h_vectors = ceil_div(shape.hidden, lanes);
   const Index x_vectors = ceil_div(shape.inputs, lanes);
-  const Index columns = kernels::kGates * shape.hidden;
+  const Index columns = kernels::kColumns * shape.hidden;
   const Index gate_vectors = ceil_div(columns, lanes);
   const Index first_x = pieces * shape.hidden;
   const Index depth = first_x + pieces * shape.inputs;
   const Index depth_vectors = ceil_div(depth, lanes);
-  const Index pixel_tape = h_vectors * kernels::kTapeValues * lanes;
+  const Index pixel_tape = h_vectors * shape.traits().tape_values * lanes;
+  // From one full vector of hidden units to the next, and from one of its columns to the next.
+  const Index full_vectors = shape.hidden / lanes;
+  const Index unit_stride = shape.traits().is_dense() ? kernels::kColumns * lanes : lanes;
+  const Index column_stride = shape.traits().is_dense() ? lanes : full_vectors * lanes;
 
   const Index pitch = cols.padded_size() * lanes;
   const Index slice = rows.padded_size() * pitch;
