@@ -11,11 +11,11 @@ articles:
     contents: [memory, diagnosis, out-of-memory]
   - title: ConvLSTM and forecasting
     navbar: ConvLSTM and forecasting
-    contents: [torchmem, convlstm, own-data, forecasting, radar]
+    contents: [torchmem, convlstm, architectures, own-data, forecasting, radar]
 
 reference:
   - title: ConvLSTM modules
-    contents: [nn_convlstm, nn_convlstm_cell, nn_time_distributed, convlstm_import]
+    contents: [nn_convlstm, nn_convlstm_cell, nn_convgru, nn_time_distributed, convlstm_import]
   - title: Forecasting arrays and rasters
     contents: [convlstm_fit, predict.convlstm_fit, convlstm_score, convlstm_fit-methods, convlstm_last_fit, as_nn_module, moving_beams]
   - title: Keep memory flat

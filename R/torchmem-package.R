@@ -1,7 +1,7 @@
 #' @section Where to start:
 #' * Set-up: `vignette("installing")` and `vignette("gpu")`.
 #' * Memory: `vignette("memory")`, `vignette("diagnosis")` and `vignette("out-of-memory")`.
-#' * The ConvLSTM module: `vignette("torchmem")` and `vignette("convlstm")`.
+#' * The ConvLSTM module: `vignette("torchmem")`, `vignette("convlstm")` and `vignette("architectures")`.
 #' * Forecasting: `vignette("own-data")`, `vignette("forecasting")` and `vignette("radar")`.
 #'
 #' Add `package = "torchmem"` if another package has a vignette of the same name.
