@@ -12,11 +12,11 @@ as_convlstm_fit(module)
 \arguments{
 \item{fit}{A fit from \code{\link[=convlstm_fit]{convlstm_fit()}}.}
 
-\item{module}{A module from \code{as_nn_module()} or \code{\link[=nn_convlstm]{nn_convlstm()}}.}
+\item{module}{A module from \code{as_nn_module()}, \code{\link[=nn_convlstm]{nn_convlstm()}} or \code{\link[=nn_convgru]{nn_convgru()}}.}
 }
 \value{
-\code{as_nn_module()} returns an \code{nn_module} with the children \code{convlstm}
-and, if the fit has one, \code{head}. Its buffers hold the scaling, the climatology,
+\code{as_nn_module()} returns an \code{nn_module} with the children \code{convlstm},
+which is the stack of either kind, and, if the fit has one, \code{head}. Its buffers hold the scaling, the climatology,
 the static fields and the bands' calibration, so its state dict has them too.
 
 \code{as_convlstm_fit()} returns a fit, for \code{predict()} or \code{convlstm_fit(resume = )}.
@@ -24,7 +24,8 @@ the static fields and the bands' calibration, so its state dict has them too.
 \description{
 \code{as_nn_module()} turns a fit into a module that you can train or embed in a
 loop of your own. \code{as_convlstm_fit()} turns such a module back, or any
-\code{\link[=nn_convlstm]{nn_convlstm()}} on 2-D grids that runs in one direction. Weights are copied,
+\code{\link[=nn_convlstm]{nn_convlstm()}} or \code{\link[=nn_convgru]{nn_convgru()}} on 2-D grids that runs in one direction, with no
+strides and the default activations. Weights are copied,
 and the optimizer's state is left behind.
 }
 \section{Calling the module}{

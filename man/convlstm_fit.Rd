@@ -35,6 +35,7 @@ convlstm_fit(
   validation = 0,
   patience = NULL,
   resume = NULL,
+  cell = c("lstm", "gru"),
   bias = TRUE,
   dilations = 1,
   circular = FALSE,
@@ -138,6 +139,8 @@ and keeps the last.}
 loss and optimizer state carry over, and so do its \code{layout} and \code{window} unless
 you give them. Give \code{y}, \code{future} and \code{weights} again; \code{weights = 1} drops the weights.}
 
+\item{cell}{\code{"lstm"}, or \code{"gru"} for the layers of \code{\link[=nn_convgru]{nn_convgru()}}.}
+
 \item{bias}{Whether the gates have a bias.}
 
 \item{dilations}{The spacing of the kernel's taps, at most 1024, given like
@@ -179,10 +182,8 @@ at a time, so working memory does not grow with \code{batch_size}. By default it
 fits the model of \code{\link[=nn_convlstm]{nn_convlstm()}}'s tutorial, one step ahead.
 }
 \details{
-It trains in C++ where torchmem was built against LibTorch, and then needs no
-R torch runtime. In the portable build, and on a device that the C++ trainer
-lacks, it trains the module of \code{\link[=as_nn_module]{as_nn_module()}} through R torch. The results
-agree to rounding, and a fit moves between builds.
+It trains in C++, and needs no R torch runtime where torchmem was built against
+LibTorch. Every build and device runs the same network, so a fit moves between them.
 }
 \section{Data}{
 

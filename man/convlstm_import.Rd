@@ -20,11 +20,13 @@ convlstm_import(
 in them, and else \code{"keras"}.}
 
 \item{...}{Options for \code{\link[=nn_convlstm]{nn_convlstm()}} that weights do not show, such as
-\code{memory} and \code{outputs}.}
+\code{strides}, \code{recurrent_dropout}, \code{memory} and \code{returns}. Keras's \code{dropout} is \code{input_dropout}.}
 
 \item{activation, recurrent_activation, go_backwards}{The Keras layers' own settings, which their
-weights do not show. Only \code{"tanh"}, \code{"sigmoid"} and \code{FALSE} can be carried over.
-\code{recurrent_activation} must be given unless the weights have the names of Keras 3. Those of Keras 2 end in \verb{:0}.}
+weights do not show. \code{go_backwards = TRUE} cannot be carried over.
+For \code{recurrent_activation}, \code{NULL} and \code{"hard_sigmoid"} mean the default and the hard sigmoid of the Keras that
+the weights' names show: those of Keras 2 end in \verb{:0}. Weights without names need \code{"sigmoid"},
+\code{"hard_sigmoid_keras2"} or \code{"hard_sigmoid_keras3"}.}
 }
 \value{
 An \code{nn_convlstm} module.
@@ -36,9 +38,9 @@ before the grid here, so Keras's channels-last input needs
 }
 \details{
 \itemize{
-\item \strong{Keras} \code{ConvLSTM2D}, with \code{padding = "same"}, unit strides, and the
-activations \code{tanh} and \code{sigmoid}. Keras 2 defaults to \code{hard_sigmoid}, which is
-a different model, so its weights need \code{recurrent_activation}. Give each layer's \code{kernel}, \code{recurrent_kernel} and
+\item \strong{Keras} \code{ConvLSTM2D}, with \code{padding = "same"}. Its weights do not show its
+activations or \code{strides}, so give those too, unless they were Keras's defaults.
+Give each layer's \code{kernel}, \code{recurrent_kernel} and
 optional \code{bias}, in the order of \code{model.get_weights()}, or under names that
 end in those words. Named layers are stacked in the natural order of their
 names (\code{conv_lstm2d}, \code{conv_lstm2d_1}, ...). Entries of other layers, such as

@@ -15,12 +15,17 @@ nn_convlstm(
   memory = c("auto", "store", "recompute"),
   outputs = c("all", "last", "none"),
   returns = c("lists", "sequence", "last"),
+  activation = c("tanh", "relu"),
+  recurrent_activation = c("sigmoid", "hard_sigmoid", "hard_sigmoid_keras2"),
+  strides = 1,
   dilations = 1,
   circular = FALSE,
   grid_rank = 2,
   bidirectional = FALSE,
   peephole = FALSE,
   dropout = 0,
+  input_dropout = 0,
+  recurrent_dropout = 0,
   forget_bias = NULL
 )
 
@@ -34,12 +39,17 @@ convlstm(
   memory = c("auto", "store", "recompute"),
   outputs = c("all", "last", "none"),
   returns = c("lists", "sequence", "last"),
+  activation = c("tanh", "relu"),
+  recurrent_activation = c("sigmoid", "hard_sigmoid", "hard_sigmoid_keras2"),
+  strides = 1,
   dilations = 1,
   circular = FALSE,
   grid_rank = 2,
   bidirectional = FALSE,
   peephole = FALSE,
   dropout = 0,
+  input_dropout = 0,
+  recurrent_dropout = 0,
   forget_bias = NULL
 )
 }
@@ -66,12 +76,24 @@ takes at most a quarter of the memory left, in the system and under the
 limit of \code{\link[=mem_manage]{mem_manage()}}. Without gradients nothing is kept.}
 
 \item{outputs}{Whose output sequences the lists have: those of \code{"all"} layers,
-the \code{"last"}, or \code{"none"}. The others are \code{NULL}. Without gradients, and in
-one direction, they then take no memory that grows with the sequence.}
+the \code{"last"}, or \code{"none"}. The others are \code{NULL}. Without gradients, in
+one direction and without masks, they then take no memory that grows with the sequence.}
 
 \item{returns}{\code{"lists"} is the tutorial's result. The others are one tensor,
 as \code{\link[torch:nn_sequential]{torch::nn_sequential()}} and luz's \code{predict()} need: the last layer's
 output \code{"sequence"}, or its \code{"last"} \code{h}.}
+
+\item{activation}{The function of \code{g}, and of \code{c} on its way to \code{h}. On a CPU,
+\code{"relu"} is slower: its \code{h} has no bound, which rules out the fastest convolutions.}
+
+\item{recurrent_activation}{The function of the other gates. \code{"hard_sigmoid"} is
+\code{x / 6 + 0.5}, clipped to between 0 and 1, as in torch and Keras 3.
+\code{"hard_sigmoid_keras2"} has \code{x / 5}.}
+
+\item{strides}{The strides of the convolution of \code{x}, given like \code{kernel_sizes}.
+A layer's outputs and states then have \code{ceiling(size / stride)} cells along each
+axis, as under Keras's \code{padding = "same"}. An axis with a stride takes no dilation,
+and if it wraps around, the stride must divide it.}
 
 \item{dilations}{The spacing of the kernel's taps, at most 1024, given like
 \code{kernel_sizes}.}
@@ -90,6 +112,10 @@ weight for each hidden channel. The weights start at zero.}
 
 \item{dropout}{The probability of dropping each value that a layer passes to
 the next, in training mode.}
+
+\item{input_dropout, recurrent_dropout}{The probability of dropping each value of a
+layer's input, and of the \code{h} that it convolves, in training mode. Each keeps one mask
+for a whole sequence. They are Keras's \code{dropout} and \code{recurrent_dropout}.}
 
 \item{forget_bias}{The forget gate's initial bias, or \code{NULL} to draw it like
 the others.}
@@ -135,7 +161,7 @@ plain torch operations.
 
 \code{\link[torch:jit_trace]{torch::jit_trace()}} records plain torch operations, so a traced module needs
 nothing of torchmem. It takes any batch size and grid, and refuses another
-number of steps. \code{lengths} are recorded as constants, so they cannot be a
+number of steps, or another size along an axis with a stride. \code{lengths} are recorded as constants, so they cannot be a
 tensor there.
 
 The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) fuses all types but float64 on the
@@ -152,7 +178,7 @@ torch::nnf_mse_loss(forecast, x[, 6, ..])$backward()
 \dontshow{\}) # examplesIf}
 }
 \seealso{
-\code{\link[=nn_convlstm_cell]{nn_convlstm_cell()}} for single steps, \code{\link[=nn_time_distributed]{nn_time_distributed()}} for
+\code{\link[=nn_convgru]{nn_convgru()}}, \code{\link[=nn_convlstm_cell]{nn_convlstm_cell()}} for single steps, \code{\link[=nn_time_distributed]{nn_time_distributed()}} for
 the layers in between, \code{\link[=convlstm_fit]{convlstm_fit()}} for plain arrays,
 and \code{\link[=convlstm_import]{convlstm_import()}} for weights from Keras or PyTorch.
 }

@@ -10,6 +10,9 @@ nn_convlstm_cell(
   kernel_size,
   bias = TRUE,
   ...,
+  activation = c("tanh", "relu"),
+  recurrent_activation = c("sigmoid", "hard_sigmoid", "hard_sigmoid_keras2"),
+  stride = 1,
   dilation = 1,
   circular = FALSE,
   grid_rank = 2,
@@ -29,7 +32,15 @@ input.}
 
 \item{...}{Must be empty.}
 
-\item{dilation}{The spacing of its taps, given likewise.}
+\item{activation}{The function of \code{g}, and of \code{c} on its way to \code{h}. On a CPU,
+\code{"relu"} is slower: its \code{h} has no bound, which rules out the fastest convolutions.}
+
+\item{recurrent_activation}{The function of the other gates. \code{"hard_sigmoid"} is
+\code{x / 6 + 0.5}, clipped to between 0 and 1, as in torch and Keras 3.
+\code{"hard_sigmoid_keras2"} has \code{x / 5}.}
+
+\item{stride, dilation}{The stride of the convolution of \code{x}, and the spacing of the
+kernel's taps, given likewise.}
 
 \item{circular}{Whether the grid wraps around, for each axis. Use
 \code{c(FALSE, TRUE)} for latitude by longitude.}
@@ -55,7 +66,8 @@ is faster.
 \code{cell(x, prev_states = NULL)} takes \code{x} of shape
 \verb{(batch, channel, height, width)} and the previous \code{list(h, c)}, or \code{NULL}
 for zeros. It returns the next \code{list(h, c)}. With \code{input_dim = 0}, \code{x} is \code{NULL}.
-\code{cell$init_hidden(batch_size, height, width)} makes a state of zeros.
+\code{cell$init_hidden(batch_size, height, width)} makes a state of zeros for an input
+of that size.
 
 The cell reads its weights afresh at every call, so it sees any change to them.
 }

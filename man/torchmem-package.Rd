@@ -13,7 +13,7 @@ A fast convolutional long short-term memory network with a small memory footprin
 \itemize{
 \item Set-up: \code{vignette("installing")} and \code{vignette("gpu")}.
 \item Memory: \code{vignette("memory")}, \code{vignette("diagnosis")} and \code{vignette("out-of-memory")}.
-\item The ConvLSTM module: \code{vignette("torchmem")} and \code{vignette("convlstm")}.
+\item The ConvLSTM module: \code{vignette("torchmem")}, \code{vignette("convlstm")} and \code{vignette("architectures")}.
 \item Forecasting: \code{vignette("own-data")}, \code{vignette("forecasting")} and \code{vignette("radar")}.
 }
 

@@ -72,7 +72,9 @@ class TensorFitEngine final : public FitEngine {
             get<bool>(rollout, "carries"),
             convert(field(rollout, "gain")),
             convert(field(rollout, "offset")),
-            convert(field(rollout, "unseen"))};
+            convert(field(rollout, "unseen")),
+            convert(field(rollout, "damping")),
+            convert(field(rollout, "trust"))};
   }
 
   static fit::Network<Tensor> read_network(const Rcpp::List& network) {

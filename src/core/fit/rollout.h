@@ -20,8 +20,11 @@ struct Rollout {
   // A forecast becomes the next input as `gain` times it, plus `offset`. Both are (channel, 1, 1),
   // or undefined where later inputs are missing instead.
   Tensor gain = {}, offset = {};
-  Tensor unseen =
-      {};  // (channel, height, width), NaN where inputs are always missing; or undefined
+  Tensor unseen = {};  // (channel, height, width), NaN where inputs are always missing, if anywhere
+  // Where this is defined, the head corrects a baseline, which is the window's last frame times
+  // this: (lead, channel, height or 1, width or 1). A fit that does not carry has only one lead.
+  Tensor damping = {};
+  Tensor trust = {};  // (lead): the share of that correction that is put out; undefined for all
 };
 
 // Runs the stack over some steps, and gives what the head makes of its last h. The stack goes on
@@ -81,28 +84,41 @@ Tensor feed_back(const Rollout<Tensor>& how, Tensor forecast, const Tensor& trut
 }
 
 // From scaled inputs, in which NaN counts as the centre, to (sample, lead, level, channel, height,
-// width). With a window of W steps, each of `known` has W + horizon - 1, and a grid of 1 x 1 there
-// stands for every cell. `truth` is (sample, lead, channel, height, width), or undefined.
+// width). With a window of W steps, each of `known` has W + horizon - 1, or is zero from its end
+// on. A grid of 1 x 1 there stands for every cell. `truth` is (sample, lead, channel, height,
+// width), or undefined.
 template <class Tensor>
 Tensor roll_out(const Rollout<Tensor>& how, ReadSteps<Tensor> read, const Tensor& x,
-                const std::vector<Tensor>& known, Index horizon, const Tensor& truth = {}) {
+                std::vector<Tensor> known, Index horizon, const Tensor& truth = {}) {
   const Index window = x.size(1);
+  for (Tensor& each : known) {
+    const Index lacking = window + horizon - 1 - each.size(1);
+    if (lacking > 0) each = Adapter<Tensor>::pad(each, {0, 0, 0, 0, 0, 0, 0, lacking});
+  }
   Tensor frames = zero_missing(x);
+  const Tensor observed = frames.select(1, -1);
   std::vector<Tensor> leads;
   for (Index lead = 0;; ++lead) {
     const Tensor input = stack_input(frames, known, window + lead - frames.size(1), how.patch);
     const Tensor raw =
         unfold(read(input, how.carries && lead > 0), how.patch, how.levels, x.size(3), x.size(4));
     const Tensor last = frames.select(1, -1);
-    const Tensor median = raw.select(1, how.median);
-    const Tensor forecast = how.residual ? median + last : median;
+    const Tensor change = raw.select(1, how.median);
+    Tensor forecast = how.residual ? change + last : change;
+    Tensor fed = forecast;
+    if (how.damping.defined()) {
+      const Index own = how.carries ? lead : 0;
+      const Tensor baseline = (how.carries ? observed : last) * how.damping.select(0, own);
+      forecast = baseline + (how.trust.defined() ? change * how.trust.select(0, own) : change);
+      // A state that is carried has been trained on the whole correction.
+      fed = how.carries && how.trust.defined() ? baseline + change : forecast;
+    }
     leads.push_back(ordered_levels(raw, forecast, how.median));
     if (lead + 1 == horizon) return Adapter<Tensor>::stack(leads, 1);
 
-    const Tensor next =
-        how.gain.defined()
-            ? feed_back(how, forecast, truth.defined() ? truth.select(1, lead) : truth)
-            : last.new_zeros(Adapter<Tensor>::sizes(last));
+    const Tensor next = how.gain.defined()
+                            ? feed_back(how, fed, truth.defined() ? truth.select(1, lead) : truth)
+                            : last.new_zeros(Adapter<Tensor>::sizes(last));
     frames = how.carries || window == 1
                  ? next.unsqueeze(1)
                  : Adapter<Tensor>::cat({frames.narrow(1, 1, window - 1), next.unsqueeze(1)}, 1);
