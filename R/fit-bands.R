@@ -64,22 +64,14 @@ stretch_tensor <- function(values, fit, stretch) {
 # A target of no weight is NA. Large data are thinned evenly.
 held_out_values <- function(fit, samples, rows, engine, call) {
   horizon <- fit$model$horizon
-  each <- prod(samples$y$sizes[-1])
-  share <- 64 * values_at_once / (length(rows) * each)
-  in_pieces <- piece_runner(samples_at_once(fit, samples, horizon, engine), call)
-  runs <- lapply(runs_of(length(rows), max(16 * values_at_once %/% each, 1)), function(run) {
-    some <- function(view) narrow_view(view, "sample", rows[[run[[1]]]] + 1, length(run))
-    inputs <- list(x = some(samples$x), known = lapply(samples$known, some))
-    output <- in_pieces(function(piece) run_network(fit, inputs, horizon, piece, engine, call))
-    truth <- scale_values(view_values(some(samples$y)), samples$y)
-    if (!is.null(samples$weights)) {
-      truth[view_values(some(samples$weights)) == 0] <- NA
-    }
+  share <- 64 * values_at_once / (length(rows) * prod(samples$y$sizes[-1]))
+  runs <- fold_forecasts(fit, samples, rows, engine, call, function(runs, output, truth, ...) {
     levels <- lapply(seq_along(fit_levels(fit)), function(i) take_along(output, 3, i))
-    lapply(c(list(truth), levels), function(values) {
+    thinned <- lapply(c(list(truth), levels), function(values) {
       values <- matrix(aperm(array(values, dim(truth)), c(1, 4, 5, 2, 3)), ncol = horizon * fit_outputs(fit))
       values[spread_over(nrow(values), ceiling(share * nrow(values))), , drop = FALSE]
     })
+    c(runs, list(thinned))
   })
   do.call(Map, c(list(rbind), runs))
 }
@@ -113,64 +105,15 @@ measure_stretch <- function(fit, samples, rows, engine, call) {
   found$stretch
 }
 
-# The factors from a fit's own validation part if that will do, and else from a second fit that is trained
-# without the last samples. `set_up(task)` starts that one. What stands in the way is an input error.
-find_stretch <- function(fit, setup, set_up, settings, engine, call) {
-  task <- setup$task
-  needs_second <- !settings$resumed && settings$validation < settings$calibration
-  if (needs_second) {
-    task$rows <- split_rows(task$span, settings$calibration, "calibration", call)
-  }
-  held_out <- task$rows$validation
-  if (settings$resumed && length(held_out) > 0) {
-    held_out <- untrained_rows(fit, task, held_out)
-  }
-  if (length(held_out) < samples_to_calibrate) {
-    abort_input(
-      paste(
-        "{.arg {if (needs_second) 'calibration' else 'validation'}} must hold out at least",
-        "{samples_to_calibrate} samples{if (settings$resumed) ' that the fit never trained on' else ''},",
-        "not {length(held_out)}."
-      ),
-      call = call
-    )
-  }
-  if (needs_second) {
-    # What there is to say of the data has been said.
-    setup <- suppressWarnings(suppressMessages(set_up(task)))
-    settings <- set_fields(settings, epochs = fit$kept_epoch, patience = Inf, title = "Calibrating")
-    second <- run_training(setup$fit, setup$samples, task$rows["train"], settings, engine, call)
-    fit <- second$fit
-    signal_stop(second, "The second fit, for calibration,", call)
-  }
-  measure_stretch(fit, setup$samples, held_out, engine, call)
-}
-
-# Where the data allow no calibration, the fit keeps the factors that it had, with a message.
-calibrate_bands <- function(fit, setup, set_up, settings, engine, call = caller_env()) {
-  if (is.null(fit$data$stretch)) {
-    return(fit)
-  }
-  if (settings$calibration == 0) {
-    fit$data$stretch[] <- 1
-    return(fit)
-  }
+# Where the data allow no calibration, the fit keeps the factors that it had. Returns the fit.
+tell_of_uncalibrated_bands <- function(fit, obstacle) {
   outcome <- if (is_calibrated(fit)) {
     "The bands keep the calibration of {.arg resume}, which was made for its weights."
   } else {
     "The bands are not calibrated, and may be too narrow."
   }
-  tryCatch(
-    {
-      fit$data$stretch <- find_stretch(fit, setup, set_up, settings, engine, call)
-      fit$data$calibrated_epoch <- fit$kept_epoch
-      fit
-    },
-    torchmem_error_input = function(error) {
-      cli::cli_inform(c(outcome, i = "{rlang::cnd_header(error)}"), class = "torchmem_message_bands")
-      fit
-    }
-  )
+  cli::cli_inform(c(outcome, i = "{rlang::cnd_header(obstacle)}"), class = "torchmem_message_bands")
+  fit
 }
 
 bands_line <- function(fit) {

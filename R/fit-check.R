@@ -48,7 +48,7 @@ damaged_field <- function(fit) {
     first_failure(state_tests, fit, "")
 }
 
-optional_fields <- c("optimizer", "example", "constant_loss")
+optional_fields <- c("optimizer", "example", "example_time", "constant_loss", "gaps", "baseline", "bounds")
 
 is_record <- function(x, fields) {
   rlang::is_bare_list(x) && identical(names(x), fields)
@@ -169,11 +169,22 @@ data_tests <- list(
     }
     is_record(x, c("period", "x", "y")) &&
       is_numbers(x$period, 1) &&
-      x$period >= 2 &&
+      (x$period >= 2 || x$period == 1) &&
       is_climatology(x$x, fit_inputs(fit)) &&
       is_climatology(x$y, fit_outputs(fit)) &&
       !is.null(fit$data$origin)
   }),
+  gaps = or_null(function(x, fit) is_one_of(x, c("filled", "marked"))),
+  baseline = or_null(function(x, fit) {
+    leads <- c(fit$model$horizon, fit_inputs(fit))
+    is_record(x, c("method", "damping", "trust", "gain")) &&
+      fit$model$residual &&
+      is_one_of(x$method, baseline_methods) &&
+      is_numbers(x$damping, c(leads, if (is.null(fit$data$season)) c(1, 1) else fit_grid(fit)), 1) &&
+      is_numbers(x$trust, leads[[1]], 1) &&
+      (is.null(x$gain) || is_numbers(x$gain, 1, 1))
+  }),
+  bounds = or_null(function(x, fit) is_numbers(x, c(2, fit_outputs(fit)), Inf) && all(x[1, ] < x[2, ])),
   stretch = function(x, fit) {
     if (length(fit_levels(fit)) == 1) {
       return(is.null(x))
@@ -203,7 +214,15 @@ data_tests <- list(
 )
 
 is_clock <- function(clock, time) {
-  is_record(clock, c("unit", "step")) &&
+  extras <- list(
+    offset = function(x) is_whole(x, 0, 365),
+    days = function(x) is_numbers(x) && are_counts(x, 1, 31),
+    skips_leap_days = isTRUE,
+    calendar = function(x) is_one_of(x, model_calendars)
+  )
+  needed <- unlist(list("year part" = "offset", "month part" = "days")[clock$unit])
+  is_record(clock[1:2], c("unit", "step")) &&
+    all(needed %in% names(clock), vapply(names(clock)[-(1:2)], function(name) extras[[name]](clock[[name]]), TRUE)) &&
     is_one_of(clock$unit, clock_units) &&
     is_numbers(clock$step, 1) &&
     clock$step > 0 &&
@@ -250,6 +269,7 @@ state_tests <- list(
       all(vapply(x, function(map) is.double(map) && is.matrix(map), TRUE)) &&
       identical(dim(x$truth), dim(x$forecast))
   }),
+  example_time = or_null(function(x, fit) rlang::is_string(x)),
   constant_loss = or_null(function(x, fit) {
     is_numbers(x, largest = Inf) && identical(names(x), c("loss", "validation_loss")[seq_along(x)])
   })

@@ -51,6 +51,12 @@ read_static <- function(static, x, call = caller_env()) {
   array(replace(fields, is.na(fields), 0), c(nrow(fields), grid_sizes(x$view)))
 }
 
+# Fields that tell the network where each cell lies, since a convolution treats all cells alike.
+place_fields <- function(grid) {
+  along <- function(size) seq(-sqrt(3), sqrt(3), length.out = size)
+  array(rbind(along(grid[[1]]), rep(along(grid[[2]]), each = grid[[1]])), c(2, grid))
+}
+
 check_has_values <- function(view, arg, call) {
   if (anyNA(view$data) && all(is.na(view$data))) {
     abort_input("{.arg {arg}} must have some values, but all are NA.", call = call)
@@ -93,8 +99,9 @@ read_values <- function(values, x, steps, reason, arg, call) {
   if (!"sample" %in% layout) {
     view <- repeat_view(view, x$view$sizes["sample"])
   }
-  if (view$sizes[["time"]] != steps || view$sizes[["sample"]] != x$view$sizes[["sample"]]) {
-    sizes <- c(x$view$sizes["sample"], time = steps, view$sizes["channel"])
+  given <- given_steps(x, steps)
+  if (view$sizes[["time"]] != length(given) || view$sizes[["sample"]] != x$view$sizes[["sample"]]) {
+    sizes <- c(x$view$sizes["sample"], time = length(given), view$sizes["channel"])
     expected <- sizes[layout] # nolint: object_usage_linter.
     abort_input(
       c(
@@ -104,7 +111,7 @@ read_values <- function(values, x, steps, reason, arg, call) {
       call = call
     )
   }
-  set_fields(frames, view = view)
+  set_fields(frames, view = spread_view(view, given, steps))
 }
 
 future_frames <- function(view) {
@@ -176,13 +183,13 @@ known_view <- function(view, span) {
 
 # All that the network knows at each step, in the order of its channels. `start` is the position of the
 # first frame of the series.
-known_sources <- function(fit, future, span, start) {
+known_sources <- function(fit, future, span, start, staleness) {
   data <- fit$data
   steps <- span$window + span$horizon - 1
   static <- if (!is.null(data$static)) {
     repeat_view(new_view(data$static, all_dimensions[3:5]), c(sample = span$count, time = steps))
   }
-  waves <- if (!is.null(data$season)) {
+  waves <- if (has_cycle(data)) {
     positions <- start - 1 + seq_len(span$first + span$count + steps - 1)
     known_view(new_view(season_waves(positions, data$season$period), c("time", "channel")), span)
   }
@@ -192,7 +199,7 @@ known_sources <- function(fit, future, span, start) {
   }
   future <- Map(function(view, scaling) new_source(known_view(view, span), scaling), future, data$future)
   unscaled <- function(...) lapply(Filter(Negate(is.null), list(...)), new_source)
-  unname(c(unscaled(static), future, unscaled(waves, fed_back)))
+  unname(c(unscaled(static), future, unscaled(waves, fed_back, staleness)))
 }
 
 # The channels of the stack's input: those on the grid are folded into patches.
@@ -202,6 +209,6 @@ stack_channels <- function(model, data) {
     function(input) length(input$centre) * if (input$uniform) 1 else model$patch^2,
     0
   )
-  on_grid <- length(data$x_scaling$centre) + NROW(data$static)
-  on_grid * model$patch^2 + sum(future) + 2 * (!is.null(data$season)) + (model$horizon > 1)
+  on_grid <- length(data$x_scaling$centre) * (1 + marks_gaps(data)) + NROW(data$static)
+  on_grid * model$patch^2 + sum(future) + 2 * has_cycle(data) + (model$horizon > 1)
 }

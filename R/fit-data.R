@@ -5,13 +5,11 @@ training_span <- function(x, y, window, horizon, call = caller_env()) {
   steps <- frame_count(x)
   if (is_series(x)) {
     horizon <- horizon %||% 1
-    if (is.null(window) || window + horizon > steps) {
+    window <- window %||% default_window(steps, horizon)
+    if (window + horizon > steps) {
       abort_input(
         c(
-          paste(
-            "{.arg x} is one series of {steps} step{?s}, so {.arg window} must be a",
-            "smaller number, not {describe(window)}."
-          ),
+          "{.arg x} is one series of {steps} step{?s}, so {.arg window} must be a smaller number, not {window}.",
           i = "It is the number of frames from which the next is predicted.",
           i = if (horizon > 1) "It must leave {horizon} more for the {.arg horizon}."
         ),
@@ -151,12 +149,17 @@ check_reachable <- function(range, scaling, head, loss, call) {
   }
 }
 
-# list(x, y): each sample's inputs and targets, less the season.
+# list(x, staleness, y): each sample's inputs and targets, less the season.
 training_views <- function(data, task) {
   season <- data$season
   x <- remove_season(task$x$view, season$x, season$period, task$start)
   y <- if (is.null(task$y)) x else remove_season(task$y$view, season$y, season$period, task$start)
-  list(x = span_view(x, task$span, 0, task$span$window), y = target_view(y, task$span, !is.null(task$y)))
+  c(window_views(x, data, task$span), list(y = target_view(y, task$span, !is.null(task$y))))
+}
+
+# As fill_view(), for the windows of a span.
+window_views <- function(anomalies, data, span) {
+  lapply(fill_view(anomalies, data), function(view) if (!is.null(view)) span_view(view, span, 0, span$window))
 }
 
 # The scalings of a new fit. A change from the last frame needs both in the same units.
@@ -173,13 +176,13 @@ describe_scaling <- function(views, rows, targets, options) {
   list(x_scaling = x, y_scaling = y)
 }
 
-# What the network reads. `x` has each sample's input frames, less the season.
-input_samples <- function(fit, x, future, span, start) {
-  list(x = new_source(x, fit$data$x_scaling), known = known_sources(fit, future, span, start))
+# What the network reads. `views` are from window_views().
+input_samples <- function(fit, views, future, span, start) {
+  list(x = new_source(views$x, fit$data$x_scaling), known = known_sources(fit, future, span, start, views$staleness))
 }
 
 training_samples <- function(fit, views, task, call = caller_env()) {
-  samples <- input_samples(fit, views$x, task$future, task$span, task$start)
+  samples <- input_samples(fit, views, task$future, task$span, task$start)
   samples$y <- new_source(views$y, fit$data$y_scaling)
   samples$weights <- if (!is.null(task$weights)) {
     new_source(target_view(task$weights, task$span, !is.null(task$y)))

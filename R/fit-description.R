@@ -43,7 +43,7 @@ admit_frames <- function(fit, x, call = caller_env()) {
   check_maps_suit(fit_maps(fit), grid_sizes(x$view), call)
   check_patch_suits(fit$model$patch, fit$architecture$circular, grid_sizes(x$view), call)
   check_grid(x, data, is_tied = length(fit_maps(fit)) > 0, "x", "the fit", call)
-  if (!is.null(data$season) && !is_series(x)) {
+  if (has_cycle(data) && !is_series(x)) {
     abort_input("A fit with a {.arg season} needs one series as {.arg x}, not samples.", call = call)
   }
   admit_variables(x, data$x_variables, "x", call)
@@ -244,9 +244,9 @@ describe_task <- function(task, targets, old) {
   list(
     never_seen = join_never_seen(targets$never_seen, x, old),
     steps = task$span$window,
-    layout = x$layout,
-    window = if (is_series(x)) task$span$window,
-    sizes = x$view$sizes,
+    layout = x$series_layout %||% x$layout,
+    window = if (task$is_series) task$span$window,
+    sizes = if (is.null(x$series_steps)) x$view$sizes else replace(x$view$sizes, 1:2, c(1, x$series_steps)),
     guessed = task$guessed,
     x_variables = x_variables,
     y_variables = if (is.null(task$y)) x_variables else join_variables(task$variables$y, old$y_variables),

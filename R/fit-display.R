@@ -30,6 +30,13 @@ count_text <- function(count, noun) {
   paste0(format(count, big.mark = ",", scientific = FALSE), " ", noun, if (count != 1) "s")
 }
 
+# A channel's name and units, as far as they are known. NULL if neither is.
+variable_text <- function(variables, channel) {
+  units <- variables$units[channel]
+  words <- c(variables$names[channel], if (isTRUE(nzchar(units))) paste0("(", units, ")"))
+  if (length(words) > 0) paste(words, collapse = " ")
+}
+
 data_line <- function(data) {
   sizes <- data$sizes
   if (!is.null(sizes)) {
@@ -48,7 +55,7 @@ forecast_line <- function(fit) {
   data <- fit$data
   model <- fit$model
   extras <- c(
-    if (!is.null(data$season)) paste("a season of", data$season$period),
+    if (has_cycle(data)) paste("a season of", signif(data$season$period, 5)),
     if (!is.null(data$static)) count_text(nrow(data$static), "static field"),
     if (!is.null(data$future)) paste(count_text(length(data$future), "input"), "known ahead"),
     if (model$patch > 1) sprintf("%.0f x %.0f patches", model$patch, model$patch)
@@ -59,7 +66,7 @@ forecast_line <- function(fit) {
       count_text(model$horizon, "frame"),
       " from ",
       data$steps,
-      if (model$residual) ", as changes",
+      if (model$residual && is.null(data$baseline)) ", as changes",
       if (!is.null(model$quantiles)) paste0(", at quantiles ", toString(model$quantiles)),
       if (length(extras) > 0) paste0(", with ", cli::ansi_collapse(extras))
     )
@@ -87,6 +94,7 @@ fit_lines <- function(fit) {
     },
     data_line(fit$data),
     forecast_line(fit),
+    baseline_line(fit),
     bands_line(fit),
     layout_hint(fit$data),
     constant_verdict(fit)
@@ -191,12 +199,13 @@ plot.convlstm_fit <- function(x, y, ..., which = c("truth", "forecast", "loss"))
     )
   }
   local_panels(is_map, dim(fit$example$truth))
+  title <- function(what) toString(c(what, variable_text(fit$data$y_variables, 1), fit$example_time))
   for (panel in panels) {
     graphics::par(mar = c(4, 4, 3, 1))
     switch(
       panel,
-      truth = draw_map(fit$example$truth, fit$example, fit$data$grid, "Truth"),
-      forecast = draw_map(fit$example$forecast, fit$example, fit$data$grid, "Forecast"),
+      truth = draw_map(fit$example$truth, fit$example, fit$data$grid, title("Truth")),
+      forecast = draw_map(fit$example$forecast, fit$example, fit$data$grid, title("Forecast")),
       loss = draw_losses(fit$history, fit$kept_epoch, fit$loss),
       memory = plot(mem_report(fit), main = "Memory")
     )

@@ -49,6 +49,7 @@ run_network <- function(fit, samples, horizon, piece, engine, call) {
 
 # A Trainer of src/core/fit/trainer.h, for the native_trainer_*() functions.
 new_trainer <- function(fit, samples, memory, engine, call) {
+  fit$data$baseline$trust <- NULL # it learns the whole correction
   native_trainer(fit_network(fit, engine, memory, call), samples, fit_levels(fit), fit$optimizer %||% list())
 }
 
@@ -68,19 +69,22 @@ fit_network <- function(fit, engine, memory, call) {
     stack = new_stack(layers, architecture$circular, memory, outputs = "none", call = call),
     head_weight = fit$weights$head.weight,
     head_bias = fit$weights$head.bias,
-    rollout = new_rollout(fit, per_channel(fit$data$x_scaling), per_channel(fit$data$y_scaling), identity)
+    rollout = new_rollout(fit, per_channel(fit$data$x_scaling), per_channel(fit$data$y_scaling), fit$data$baseline, identity)
   )
 }
 
-# As Rollout in src/core/fit/rollout.h. The scalings hold arrays or tensors, and `convert` makes the same of an array.
-new_rollout <- function(fit, x_scaling, y_scaling, convert) {
+# As Rollout in src/core/fit/rollout.h. The scalings and the baseline hold arrays or tensors, and
+# `convert` makes the same of an array.
+new_rollout <- function(fit, x_scaling, y_scaling, baseline, convert) {
   rollout <- list(
     loss = fit$loss,
     levels = length(fit_levels(fit)),
     median = median_level(fit) - 1,
     patch = fit$model$patch,
     residual = fit$model$residual,
-    carries = fit$model$horizon > 1
+    carries = fit$model$horizon > 1,
+    damping = baseline$damping,
+    trust = baseline$trust
   )
   if (fit$model$feedback) {
     rollout$gain <- y_scaling$scale / x_scaling$scale

@@ -7,6 +7,8 @@ new_frames <- function(values, layout, channels = NULL, units = NULL, ...) {
   frames <- list(
     view = view,
     layout = layout,
+    dimnames = dimnames(values),
+    dimension_names = names(dim(values)),
     channels = channels %||% if ("channel" %in% layout) dimnames(values)[[match("channel", layout)]],
     units = if (!is.null(units)) rep_len(units, view$sizes[["channel"]]),
     ...
@@ -58,8 +60,25 @@ read_frames <- function(x, layout, has_window, data = NULL, call = caller_env())
     }
     frames <- new_frames(x, resolve_layout(x, layout, data$layout, has_window, call), units = units)
   }
-  frames$clock <- read_clock(frames$times, data$origin$clock, "x", call)
-  frames
+  with_missing_frames(frames, read_clock(frames$times, data$origin$clock, "x", call))
+}
+
+# Gives frames their clock, and a frame of NA at each missing date. `present` then says where their own frames lie.
+with_missing_frames <- function(frames, clock) {
+  frames$clock <- clock
+  present <- if (!is.null(clock)) steps_between(frames$times[1], frames$times, clock) + 1
+  if (max(present, 0) <= frame_count(frames)) {
+    return(frames)
+  }
+  times <- times_after(frames$times[1], seq_len(max(present)) - 1, clock, frames$times)
+  times[present] <- frames$times
+  set_fields(frames, view = spread_view(frames$view, present, max(present)), times = times, present = present)
+}
+
+# Where the frames lie, among `steps` from the first of `x` on, of an array that has one for each frame that `x` came
+# with, and for each later step.
+given_steps <- function(x, steps) {
+  setdiff(seq_len(steps), if (!is.null(x$present)) setdiff(seq_len(frame_count(x)), x$present))
 }
 
 # Frames that go with those of `x`. An array has the first of `layouts` that suits its rank, unless
@@ -107,18 +126,22 @@ read_beside <- function(value, x, layouts, sizes, arg, call) {
 # An array's own labels along some of its dimensions.
 frame_labels <- function(frames, dimensions) {
   lapply(stats::setNames(nm = dimensions), function(name) {
-    if (name %in% frames$layout) dimnames(frames$view$data)[[match(name, frames$layout)]]
+    if (name %in% frames$layout) frames$dimnames[[match(name, frames$layout)]]
   })
 }
 
 # Frames at the `steps` times from the first of `x` on. Dated ones are matched by their times.
 read_in_step <- function(value, x, steps, arg, call) {
-  sizes <- c(x$view$sizes[c("sample", "height", "width")], time = steps)
+  given <- given_steps(x, steps)
+  sizes <- c(x$view$sizes[c("sample", "height", "width")], time = length(given))
   frames <- read_beside(value, x, list(x$layout, setdiff(x$layout, "channel")), sizes, arg, call)
   if (!is.null(x$clock) && !is.null(frames$times)) {
+    frames <- with_missing_frames(frames, read_clock(frames$times, x$clock, arg, call))
     frames$view <- narrow_view(frames$view, "time", match_times(frames$times, x, steps, arg, call), steps)
-  } else if (frame_count(frames) != steps) {
-    abort_input("{.arg {arg}} must have {steps} time step{?s}, not {frame_count(frames)}.", call = call)
+  } else if (frame_count(frames) != length(given)) {
+    abort_input("{.arg {arg}} must have {length(given)} time step{?s}, not {frame_count(frames)}.", call = call)
+  } else {
+    frames$view <- spread_view(frames$view, given, steps)
   }
   frames
 }

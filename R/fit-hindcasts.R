@@ -1,5 +1,88 @@
-# The cases that convlstm_score() scores. Both kinds are list(count, at), where `at(run, engine)` gives the
-# fit's forecasts, the truth and the baselines for a run of the cases: see sum_errors().
+#' A fit's forecasts of a period that has passed
+#'
+#' Forecasts a held-out period from each origin, with only the frames that had been observed by then. These are the
+#' forecasts that [convlstm_score()] scores, for scores and plots of your own.
+#'
+#' @param fit A fit from [convlstm_fit()].
+#' @param x,y Data as [convlstm_fit()] takes them, targets included. A series also
+#'   has the frames before the held-out period.
+#' @param from The first held-out frame, as its number or, for a dated series, as a time or a year.
+#'   A number that could be either is a frame's, with a warning. For samples it is the first held-out
+#'   sample. `NULL` means the frame after the fit's data, or the start of its validation part if `x`
+#'   goes no further. For samples it means all.
+#' @param horizon The number of leads. `NULL` means the fit's.
+#' @param season The period of the baselines' cycle, or `FALSE` for none. `NULL` means the fit's, or else the year or the
+#'   day of a dated series that has two of them before `from`.
+#' @param future The inputs known ahead, as [convlstm_fit()] takes them.
+#' @inheritParams predict.convlstm_fit
+#' @returns A list of arrays. `forecast` is `(origin, lead, quantile, channel, height, width)`. `truth`, and each of
+#'   the list `baselines`, lacks the quantile. An origin is named after the last frame that its forecast read: by its time if
+#'   there is one, and else by its number. Every lead covers the whole period, so the first origins lie before it, and
+#'   `truth` is `NA` outside it. A raster's rows run from north to south.
+#' @export
+#' @examplesIf torchmem_sitrep()$native
+#' wave <- outer(1:60, outer(1:6, 1:8, "+"), function(time, place) sin((place - time) / 2))
+#' fit <- convlstm_fit(wave[1:45, , ], horizon = 3, epochs = 20)
+#' past <- convlstm_hindcast(fit, wave, from = 46)
+#' plot(past$forecast[, 3, "0.5", 1, 2, 2], past$truth[, 3, 1, 2, 2])
+convlstm_hindcast <- function(
+  fit,
+  x,
+  from = NULL,
+  horizon = NULL,
+  ...,
+  y = NULL,
+  season = NULL,
+  future = NULL,
+  start = NULL,
+  layout = NULL,
+  device = "cpu",
+  threads = NULL
+) {
+  check_no_dots(...)
+  cases <- hindcast_cases(fit, x, from, horizon, y, season, future, start, layout, "`convlstm_hindcast()`")
+  fit <- cases$fit
+  parts <- lapply(cases$runs, cases$at, local_engine(device, threads))
+  labels <- list(
+    origin = cases$origins,
+    lead = seq_len(cases$horizon),
+    quantile = fit_levels(fit),
+    channel = fit$data$y_variables$names,
+    height = cases$x$grid$y %||% cases$x$labels$height,
+    width = cases$x$grid$x %||% cases$x$labels$width
+  )
+  join <- function(path, axes) {
+    rows <- Map(function(part, run) matrix(part[[path]], length(run)), parts, cases$runs)
+    array(do.call(rbind, rows), replace(dim(parts[[1]]$forecast), 1, length(cases$origins))[axes], labels[axes])
+  }
+  list(
+    forecast = join("forecast", 1:6),
+    truth = join("truth", -3),
+    baselines = lapply(stats::setNames(nm = names(parts[[1]]$baselines)), function(name) join(c("baselines", name), -3))
+  )
+}
+
+# Reads the arguments of convlstm_hindcast(). It gives the checked `fit`, `x` and `horizon`, the `origins`, and `runs` of
+# their numbers. For a run, `at(run, engine)` gives the `forecast` as forecast_samples() does, and the `truth` and each of
+# the `baselines` as (origin, lead, cell).
+hindcast_cases <- function(fit, x, from, horizon, y, season, future, start, layout, what, call = caller_env()) {
+  force(call)
+  need_fit_engine(what, call)
+  fit <- check_fit(fit, call = call)
+  if (missing(x)) {
+    abort_input("{.arg x} must be the frames to score on, but is missing.", call = call)
+  }
+  x <- read_frames(x, layout, has_window = FALSE, fit$data, call)
+  season <- check_season(season, x$clock, call) %||% if (has_cycle(fit$data)) fit$data$season$period
+  admit_frames(fit, x, call)
+  y <- if (!is.null(y)) read_targets(y, x, call)
+  admit_targets(fit, y, call)
+  start <- locate_series(fit, x, start, call)
+  horizon <- check_horizon(horizon %||% if (!is.null(y) && !is_series(x)) frame_count(y), fit, call)
+  cases <- (if (is_series(x)) series_hindcasts else sample_hindcasts)(fit, x, y, from, horizon, season, future, start, call)
+  at_once <- max(8 * values_at_once %/% (horizon * prod(frame_sizes(x$view))), 1)
+  c(cases, list(fit = fit, x = x, horizon = horizon, runs = runs_of(length(cases$origins), at_once)))
+}
 
 # The first held-out frame of a series whose first frame is at position `start`.
 first_held_out <- function(from, fit, x, start, earliest, call) {
@@ -16,7 +99,8 @@ first_held_out <- function(from, fit, x, start, earliest, call) {
     )
   }
   is_number_of_time <- !is.null(x$times) && is.numeric(from) && isTRUE(from > frame_count(x))
-  if (is_dated(from) || is.character(from) || is_number_of_time) {
+  is_time <- is_dated(from) || is.character(from) || is_number_of_time
+  if (is_time) {
     from <- frame_of_time(from, x, call)
   } else if (is_dated(x$times) && is.numeric(from) && isTRUE(from %in% years_of(x$times))) {
     cli::cli_warn(
@@ -26,6 +110,9 @@ first_held_out <- function(from, fit, x, start, earliest, call) {
       ),
       class = "torchmem_warning_from"
     )
+  }
+  if (!is_time && !is.null(x$present) && is.numeric(from)) {
+    from <- x$present[check_count(from, max = length(x$present), call = call)]
   }
   if (earliest > frame_count(x) || (is.null(from) && unseen > frame_count(x))) {
     abort_input(
@@ -44,7 +131,7 @@ first_held_out <- function(from, fit, x, start, earliest, call) {
 }
 
 years_of <- function(times) {
-  1900 + as.POSIXlt(times)$year
+  time_parts(times)$year
 }
 
 frame_of_time <- function(time, x, call) {
@@ -54,10 +141,12 @@ frame_of_time <- function(time, x, call) {
   } else if (is_dated(x$times) && length(time) == 1) {
     convert <- if (inherits(x$times, "Date")) {
       as.Date
+    } else if (is_model_times(x$times)) {
+      function(text) parse_model_times(text, calendar_of(x$times))
     } else {
       function(text) as.POSIXct(text, attr(x$times, "tzone") %||% "")
     }
-    tryCatch(which(x$times >= convert(format(time)))[1], error = function(error) NA)
+    tryCatch(which(as.double(x$times) >= as.double(convert(format(time))))[1], error = function(error) NA)
   }
   if (is.null(frame) || is.na(frame)) {
     abort_input(
@@ -68,29 +157,29 @@ frame_of_time <- function(time, x, call) {
   frame
 }
 
-# A copy of a view with `extra` missing time steps at its end.
-pad_time <- function(view, extra) {
-  values <- aperm(view_values(view), c(1, 3, 4, 5, 2))
-  sizes <- dim(values) + c(0, 0, 0, 0, extra)
-  new_view(array(c(values, rep(NA, prod(sizes) - length(values))), sizes), all_dimensions[c(1, 3:5, 2)])
-}
-
-# Each cell's least-squares slope of `after` on `before`, both (case, cell).
-cell_slopes <- function(before, after) {
-  products <- before * after
-  squares <- colSums(before^2 * !is.na(products), na.rm = TRUE)
-  ifelse(squares > 0, colSums(products, na.rm = TRUE) / squares, 0)
-}
-
 # `normal` is (case, lead, cell), `anomaly` (case, cell), and `slopes` (lead, cell).
-baseline_forecasts <- function(normal, anomaly, slopes) {
+baseline_forecasts <- function(fit, normal, anomaly, slopes) {
   anomaly[is.na(anomaly)] <- 0
   carried <- c(anomaly[rep(seq_len(nrow(anomaly)), nrow(slopes)), ])
-  list(
-    persistence = c(normal) + carried,
-    "damped persistence" = c(normal) + carried * rep(slopes, each = nrow(anomaly)),
-    climatology = c(normal)
-  )
+  forecasts <- list(c(normal) + carried, c(normal) + carried * rep(slopes, each = nrow(anomaly)), c(normal))
+  bounds <- if (fit$loss == "cross_entropy") matrix(0:1, 2, fit_outputs(fit)) else fit$data$bounds
+  lapply(stats::setNames(forecasts, baseline_methods), keep_within, bounds, nrow(anomaly) * nrow(slopes))
+}
+
+# Each cell's slope at each lead, (lead, cell), from the first `count` frames of a view of anomalies. `carried` has their
+# gaps filled.
+cell_slopes <- function(anomalies, carried, count, horizon) {
+  by_lead <- lapply(seq_len(horizon), function(lead) {
+    span <- new_span(1, lead, max(count - lead, 1), is_series = anomalies$sizes[["sample"]] == 1)
+    steps <- if (span$is_series) 1 else seq_len(span$count)
+    sums <- lapply(steps, function(step) {
+      source <- function(view, skip) new_source(span_view(view, span, step - 1 + skip, 1))
+      before <- source(carried, 0)
+      lag_sums(before, source(anomalies, min(lead, count - 1)), seq_len(before$sizes[["sample"]]) - 1)
+    })
+    damping_slopes(Reduce(function(a, b) Map(`+`, a, b), sums), anomalies$sizes[["channel"]])
+  })
+  do.call(rbind, by_lead)
 }
 
 # Each lead is scored on all frames from `from` on, so the first origins lie before it.
@@ -102,9 +191,9 @@ series_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
   }
   from <- first_held_out(from, fit, x, start, window + horizon, call)
   future <- match_future(read_future(future, x, steps, "the times of `x`", call), fit$data$future, call)
-  future <- lapply(future, pad_time, horizon - 1)
+  future <- lapply(future, spread_view, seq_len(steps), steps + horizon - 1)
 
-  period <- season %||% 1
+  period <- if (isFALSE(season)) 1 else season %||% dated_period(x, from - 1)
   if (from <= period) {
     abort_input(
       "The baselines need a whole {.arg season} before {.arg from}, not {from - 1} frame{?s}.",
@@ -113,35 +202,30 @@ series_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
   }
   truth <- (y %||% x)$view
   climatology <- measure_climatology(truth, from - 1, period, 1)
-  values <- matrix(view_values(truth), steps)
-  anomalies <- values - climatology_at(climatology, seq_len(steps), period)
-  slopes <- do.call(
-    rbind,
-    lapply(seq_len(horizon), function(lead) {
-      before <- seq_len(from - 1 - lead)
-      cell_slopes(anomalies[before, , drop = FALSE], anomalies[before + lead, , drop = FALSE])
-    })
-  )
+  anomalies <- remove_season(truth, climatology, period, 1)
+  carried <- fill_view(anomalies, list(gaps = "filled"))$x
+  slopes <- cell_slopes(anomalies, carried, from - 1, horizon)
+  frames_at <- function(view, times) {
+    cells <- prod(frame_sizes(view))
+    t(vapply(times, function(time) if (is.na(time)) rep(NA_real_, cells) else c(frame_at(view, time)), double(cells)))
+  }
 
+  origins <- seq(from - horizon, steps - 1)
   at <- function(run, engine) {
-    origins <- from - horizon - 1 + run
-    targets <- c(outer(origins, seq_len(horizon), "+"))
-    span <- new_span(window, horizon, length(run), TRUE, first = origins[[1]] - window + 1)
+    targets <- c(outer(origins[run], seq_len(horizon), "+"))
+    span <- new_span(window, horizon, length(run), TRUE, first = origins[[run[[1]]]] - window + 1)
+    last <- matrix(frames_at(carried, origins[run]), length(run))
     list(
       forecast = forecast_span(fit, x, future, span, start, engine, call),
-      truth = values[replace(targets, targets < from | targets > steps, NA), ],
-      baselines = baseline_forecasts(
-        climatology_at(climatology, targets, period),
-        anomalies[origins, , drop = FALSE],
-        slopes
-      )
+      truth = frames_at(truth, replace(targets, targets < from | targets > steps, NA)),
+      baselines = baseline_forecasts(fit, climatology_at(climatology, targets, period), last, slopes)
     )
   }
-  list(count = steps - from + horizon, at = at)
+  list(origins = if (is.null(x$times)) origins else format(x$times[origins]), at = at)
 }
 
 sample_hindcasts <- function(fit, x, y, from, horizon, season, future, start, call) {
-  if (!is.null(season)) {
+  if (is.numeric(season)) {
     abort_input("{.arg season} needs one series as {.arg x}, not samples.", call = call)
   }
   span <- training_span(x, y, NULL, horizon, call)
@@ -152,7 +236,7 @@ sample_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
   some <- function(view, run) narrow_view(view, "sample", from - 1 + run[[1]], length(run))
   truth <- target_view((y %||% x)$view, span, !is.null(y))
   baselines <- if (forecasts_its_inputs(fit)) {
-    sample_baselines(some(span_view(x$view, span, 0, span$window), seq_len(count)), horizon)
+    sample_baselines(fit, some(span_view(x$view, span, 0, span$window), seq_len(count)), horizon)
   }
 
   at <- function(run, engine) {
@@ -171,20 +255,20 @@ sample_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
       baselines = if (!is.null(baselines)) baselines(run)
     )
   }
-  list(count = count, at = at)
+  list(origins = from - 1 + seq_len(count), at = at)
 }
 
 # A function that gives the baselines' forecasts for a run of the samples whose inputs `view` shows.
-sample_baselines <- function(view, horizon) {
-  count <- view$sizes[["sample"]]
-  values <- matrix(view_values(view), count * view$sizes[["time"]])
+sample_baselines <- function(fit, view, horizon) {
+  steps <- view$sizes[["time"]]
+  values <- matrix(view_values(view), view$sizes[["sample"]] * steps)
   means <- colSums(values, na.rm = TRUE) / pmax(colSums(!is.na(values)), 1)
-  anomalies <- values - rep(means, each = nrow(values))
-  before <- seq_len(nrow(values) - count)
-  slope <- cell_slopes(anomalies[before, , drop = FALSE], anomalies[before + count, , drop = FALSE])
-  slopes <- outer(seq_len(horizon), pmin(pmax(slope, -1), 1), function(lead, slope) slope^lead)
+  anomalies <- remove_season(view, means, 1, 1)
+  carried <- fill_view(anomalies, list(gaps = "filled"))$x
+  slope <- if (steps > 1) c(cell_slopes(anomalies, carried, steps, 1)) else 0 * means
+  slopes <- outer(seq_len(horizon), slope, function(lead, slope) slope^lead)
   function(run) {
-    last <- anomalies[nrow(values) - count + run, , drop = FALSE]
-    baseline_forecasts(rep(means, each = length(run) * horizon), last, slopes)
+    last <- frame_at(narrow_view(carried, "sample", run[[1]], length(run)), steps)
+    baseline_forecasts(fit, rep(means, each = length(run) * horizon), matrix(last, length(run)), slopes)
   }
 }

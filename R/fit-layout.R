@@ -159,19 +159,18 @@ resolve_layout <- function(x, layout, remembered, is_series, call) {
 
 # From (sample, time, level, channel, height, width) to the order and the names of the array that
 # `frames` came from. Several levels make a last dimension.
-restore_array <- function(values, frames, levels, channels) {
+restore_array <- function(values, frames, times, levels, channels) {
   layout <- c(frames$layout, if (length(levels) > 1) "level")
   internal <- append(all_dimensions, "level", after = 2)
   dim(values) <- dim(values)[internal %in% layout]
   values <- aperm(values, match(layout, intersect(internal, layout)))
 
-  x <- frames$view$data
-  if (!is.null(names(dim(x)))) {
-    dim(values) <- stats::setNames(dim(values), c(names(dim(x)), "quantile")[seq_along(layout)])
+  if (!is.null(frames$dimension_names)) {
+    dim(values) <- stats::setNames(dim(values), c(frames$dimension_names, "quantile")[seq_along(layout)])
   }
-  if (!is.null(dimnames(x)) || length(levels) > 1) {
-    labels <- dimnames(x) %||% vector("list", length(frames$layout))
-    labels[frames$layout == "time"] <- list(NULL)
+  if (!is.null(frames$dimnames) || length(levels) > 1) {
+    labels <- frames$dimnames %||% vector("list", length(frames$layout))
+    labels[frames$layout == "time"] <- list(if (!is.null(times)) format(times))
     labels[frames$layout == "channel"] <- list(channels)
     dimnames(values) <- c(labels, if (length(levels) > 1) list(quantile = as.character(levels)))
   }

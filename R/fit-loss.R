@@ -117,7 +117,7 @@ constant_loss <- function(fit, samples, rows, constant) {
 
 # A sentence if the fit's loss is within 1% of a constant forecast's, or above it, and else NULL.
 constant_verdict <- function(fit) {
-  constant <- fit$constant_loss
+  constant <- if (is.null(fit$data$baseline)) fit$constant_loss
   own <- kept_losses(fit)[names(constant)]
   worse <- which(own > 0.99 * constant & constant > 0)
   if (length(worse) > 0) {

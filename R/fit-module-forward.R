@@ -16,7 +16,10 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
     if (is.null(climatology)) {
       return(0)
     }
-    phases <- as.integer(t(season_phase(positions[, steps, drop = FALSE], fit$data$season$period)))
+    if (is.null(positions)) {
+      return(climatology$permute(c(4, 1, 2, 3))$unsqueeze(1))
+    }
+    phases <- as.integer(season_phase(c(t(positions[, steps, drop = FALSE])), fit$data$season$period))
     chosen <- climatology$permute(c(4, 1, 2, 3))$index_select(
       1,
       torch::torch_tensor(phases, device = x$device)
@@ -24,18 +27,21 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
     chosen$reshape(c(x$size(1), length(steps), climatology$shape[1:3]))
   }
 
-  scaled <- (x - in_season(self$x_climatology, seq_len(window)) - self$x_centre) / self$x_scale
-  known <- module_known(self, fit, scaled, leads, future, positions, call)
-  out <- stretch_tensor(module_roll_out(self, fit, scaled, known, leads, call), fit, self$stretch)
-  out <- out$permute(c(3, 1, 2, 4, 5, 6))
-  withheld <- t(withheld_bands(fit, leads))
-  if (any(withheld)) {
-    out <- out$masked_fill(torch::torch_tensor(withheld, device = x$device)$reshape(c(-1, 1, leads, 1, 1, 1)), NaN)
-  }
-  out <- if (fit$loss == "cross_entropy") out$sigmoid() else out * self$y_scale + self$y_centre
-  out <- (out + in_season(self$y_climatology, window + seq_len(leads)))$permute(c(2, 3, 4, 5, 6, 1))$squeeze(
-    6
+  anomalies <- x - in_season(self$x_climatology, seq_len(window))
+  filled <- if (!is.null(fit$data$gaps)) lapply(fill_gaps(anomalies$unbind(2)), torch::torch_stack, 2)
+  scaled <- ((filled$frames %||% anomalies) - self$x_centre) / self$x_scale
+  known <- c(module_known(self, fit, scaled, leads, future, positions, call), if (marks_gaps(fit$data)) filled["staleness"])
+  normal <- in_season(self$y_climatology, window + seq_len(leads))
+  out <- restore_forecast(
+    module_roll_out(self, fit, scaled, known, leads, call),
+    fit,
+    list(centre = self$y_centre, scale = self$y_scale, stretch = self$stretch, normal = if (is_tensor(normal)) normal$unsqueeze(3) else 0)
   )
+  withheld <- withheld_bands(fit, leads)
+  if (any(withheld)) {
+    out <- out$masked_fill(torch::torch_tensor(withheld, device = x$device)$reshape(c(leads, -1, 1, 1, 1)), NaN)
+  }
+  out <- out$permute(c(1, 2, 4, 5, 6, 3))$squeeze(6)
   if (is.null(horizon) && leads == 1) out$squeeze(2) else out
 }
 
@@ -52,6 +58,7 @@ module_roll_out <- function(module, fit, x, known, leads, call) {
     fit,
     list(centre = module$x_centre, scale = module$x_scale),
     list(centre = module$y_centre, scale = module$y_scale),
+    list(damping = module$damping, trust = module$trust),
     function(values) if (leads > 1) torch::torch_tensor(values, device = x$device)
   )
   with_native_errors(native_roll_out(rollout, read, x, as.list(known), leads), call)
@@ -72,9 +79,9 @@ check_module_input <- function(x, fit, call) {
 
 # The position of each step of each sample, (batch, step), or NULL without a season.
 module_positions <- function(fit, start, batch, steps, call) {
-  if (is.null(fit$data$season)) {
+  if (!has_cycle(fit$data)) {
     if (!is.null(start)) {
-      check_start(start, NULL, call)
+      check_start(start, FALSE, call)
     }
     return(NULL)
   }

@@ -63,6 +63,9 @@ buffer_paths <- function(data) {
   )
   paths$static <- if (!is.null(data$static)) "static"
   paths$stretch <- if (!is.null(data$stretch)) "stretch"
+  if (!is.null(data$baseline)) {
+    paths[c("damping", "trust")] <- list(c("baseline", "damping"), c("baseline", "trust"))
+  }
   if (!is.null(data$season$x)) {
     paths[c("x_climatology", "y_climatology")] <- list(c("season", "x"), c("season", "y"))
   }

@@ -25,6 +25,9 @@ new_data <- function(...) {
     static = NULL, # see read_static()
     future = NULL, # see describe_future()
     season = NULL, # see describe_season()
+    gaps = NULL, # see marks_gaps()
+    baseline = NULL, # see fit-baseline.R
+    bounds = NULL, # see describe_bounds()
     stretch = NULL, # see fit-bands.R
     calibrated_epoch = NULL, # the epoch whose weights `stretch` was measured on
     trained = NULL, # see describe_training()

@@ -9,8 +9,9 @@
 #' @param x Input frames only: samples, or a series or raster, of which the last
 #'   `window` frames are used. It must hold the variables that the fit was trained on,
 #'   in the same units, CRS and resolution, as far as both say what those are. Its grid may have
-#'   another size and place, unless the fit has a season, static fields or cells that were
-#'   always missing. A sample whose window is all `NA` gets a forecast of `NA`.
+#'   another size and place, unless the fit has a climatology, static fields or cells that were
+#'   always missing. A cell that is `NA` keeps its last valid value, also from before the window. Where no cell
+#'   has had one, the forecast is `NA`.
 #' @param newdata Another name for `x`.
 #' @param horizon The number of frames to forecast, at most 100,000. `NULL` means
 #'   the fit's.
@@ -81,7 +82,7 @@ predict.convlstm_fit <- function(
   if (!identical(levels, fit_levels(fit))) {
     values <- take_along(values, 3, match(levels, fit_levels(fit)))
   }
-  restore_frames(values, x, levels, forecast_variables(fit, x))
+  restore_frames(values, x, later_times(x$times, x$clock, horizon), levels, forecast_variables(fit, x))
 }
 
 check_horizon <- function(horizon, fit, call = caller_env()) {
@@ -118,30 +119,28 @@ choose_levels <- function(quantiles, fit, call = caller_env()) {
 
 # Forecasts for the samples of a span of `x`, whose first frame is at position `start`.
 forecast_span <- function(fit, x, future, span, start, engine, call = caller_env()) {
-  first <- start + span$first - 1
-  used <- narrow_view(x$view, "time", span$first, span_steps(span) - span$horizon)
-  used <- remove_season(used, fit$data$season$x, fit$data$season$period, first)
-  windows <- span_view(used, set_fields(span, first = 1), 0, span$window)
-  forecast_samples(fit, input_samples(fit, windows, future, span, start), span$horizon, first, engine, call)
+  data <- fit$data
+  earliest <- first_needed(x$view, span$first, data)
+  used <- narrow_view(x$view, "time", earliest, span$first - earliest + span_steps(span) - span$horizon)
+  used <- remove_season(used, data$season$x, data$season$period, start + earliest - 1)
+  windows <- window_views(used, data, set_fields(span, first = span$first - earliest + 1))
+  samples <- input_samples(fit, windows, future, span, start)
+  forecast_samples(fit, samples, span$horizon, start + span$first - 1, engine, call)
 }
 
 # (sample, lead, level, channel, height, width), in the data's units. `first` is the position of the first
 # frame of the first sample.
 forecast_samples <- function(fit, samples, horizon, first, engine, call) {
   in_pieces <- piece_runner(samples_at_once(fit, samples, horizon, engine), call)
-  values <- stretch_array(in_pieces(function(piece) run_network(fit, samples, horizon, piece, engine, call)), fit)
+  values <- in_pieces(function(piece) run_network(fit, samples, horizon, piece, engine, call))
   data <- fit$data
   sizes <- dim(values)
   each <- prod(sizes[1:3])
-  values <- if (fit$loss == "cross_entropy") {
-    stats::plogis(values)
-  } else {
-    values * rep(data$y_scaling$scale, each = each) + rep(data$y_scaling$centre, each = each)
-  }
-  if (!is.null(data$season$y)) {
+  normal <- if (!is.null(data$season$y)) {
     targets <- first + samples$x$sizes[["time"]] + outer(seq_len(sizes[[1]]) - 1, seq_len(horizon) - 1, "+")
-    values <- values + c(climatology_at(data$season$y, rep(targets, sizes[[3]]), data$season$period))
+    c(climatology_at(data$season$y, rep(targets, sizes[[3]]), data$season$period))
   }
+  values <- restore_forecast(values, fit, c(data$y_scaling, list(normal = normal %||% 0)))
   if (anyNA(values)) {
     values[is.nan(values)] <- NA
   }

@@ -66,7 +66,7 @@ read_terra <- function(x, arg, call) {
       lonlat = !is.null(crs) && isTRUE(terra::is.lonlat(first)),
       crs = crs
     ),
-    times = terra_times(first),
+    times = terra_model_times(first) %||% terra_times(first),
     restore = terra_restorer(terra::rast(first, nlyrs = 1), terra::timeInfo(first)$step[[1]], is_dataset)
   )
 }
@@ -80,6 +80,31 @@ terra_times <- function(x) {
   }
   months <- if (identical(step, "yearmonths")) round(12 * times)
   if (is.null(months)) times else as.Date(ISOdate(months %/% 12, months %% 12 + 1, 1))
+}
+
+# terra forces a model's dates into the standard calendar. So they are read again from the netCDF files, unless the
+# raster has been given other times. NULL for any other raster.
+terra_model_times <- function(x) {
+  layers <- terra::sources(x, bands = TRUE)
+  if (!all(grepl("[.]nc4?(\"?:.*)?$", layers$source))) {
+    return(NULL)
+  }
+  by_file <- lapply(unique(layers$source), function(source) {
+    lines <- trimws(terra::describe(source))
+    entry <- function(key) sub("^[^=]*=", "", grep(key, lines, value = TRUE)[1])
+    name <- sub("#.*", "", grep("^\\w+#calendar=", lines, value = TRUE)[1])
+    calendar <- tolower(entry(paste0("^", name, "#calendar=")))
+    own <- layers$source == source
+    bands <- layers$bands[own]
+    if (calendar %in% names(model_calendars) && identical(terra::time(terra::rast(source))[bands], terra::time(x)[own])) {
+      offsets <- as.double(sub("^[^=]*=", "", grep(paste0("^NETCDF_DIM_", name, "="), lines, value = TRUE)))
+      list(layers = which(own), times = cf_times(entry(paste0("^", name, "#units=")), calendar, offsets[bands]))
+    }
+  })
+  if (all(lengths(by_file) > 0)) {
+    part <- function(name) unlist(lapply(by_file, `[[`, name))
+    new_model_times(part("times")[order(part("layers"))], calendar_of(by_file[[1]]$times))
+  }
 }
 
 # terra has one axis besides time, which it calls depth. From version 1.8-42, writeCDF() writes it by its name.
@@ -97,6 +122,9 @@ terra_restorer <- function(template, time_step, is_dataset) {
     channels <- variables$names
     sizes <- dim(values)
     labels <- if (is_dated(times)) format(times) else paste0("lead_", seq_len(sizes[[3]]))
+    if (is_model_times(times)) {
+      times <- label_times(labels) # none, if the standard calendar lacks one of them
+    }
     if (length(levels) > 1) {
       labels <- paste0(rep(paste0("q", levels), each = sizes[[3]]), "_", labels)
     }
@@ -124,9 +152,18 @@ terra_restorer <- function(template, time_step, is_dataset) {
   }
 }
 
-# Without the CFtime package, stars leaves a file's times in units such as "days since 1950-01-01".
+# stars holds a model's times in an object of the package CFtime or, before its version 0.6-8, of PCICt. Without those
+# it leaves a file's times in units such as "days since 1950-01-01".
 stars_values <- function(x, name, ...) {
+  own <- (if (inherits(x, "dimensions")) x else stars::st_dimensions(x))[[name]]$values
+  if (inherits(own, "CFTime")) {
+    return(cf_times(CFtime::definition(own), CFtime::calendar(own), CFtime::offsets(own)))
+  }
   values <- stars::st_get_dimension_values(x, name, ...)
+  if (inherits(values, "PCICt")) {
+    calendar <- model_calendars[attr(values, "cal")]
+    return(if (is.na(calendar)) .POSIXct(c(unclass(values)), "UTC") else new_model_times(unclass(values), calendar[[1]]))
+  }
   if (isTRUE(grepl(" since ", array_units(values)))) as.POSIXct(values, tz = "UTC") else values
 }
 
@@ -261,7 +298,10 @@ stars_restorer <- function(dimensions, roles, rows, attributes, known_units) {
     sizes <- dim(values)
     axis <- function(at) stars::st_dimensions(at = at, .raster = c(NA, NA), point = TRUE)[[1]]
     time <- if (is.na(roles[["time"]])) "lead" else roles[["time"]]
-    dimensions[[time]] <- axis(times %||% seq_len(sizes[[3]]))
+    dimensions[[time]] <- axis(if (is_model_times(times)) format(times) else times %||% seq_len(sizes[[3]]))
+    if (is_model_times(times) && utils::packageVersion("stars") >= "0.6.8") {
+      dimensions[[time]][c("values", "refsys")] <- list(as_cf_time(times), "CFtime")
+    }
     if (length(levels) > 1) {
       dimensions[["quantile"]] <- axis(levels)
     }
@@ -290,11 +330,10 @@ stars_restorer <- function(dimensions, roles, rows, attributes, known_units) {
 }
 
 # From (sample, time, level, channel, height, width) to an object like the one that `frames` came from.
-restore_frames <- function(values, frames, levels, variables) {
+restore_frames <- function(values, frames, times, levels, variables) {
   if (is.null(frames$restore)) {
-    return(restore_array(values, frames, levels, variables$names))
+    return(restore_array(values, frames, times, levels, variables$names))
   }
-  times <- later_times(frames$times, frames$clock, dim(values)[[2]])
   dim(values) <- dim(values)[-1]
   frames$restore(aperm(values, c(5, 4, 1, 2, 3)), times, levels, variables)
 }

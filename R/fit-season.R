@@ -1,14 +1,27 @@
 # Seasonal cycles, and where in its cycle a series starts. A frame's position counts from 1, which is the
 # first step of a cycle.
 
-check_season <- function(season, call = caller_env()) {
-  if (!is.null(season)) {
-    check_number(season, function(p) p >= 2 && p < 2^31, "a period of at least 2 steps, or NULL", call = call)
+# FALSE, for none, stays as it is. A period that is nearly a year or a day of `clock` becomes just that, so that the
+# phase follows the date.
+check_season <- function(season, clock, call = caller_env()) {
+  if (is.null(season) || isFALSE(season)) {
+    return(season)
   }
+  period <- check_number(season, function(p) p >= 2 && p < 2^31, "a period of at least 2 steps, FALSE or NULL", call = call)
+  cycles <- clock_cycles(clock)
+  c(cycles[abs(cycles / period - 1) < 0.02 & cycles %% 1 != 0], period)[[1]]
+}
+
+# A season with a period of 1 is only each cell's mean.
+has_cycle <- function(data) {
+  isTRUE(data$season$period > 1)
 }
 
 # A period such as 365.25 has as many phases as it has whole steps.
 season_phase <- function(positions, period) {
+  if (period == 1) {
+    return(rep(1, length(positions))) # also where they are unknown
+  }
   floor((positions - 1) %% period * floor(period) / period) + 1
 }
 
@@ -22,38 +35,82 @@ frame_at <- function(view, time) {
   view_values(narrow_view(view, "time", time, 1))
 }
 
-# Each cell's mean in each phase, (channel, height, width, phase), over the first `count` frames of a
-# series. Where there is no value, the cell's own mean stands in, or else the channel's.
-measure_climatology <- function(view, count, period, start) {
-  sums <- counts <- matrix(0, prod(frame_sizes(view)), floor(period))
-  for (time in seq_len(count)) {
-    frame <- c(frame_at(view, time))
-    phase <- season_phase(start + time - 1, period)
-    counts[, phase] <- counts[, phase] + !is.na(frame)
-    sums[, phase] <- sums[, phase] + replace(frame, is.na(frame), 0)
+# The sums and the counts of each cell's values in each phase, (cell, phase).
+phase_totals <- function(frames, phases, period) {
+  sums <- counts <- matrix(0, length(frames[[1]]), floor(period))
+  for (time in seq_along(phases)) {
+    is_seen <- !is.na(frames[[time]])
+    counts[, phases[[time]]] <- counts[, phases[[time]]] + is_seen
+    sums[, phases[[time]]] <- sums[, phases[[time]]] + replace(frames[[time]], !is_seen, 0)
   }
-  by_channel <- function(values) rowSums(matrix(values, view$sizes[["channel"]]))
-  cells <- ifelse(
-    rowSums(counts) > 0,
-    rowSums(sums) / rowSums(counts),
-    by_channel(sums) / pmax(by_channel(counts), 1)
-  )
-  array(ifelse(counts > 0, sums / counts, cells), c(frame_sizes(view), floor(period)))
+  list(sums = sums, counts = counts)
 }
 
-# A copy of a series, less its climatology.
-remove_season <- function(view, climatology, period, start) {
-  if (is.null(climatology)) {
-    return(view)
+# Each cell's cycle, (cell, phase), from its mean and so many `harmonics`. Inf gives each phase its own mean, and -1 gives
+# each cell the mean of its channel, which also stands in for a cell without values.
+smooth_cycle <- function(totals, harmonics, channels) {
+  sums <- totals$sums
+  counts <- totals$counts
+  by_channel <- function(values) rowSums(matrix(values, channels))
+  means <- rep_len(by_channel(sums) / pmax(by_channel(counts), 1), nrow(sums))
+  if (harmonics >= 0) {
+    means <- ifelse(rowSums(counts) > 0, rowSums(sums) / rowSums(counts), means)
   }
-  dim(climatology) <- c(prod(frame_sizes(view)), floor(period))
-  anomalies <- vapply(
-    seq_len(view$sizes[["time"]]),
-    function(time) c(frame_at(view, time)) - climatology[, season_phase(start + time - 1, period)],
-    climatology[, 1]
-  )
-  dim(anomalies) <- c(frame_sizes(view), view$sizes[["time"]])
-  new_view(anomalies, c("channel", "height", "width", "time"))
+  cycle <- matrix(means, nrow(sums), ncol(sums))
+  if (harmonics == Inf) {
+    return(ifelse(counts > 0, sums / counts, cycle))
+  }
+  if (harmonics > 0) {
+    angles <- outer(2 * pi * seq_len(ncol(sums)) / ncol(sums), seq_len(harmonics))
+    basis <- qr.Q(qr(cbind(1, sin(angles), cos(angles))))
+    most <- pmax(counts[cbind(seq_len(nrow(counts)), max.col(counts, "first"))], 1)
+    # These rounds approach the least-squares fit for all cells at once, whatever each has missing.
+    for (round in 1:20) {
+      cycle <- cycle + tcrossprod(((sums - counts * cycle) / most) %*% basis, basis)
+    }
+  }
+  cycle
+}
+
+# The number of harmonics, from `least` up, that best predicts whole cycles that are left out, on some of the cells.
+choose_harmonics <- function(frames, phases, period, channels, least) {
+  places <- spread_over(length(frames[[1]]) / channels, 500)
+  frames <- lapply(frames, `[`, c(outer(seq_len(channels), (places - 1) * channels, "+")))
+  folds <- (seq_along(frames) - 1) %/% (period * ceiling(length(frames) / period / 8))
+  if (max(folds) == 0) {
+    return(max(least, 0))
+  }
+  tried <- c(-1:4, 6, 8, 12, 24, Inf)
+  tried <- tried[tried >= least & (2 * tried + 1 < floor(period) | tried <= 0 | (tried == Inf & period > 1))]
+  all <- phase_totals(frames, phases, period)
+  errors <- lapply(split(seq_along(frames), folds), function(fold) {
+    left_out <- phase_totals(frames[fold], phases[fold], period)
+    rest <- Map(`-`, all, left_out)
+    vapply(tried, FUN.VALUE = 0, function(harmonics) {
+      cycle <- smooth_cycle(rest, harmonics, channels)
+      sum(left_out$counts * cycle^2 - 2 * left_out$sums * cycle)
+    })
+  })
+  tried[[which.min(Reduce(`+`, errors))]]
+}
+
+# Each cell's cycle, (channel, height, width, phase), over the first `count` frames of a series. Where `may_drop`, it has
+# one phase if the data show no cycle, and is NULL if the cells do not even differ in their means.
+measure_climatology <- function(view, count, period, start, may_drop = FALSE) {
+  frames <- frames_of(narrow_view(view, "time", 1, count))
+  channels <- view$sizes[["channel"]]
+  phases <- season_phase(start + seq_len(count) - 1, period)
+  harmonics <- choose_harmonics(frames, phases, period, channels, if (may_drop) -1 else 0)
+  if (may_drop && harmonics <= 0) {
+    return(if (harmonics == 0) measure_climatology(view, count, 1, start))
+  }
+  array(smooth_cycle(phase_totals(frames, phases, period), harmonics, channels), c(frame_sizes(view), floor(period)))
+}
+
+# The longest cycle of a series' clock that `count` frames hold twice, or else 1.
+dated_period <- function(x, count) {
+  cycles <- clock_cycles(x$clock)
+  c(cycles[2 * cycles <= count], 1)[[1]]
 }
 
 # The climatology at some positions, (position, cell).
@@ -61,15 +118,26 @@ climatology_at <- function(climatology, positions, period) {
   t(matrix(climatology, ncol = floor(period))[, season_phase(positions, period), drop = FALSE])
 }
 
-# `count` is the number of frames in the training part. Probabilities keep their seasonal mean.
+# `count` is the number of frames in the training part. A `period` of NULL is chosen from the dates and the data.
+# Probabilities keep their seasonal mean.
 describe_season <- function(period, x, y, count, start, loss, call) {
-  if (is.null(period)) {
+  if (isFALSE(period)) {
     return(NULL)
   }
-  if (!is_series(x)) {
-    abort_input("{.arg season} needs one series as {.arg x}, with a {.arg window}, not samples.", call = call)
+  if (is.null(period)) {
+    found <- measure_climatology((y %||% x)$view, count, dated_period(x, count), start, may_drop = TRUE)
+    period <- if (isTRUE(dim(found)[4] > 1)) dated_period(x, count) else 1
+    if (is.null(found) || (period == 1 && loss == "cross_entropy")) {
+      return(NULL)
+    }
+    if (is.null(y) && loss != "cross_entropy") {
+      return(list(period = period, x = found, y = found))
+    }
   }
-  if (count < 2 * period) {
+  if (!is_series(x)) {
+    abort_input("{.arg season} needs one series as {.arg x}, not samples.", call = call)
+  }
+  if (count < 2 * period && period > 1) {
     abort_input(
       "A {.arg season} of {period} needs two cycles to train on, {ceiling(2 * period)} frames, not {count}.",
       call = call
@@ -104,7 +172,7 @@ describe_origin <- function(x, window, start) {
 locate_series <- function(fit, x, start, call = caller_env()) {
   origin <- fit$data$origin
   if (!is.null(start)) {
-    return(check_start(start, fit$data$season, call))
+    return(check_start(start, has_cycle(fit$data), call))
   }
   marks <- origin$fingerprint
   position <- if (is.null(origin) || !is_series(x)) {
@@ -116,7 +184,7 @@ locate_series <- function(fit, x, start, call = caller_env()) {
   } else {
     NA
   }
-  if (is.na(position) && !is.null(fit$data$season)) {
+  if (is.na(position) && has_cycle(fit$data)) {
     abort_input(
       c(
         "The fit has a {.arg season}, and nothing says where in it {.arg x} begins.",
@@ -128,8 +196,8 @@ locate_series <- function(fit, x, start, call = caller_env()) {
   position
 }
 
-check_start <- function(start, season, call) {
-  if (is.null(season)) {
+check_start <- function(start, has_season, call) {
+  if (!has_season) {
     abort_input("{.arg start} is a position in the cycle of a {.arg season}, and there is none.", call = call)
   }
   check_count(start, call = call)

@@ -19,14 +19,27 @@ read_task <- function(
   horizon <- if (!is.null(horizon)) as.double(check_count(horizon, max = most_leads, call = call))
   guessed <- is.null(layout %||% resume$data$layout) &&
     !is_raster(x) &&
+    !is_series_list(x) &&
     !is_layout(standard_names(own_names(x)))
-  x <- read_frames(x, layout, !is.null(window), resume$data, call)
+  if (is_series_list(x)) {
+    if (!is.null(y) || !is.null(future)) {
+      abort_input("A list of series takes no {.arg y} or {.arg future}. Cut them into samples yourself.", call = call)
+    }
+    all <- read_series_list(x, layout, resume$data, call)
+    horizon <- horizon %||% 1
+    window <- window %||% default_window(min(vapply(all, frame_count, 0)), horizon)
+    x <- cut_into_samples(all, window + horizon, call)
+    window <- NULL
+  } else {
+    x <- read_frames(x, layout, !is.null(window), resume$data, call)
+  }
   y <- if (!is.null(y)) read_targets(y, x, call)
   span <- training_span(x, y, window, horizon, call)
   list(
     x = x,
     y = y,
     span = span,
+    is_series = is_series(x) || !is.null(x$series_layout),
     rows = split_rows(span, validation, "validation", call),
     future = read_future(future, x, span_steps(span), "the times of the inputs and of the targets", call),
     weights = read_loss_weights(weights, x, y %||% x, call),
@@ -63,14 +76,14 @@ check_outputs <- function(outputs, task, call) {
   }
 }
 
-# list(fit, samples, task) for a new fit. `new_stack_of(inputs, outputs, call)` makes its architecture.
-start_fit <- function(task, options, start, static, new_stack_of, forget_bias, call = caller_env()) {
+# list(fit, samples, task) for a new fit. `options` are from fit_options().
+start_fit <- function(task, options, call = caller_env()) {
   task$variables <- list(
     x = admit_variables(task$x, NULL, "x", call),
     y = if (!is.null(task$y)) admit_variables(task$y, NULL, "y", call)
   )
   model <- task_model(task, options, call)
-  task$start <- if (is.null(start)) 1 else as.double(check_start(start, options$season, call))
+  task$start <- if (is.null(options$start)) 1 else as.double(check_start(options$start, is.numeric(options$season), call))
   trained_frames <- length(task$rows$train) + task$span$window + task$span$horizon - 1
   own_targets <- if (!options$residual) task$y
   data <- new_data(
@@ -83,10 +96,18 @@ start_fit <- function(task, options, start, static, new_stack_of, forget_bias, c
       options$loss,
       call
     ),
-    static = read_static(static, task$x, call),
+    gaps = if (has_gaps(task$x$view)) "marked" else "filled",
+    static = read_static(options$static, task$x, call),
     future = describe_future(task$future, task$span, task$rows$train, call),
     stretch = no_stretch(model, task_outputs(task))
   )
+  if (options$has_baseline && !is.null(data$season) && is.null(data$static)) {
+    data$static <- place_fields(grid_sizes(task$x$view))
+  }
+  if (task$is_series || !is.null(options$bounds)) {
+    range <- (task$variables$y %||% task$variables$x)$range
+    data["bounds"] <- list(describe_bounds(options$bounds, (task$y %||% task$x)$view, range, call))
+  }
   views <- training_views(data, task)
   targets <- measure_all_targets(views$y, task$rows, call)
   data <- set_fields(
@@ -95,7 +116,12 @@ start_fit <- function(task, options, start, static, new_stack_of, forget_bias, c
     !!!describe_task(task, targets, NULL)
   )
 
-  architecture <- new_stack_of(stack_channels(model, data), task_outputs(task), call)
+  architecture <- rlang::exec(
+    new_architecture,
+    stack_channels(model, data),
+    !!!options[c("hidden_dims", "kernel_sizes", "bias", "dilations", "circular", "peephole", "cell")],
+    call = call
+  )
   check_patch_suits(model$patch, architecture$circular, grid_sizes(task$x$view), call)
   if (!options$head) {
     check_outputs(utils::tail(architecture$hidden_dims, 1), task, call)
@@ -110,10 +136,13 @@ start_fit <- function(task, options, start, static, new_stack_of, forget_bias, c
   }
 
   fit <- new_fit(architecture, NULL, options$loss, model, data)
-  forget_bias <- check_forget_bias(forget_bias, architecture, call)
+  forget_bias <- check_forget_bias(options$forget_bias, architecture, call)
   fit$weights <- initial_weights(fit_shapes(fit, options$head), forget_bias)
   setup <- finish_setup(fit, views, task, call)
   setup$fit <- start_head(setup$fit, setup$constant)
+  if (options$has_baseline) {
+    setup$fit$data$baseline <- choose_baseline(setup$samples, task$rows$train, is_tied = !is.null(data$season))
+  }
   setup
 }
 

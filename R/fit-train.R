@@ -6,10 +6,13 @@ train_fit <- function(setup, settings, engine, finish, call = caller_env()) {
   run <- run_training(setup$fit, setup$samples, setup$task$rows, settings, engine, call)
   keeping_fit(run, call, {
     if (is.null(run$error)) {
-      run$fit$example <- example_forecast(run$fit, setup$samples, setup$task, engine, call)
+      run$fit <- with_example(run$fit, setup$samples, setup$task, engine, call)
     }
     signal_stop(run, "Training", call)
     run$fit <- finish(run$fit)
+    if (!is.null(run$fit$data$baseline)) {
+      run$fit <- with_example(run$fit, setup$samples, setup$task, engine, call) # now with its trust
+    }
     warn_if_useless(run$fit)
   })
   run$fit
@@ -162,9 +165,9 @@ record_epoch <- function(run, losses, memory, keep_best) {
   run$done <- epoch
 }
 
-# One sample's truth and forecast at the first lead, (height, width), for plot(): the last held-out
+# Adds one sample's truth and forecast at the first lead, (height, width), for plot(): the last held-out
 # sample if there is one, and else the first.
-example_forecast <- function(fit, samples, task, engine, call) {
+with_example <- function(fit, samples, task, engine, call) {
   row <- max(0, task$rows$validation) + 1
   one <- function(view) narrow_view(view, "sample", row, 1)
   inputs <- list(x = one(samples$x), known = lapply(samples$known, one))
@@ -175,8 +178,10 @@ example_forecast <- function(fit, samples, task, engine, call) {
   points_up <- is.null(fit$data$grid) && match("width", layout) < match("height", layout)
   grid <- grid_sizes(samples$x)
   rows <- sort(seq_len(grid[[1]]), decreasing = points_up)
-  list(
+  fit$example <- list(
     truth = array(truth[1, 1, 1, rows, ], grid),
     forecast = array(forecast[1, 1, median_level(fit), 1, rows, ], grid)
   )
+  fit$example_time <- if (!is.null(task$x$times)) format(task$x$times[row + task$span$window])
+  fit
 }

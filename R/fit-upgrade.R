@@ -39,4 +39,4 @@ upgrade_fit <- function(fit) {
   set_fields(fit, format_version = fit_format, data = upgrade_data(fit$data))
 }
 
-fields_of_format_3 <- c("x_variables", "y_variables", "calibrated_epoch", "trained")
+fields_of_format_3 <- c("x_variables", "y_variables", "calibrated_epoch", "trained", "gaps", "baseline", "bounds")

@@ -33,6 +33,29 @@ view_values <- function(view) {
   values
 }
 
+# The frames of a view as a list, each a vector of (sample, channel, height, width); and back, to a view with the other
+# sizes of `like`.
+frames_of <- function(view) {
+  first <- view_values(set_fields(narrow_view(view, "time", 1, 1), data = seq_along(view$data)))
+  lapply(seq_len(view$sizes[["time"]]) - 1, function(time) view$data[c(first) + time * view$strides[["time"]]])
+}
+
+view_of_frames <- function(frames, like) {
+  values <- unlist(frames, use.names = FALSE)
+  dim(values) <- unname(c(like$sizes[-2], length(frames)))
+  new_view(values, all_dimensions[c(1, 3:5, 2)])
+}
+
+# A view of `steps` frames, with those of `view` at the places `at`, and NA at the others.
+spread_view <- function(view, at, steps) {
+  if (length(at) == steps) {
+    return(view)
+  }
+  frames <- rep(list(rep(NA_real_, prod(view$sizes[-2]))), steps)
+  frames[at] <- frames_of(view)
+  view_of_frames(frames, view)
+}
+
 # Part of an array along one axis, which stays.
 take_along <- function(values, axis, index) {
   indices <- replace(lapply(dim(values), seq_len), axis, list(index))

@@ -169,7 +169,7 @@ convlstm_fit <- function(
   hidden_dims = NULL,
   kernel_sizes = 3,
   epochs = NULL,
-  batch_size = 100,
+  batch_size = NULL,
   ...,
   layout = NULL,
   window = NULL,
@@ -181,13 +181,14 @@ convlstm_fit <- function(
   quantiles = NULL,
   calibration = 1 / 3,
   weights = NULL,
-  residual = FALSE,
-  patch = 1,
-  scale = !is.null(season),
-  head = scale || identical(loss, "cross_entropy") || !is.null(quantiles) || residual || patch > 1,
+  bounds = NULL,
+  residual = NULL,
+  patch = NULL,
+  scale = NULL,
+  head = NULL,
   loss = c("mse", "mae", "cross_entropy"),
-  learning_rate = 0.001,
-  schedule = c("constant", "cosine"),
+  learning_rate = NULL,
+  schedule = NULL,
   teacher_epochs = NULL,
   clip = NULL,
   validation = 0,
@@ -195,7 +196,7 @@ convlstm_fit <- function(
   resume = NULL,
   cell = c("lstm", "gru"),
   bias = TRUE,
-  dilations = 1,
+  dilations = NULL,
   circular = FALSE,
   peephole = FALSE,
   forget_bias = NULL,
@@ -209,96 +210,67 @@ convlstm_fit <- function(
   if (missing(x)) {
     abort_input("{.arg x} must be the frames to train on, but is missing.")
   }
-  settings <- fit_settings(
-    epochs,
-    batch_size,
-    learning_rate,
-    schedule,
-    teacher_epochs,
-    clip,
-    validation,
-    patience
-  )
-  settings$calibration <- check_share(calibration)
-  settings$progress <- check_flag(progress)
-  settings$memory <- check_choice(memory, memory_modes)
-  settings$resumed <- !is.null(resume)
-  if (settings$resumed) {
-    resume <- check_resumable(resume, names(match.call()), horizon, weights)
-  }
-  task <- read_task(x, y, layout, window, horizon, future, weights, settings$validation, resume)
-
   call <- rlang::current_env()
-  set_up <- if (settings$resumed) {
-    function(task) resume_fit(resume, task, start, call)
-  } else {
-    options <- fit_options(season, quantiles, residual, patch, scale, head, loss)
-    new_stack_of <- function(inputs, outputs, call) {
-      hidden_dims <- hidden_dims %||% c(64, if (!options$head) outputs)
-      new_architecture(
-        inputs,
-        hidden_dims,
-        kernel_sizes,
-        bias = bias,
-        dilations = dilations,
-        circular = circular,
-        peephole = peephole,
-        cell = cell,
-        call = call
-      )
-    }
-    function(task) start_fit(task, options, start, static, new_stack_of, forget_bias, call)
+  given <- mget(setdiff(names(formals(convlstm_fit)), c("x", "y", "...", "resume")), call)
+  given$loss <- check_choice(loss, c("mse", "mae", "cross_entropy"))
+  given$cell <- check_choice(cell, names(cell_kinds))
+  if (!is.null(resume)) {
+    resume <- check_resumable(resume, given)
   }
+  task <- read_task(x, y, layout, window, horizon, future, weights, check_share(validation), resume)
+  if (is.null(resume)) {
+    chosen <- choose_model(given, task, call)
+    options <- fit_options(chosen, task$x$clock)
+    set_up <- function(task) start_fit(task, options, call)
+  } else {
+    chosen <- or_defaults(given, if (is.null(resume$data$baseline)) sample_defaults else series_training)
+    set_up <- function(task) resume_fit(resume, task, start, call)
+  }
+  settings <- fit_settings(chosen, resumed = !is.null(resume))
   setup <- set_up(task)
-  if (!missing(calibration) && calibration > 0 && is.null(setup$fit$data$stretch)) {
+  is_tested <- !is.null(setup$fit$data$stretch) || !is.null(setup$fit$data$baseline)
+  chooses <- is.null(resume) && task$is_series && !isFALSE(head)
+  if (!is_tested && !(chooses && is.null(epochs)) && !settings$calibration %in% c(0, 1 / 3)) {
     abort_input("{.arg calibration} is for bands, so it needs {.arg quantiles} besides the median.")
   }
   engine <- local_engine(device, threads)
+  settings$teacher_epochs <- settings$teacher_epochs %||% min((epochs %||% 100) %/% 2, 10)
   if (is.null(epochs)) {
-    settings$epochs <- default_epochs(resume, length(task$rows$train))
+    settings <- if (chooses) {
+      choose_epochs(setup, set_up, settings, engine, call)
+    } else {
+      set_fields(settings, epochs = default_epochs(resume, length(task$rows$train)))
+    }
   }
-  settings$teacher_epochs <- settings$teacher_epochs %||% min(settings$epochs %/% 2, 10)
-  train_fit(setup, settings, engine, function(fit) calibrate_bands(fit, setup, set_up, settings, engine, call))
-}
-
-# Many epochs on a few new samples would undo what the fit has learned from all the others.
-default_epochs <- function(resume, samples) {
-  max(round(100 * min(samples / max(resume$data$trained$samples, 1), 1)), 1)
+  fit <- train_fit(setup, settings, engine, function(fit) test_on_held_out(fit, setup, set_up, settings, engine, call))
+  if (chooses) {
+    tell_choices(fit, settings, given)
+  }
+  fit
 }
 
 most_leads <- 100000
 
-fit_settings <- function(
-  epochs,
-  batch_size,
-  learning_rate,
-  schedule,
-  teacher_epochs,
-  clip,
-  validation,
-  patience,
-  call = caller_env()
-) {
+# How to train, from the arguments with their defaults chosen.
+fit_settings <- function(chosen, resumed, call = caller_env()) {
   is_positive <- function(x) x > 0 && is.finite(x)
+  checked <- function(name, check, ...) if (!is.null(chosen[[name]])) check(chosen[[name]], ..., arg = name, call = call)
   settings <- list(
-    epochs = if (!is.null(epochs)) check_count(epochs, call = call),
-    batch_size = check_count(batch_size, call = call),
-    learning_rate = check_number(learning_rate, is_positive, "a positive number", call = call),
-    schedule = check_choice(schedule, c("constant", "cosine"), call = call),
-    teacher_epochs = if (!is.null(teacher_epochs)) check_count(teacher_epochs, min = 0, call = call),
-    clip = if (is.null(clip)) {
-      0
-    } else {
-      check_number(clip, is_positive, "a positive number or NULL", call = call)
-    },
-    validation = check_share(validation, call = call),
-    patience = if (is.null(patience)) Inf else check_count(patience, call = call)
+    epochs = checked("epochs", check_count),
+    batch_size = checked("batch_size", check_count),
+    learning_rate = checked("learning_rate", check_number, is_positive, "a positive number"),
+    schedule = checked("schedule", check_choice, c("constant", "cosine")),
+    teacher_epochs = checked("teacher_epochs", check_count, min = 0),
+    clip = checked("clip", check_number, is_positive, "a positive number or NULL") %||% 0,
+    validation = check_share(chosen$validation, "validation", call),
+    patience = checked("patience", check_count) %||% Inf,
+    calibration = check_share(chosen$calibration, "calibration", call),
+    progress = check_flag(chosen$progress, "progress", call),
+    memory = check_choice(chosen$memory, memory_modes, "memory", call),
+    resumed = resumed
   )
-  if (!is.null(patience) && validation == 0) {
-    abort_input(
-      "{.arg patience} watches the validation loss, so {.arg validation} must be above 0.",
-      call = call
-    )
+  if (is.finite(settings$patience) && settings$validation == 0) {
+    abort_input("{.arg patience} watches the validation loss, so {.arg validation} must be above 0.", call = call)
   }
   settings
 }
@@ -318,48 +290,48 @@ check_quantiles <- function(quantiles, call) {
   signif(as.double(quantiles), 12)
 }
 
-# The default of `head` depends on the others, so it is looked at last.
-fit_options <- function(season, quantiles, residual, patch, scale, head, loss, call = caller_env()) {
-  options <- list(
-    season = check_season(season, call),
+# What to build, from what choose_model() gives.
+fit_options <- function(chosen, clock, call = caller_env()) {
+  quantiles <- chosen$quantiles
+  options <- set_fields(
+    chosen,
+    season = check_season(chosen$season, clock, call),
     quantiles = if (!is.null(quantiles)) sort(unique(c(0.5, check_quantiles(quantiles, call)))),
-    residual = check_flag(residual, call = call),
-    patch = as.double(check_count(patch, call = call)),
-    scale = check_flag(scale, call = call),
-    loss = check_choice(loss, c("mse", "mae", "cross_entropy"), call = call),
-    head = check_flag(head, call = call)
+    bounds = check_bounds(chosen$bounds, call),
+    patch = as.double(chosen$patch),
+    has_baseline = isTRUE(chosen$has_baseline)
   )
   if (!is.null(quantiles)) {
-    if (length(loss) == 1) {
+    if (options$loss != "mse") {
       abort_input("{.arg quantiles} have a loss of their own, so leave out {.arg loss}.", call = call)
     }
     options$loss <- "pinball"
   }
-  needing <- names(which(c(quantiles = !is.null(quantiles), residual = residual, patch = patch > 1)))
-  if (!head && length(needing) > 0) {
+  needing <- names(which(c(quantiles = !is.null(quantiles), residual = options$residual, patch = options$patch > 1)))
+  if (!options$head && length(needing) > 0) {
     abort_input("{.arg head} must be TRUE with {.arg {needing}}.", call = call)
   }
-  if (residual && options$loss == "cross_entropy") {
-    abort_input(
-      "Cross-entropy forecasts a probability and not a change, so leave out {.arg residual}.",
-      call = call
-    )
+  if (options$residual && options$loss == "cross_entropy") {
+    abort_input("Cross-entropy forecasts a probability and not a change, so leave out {.arg residual}.", call = call)
   }
   options
 }
 
-check_resumable <- function(resume, given, horizon, weights, call = caller_env()) {
+check_resumable <- function(resume, given, call = caller_env()) {
   resume <- check_fit(resume, call = call)
   model_arguments <- c(
     c("hidden_dims", "kernel_sizes", "cell", "bias", "dilations", "circular", "peephole", "forget_bias"),
-    c("season", "static", "quantiles", "residual", "patch", "scale", "head", "loss"),
-    if (!is.null(horizon) && !isTRUE(all.equal(horizon, resume$model$horizon))) "horizon"
+    c("season", "static", "quantiles", "bounds", "residual", "patch", "scale", "head", "loss")
   )
-  fixed <- intersect(given, model_arguments)
+  is_default <- function(name) isTRUE(all.equal(given[[name]], eval(formals(convlstm_fit)[[name]])[1]))
+  fixed <- c(
+    Filter(Negate(is_default), model_arguments),
+    if (!is.null(given$horizon) && !isTRUE(all.equal(given$horizon, resume$model$horizon))) "horizon"
+  )
   if (length(fixed) > 0) {
     abort_input("The model comes from {.arg resume}, so leave out {.arg {fixed}}.", call = call)
   }
-  if (resume$data$weighted && is.null(weights)) {
+  if (resume$data$weighted && is.null(given$weights)) {
     abort_input(
       "{.arg resume} was trained with {.arg weights}: give them again, or {.code weights = 1} for equal ones.",
       call = call

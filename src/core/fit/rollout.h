@@ -97,6 +97,7 @@ Tensor roll_out(const Rollout<Tensor>& how, ReadSteps<Tensor> read, const Tensor
   }
   Tensor frames = zero_missing(x);
   const Tensor observed = frames.select(1, -1);
+  Tensor baseline;
   std::vector<Tensor> leads;
   for (Index lead = 0;; ++lead) {
     const Tensor input = stack_input(frames, known, window + lead - frames.size(1), how.patch);
@@ -107,8 +108,10 @@ Tensor roll_out(const Rollout<Tensor>& how, ReadSteps<Tensor> read, const Tensor
     Tensor forecast = how.residual ? change + last : change;
     Tensor fed = forecast;
     if (how.damping.defined()) {
-      const Index own = how.carries ? lead : 0;
-      const Tensor baseline = (how.carries ? observed : last) * how.damping.select(0, own);
+      const Index own = std::min(lead, how.damping.size(0) - 1);
+      // Past the leads that it knows, the baseline fades as it does in the first.
+      baseline = own == lead ? observed * how.damping.select(0, lead)
+                             : (how.carries ? baseline : last) * how.damping.select(0, 0);
       forecast = baseline + (how.trust.defined() ? change * how.trust.select(0, own) : change);
       // A state that is carried has been trained on the whole correction.
       fed = how.carries && how.trust.defined() ? baseline + change : forecast;

@@ -1,0 +1,105 @@
+# The simple forecast that a fit corrects, and how far the correction is trusted. `data$baseline` is NULL, or has
+#
+#   method    "climatology", "persistence" or "damped persistence"
+#   damping   (lead, channel, height or 1, width or 1): the share of the last anomaly that remains
+#   trust     (lead): the share of the network's correction that forecasts use
+#   gain      how much that lowered the RMSE on held-out samples, or NULL if it was not measured
+
+baseline_methods <- c("persistence", "damped persistence", "climatology")
+
+# The sums of a regression of each target on the last frame of its window, (lead, cell). `x` and `y` are sources.
+lag_sums <- function(x, y, rows) {
+  last <- narrow_view(x, "time", x$sizes[["time"]], 1)
+  leads <- y$sizes[["time"]]
+  fold_rows(list(last, y), rows, result = list(products = 0, squares = 0), function(sums, values) {
+    before <- scale_values(values[[1]], x)[, rep(1, leads), , , , drop = FALSE]
+    products <- before * scale_values(values[[2]], x)
+    total <- function(each) matrix(colSums(each, na.rm = TRUE), leads)
+    list(products = sums$products + total(products), squares = sums$squares + total(before^2 + 0 * products))
+  })
+}
+
+# The least-squares slopes, (lead, cell). With `own` below 1, each cell's is drawn towards that of its whole channel.
+damping_slopes <- function(sums, channels, own = 1) {
+  pooled <- lapply(sums, function(each) rowSums(matrix(each, nrow(each) * channels)))
+  common <- ifelse(pooled$squares > 0, pooled$products / pooled$squares, 0)
+  slopes <- common + own * ifelse(sums$squares > 0, sums$products / sums$squares - common, 0)
+  pmin(pmax(slopes, -1), 1)
+}
+
+# Learns each baseline from the first two thirds of `rows`, and takes the one that is best on the rest. Only a fit that is
+# tied to its grid may have a slope for each cell.
+choose_baseline <- function(samples, rows, is_tied) {
+  channels <- samples$x$sizes[["channel"]]
+  damped <- function(own) function(sums) damping_slopes(sums, channels, own)
+  methods <- c(
+    lapply(stats::setNames(nm = if (is_tied) seq(0, 1, 0.25) else 0), damped),
+    persistence = function(sums) 0 * sums$squares + 1,
+    climatology = function(sums) 0 * sums$squares
+  )
+  is_early <- seq_along(rows) <= ceiling(length(rows) * 2 / 3)
+  sums <- lag_sums(samples$x, samples$y, rows[is_early])
+  best <- 1
+  if (!all(is_early)) {
+    late <- lag_sums(samples$x, samples$y, rows[!is_early])
+    best <- which.min(vapply(methods, FUN.VALUE = 0, function(method) {
+      sum(method(sums)^2 * late$squares - 2 * method(sums) * late$products)
+    }))
+    sums <- Map(`+`, sums, late)
+  }
+  name <- names(methods)[[best]]
+  damping <- array(methods[[best]](sums), c(nrow(sums$squares), frame_sizes(samples$x)))
+  list(
+    method = if (name %in% baseline_methods) name else "damped persistence",
+    damping = if (is_tied) damping else damping[, , 1, 1, drop = FALSE],
+    trust = rep(1, nrow(damping)),
+    gain = NULL
+  )
+}
+
+# The least-squares share of a correction, from each sample's sum of its products with the baseline's error, and of its
+# squares. It is shrunk by its own uncertainty, which a jackknife over blocks of neighbouring samples gives.
+trusted_share <- function(products, squares) {
+  blocks <- ceiling(seq_along(products) / length(products) * min(length(products), 8))
+  share <- sum(products) / sum(squares)
+  without <- (sum(products) - rowsum(products, blocks)) / (sum(squares) - rowsum(squares, blocks))
+  variance <- (length(without) - 1) * mean((without - mean(without))^2)
+  if (isTRUE(share > 0 && is.finite(variance))) min(max(share - variance / share, 0), 1) else 0
+}
+
+# The fit's baseline, with the trust that its errors on some rows support.
+measure_trust <- function(fit, samples, rows, engine, call) {
+  baseline <- fit$data$baseline
+  leads <- length(baseline$trust)
+  fit$data$baseline$trust[] <- 1
+  sums <- fold_forecasts(fit, samples, rows, engine, call, function(sums, output, truth, x) {
+    last <- scale_values(view_values(narrow_view(x, "time", x$sizes[["time"]], 1)), x)
+    damping <- rep(rep_len(baseline$damping, prod(dim(truth)[-1])), each = nrow(truth))
+    simple <- replace(last, is.na(last), 0)[, rep(1, leads), , , , drop = FALSE] * damping
+    error <- truth - simple
+    correction <- c(take_along(output, 3, median_level(fit))) - simple + 0 * error
+    each <- list(products = correction * error, squares = correction^2, errors = error^2)
+    Map(function(new, old) rbind(old, rowSums(new, na.rm = TRUE, dims = 2)), each, sums %||% list(NULL))
+  })
+  trust <- vapply(seq_len(leads), function(lead) trusted_share(sums$products[, lead], sums$squares[, lead]), 0)
+  saved <- sum(2 * trust * colSums(sums$products) - trust^2 * colSums(sums$squares))
+  set_fields(baseline, trust = trust, gain = if (saved > 0) 1 - sqrt(max(1 - saved / sum(sums$errors), 0)) else 0)
+}
+
+# Below this share of the RMSE, a gain is not worth a word.
+least_gain <- 0.005
+
+baseline_line <- function(fit) {
+  baseline <- fit$data$baseline
+  if (is.null(baseline)) {
+    NULL
+  } else if (is.null(baseline$gain) && all(baseline$trust == 0)) {
+    sprintf("The data are too few to test a network on, so the forecasts are those of %s.", baseline$method)
+  } else if (is.null(baseline$gain)) {
+    sprintf("The network corrects %s, and has not been tested on held-out samples.", baseline$method)
+  } else if (baseline$gain < least_gain) {
+    sprintf("The network adds nothing to %s on held-out samples, so the forecasts stay with that.", baseline$method)
+  } else {
+    sprintf("The network lowers the RMSE of %s by %.0f%% on held-out samples.", baseline$method, max(100 * baseline$gain, 1))
+  }
+}
