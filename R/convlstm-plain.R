@@ -55,7 +55,7 @@ warn_no_recomputation <- function(why = why_plain()) {
 
 # A function that drops this share of a frame's values, and the same ones at every call.
 new_mask <- function(share) {
-  kept <- rlang::env()
+  kept <- rlang::env() # nolint: object_usage_linter.
   function(frame) {
     if (share == 0) {
       return(frame)

@@ -1,9 +1,11 @@
 # The simple forecast that a fit corrects, and how far the correction is trusted. `data$baseline` is NULL, or has
 #
-#   method    "climatology", "persistence" or "damped persistence"
-#   damping   (lead, channel, height or 1, width or 1): the share of the last anomaly that remains
-#   trust     (lead): the share of the network's correction that forecasts use
-#   gain      how much that lowered the RMSE on held-out samples, or NULL if it was not measured
+#   method       "climatology", "persistence", "damped persistence" or "linear regression"
+#   damping      where the targets are the inputs, the share of the last anomaly that remains:
+#                (lead, channel, height or 1, width or 1)
+#   regression   for an index, see fit-regression.R
+#   trust        (lead): the share of the network's correction that forecasts use
+#   gain         how much that lowered the RMSE on held-out samples, or NULL if it was not measured
 
 baseline_methods <- c("persistence", "damped persistence", "climatology")
 
@@ -27,9 +29,21 @@ damping_slopes <- function(sums, channels, own = 1) {
   pmin(pmax(slopes, -1), 1)
 }
 
+# A fit never reads the past of a `y`, so the baselines of one cannot persist.
+choose_baseline <- function(fit, samples, rows) {
+  own <- if (fit$model$residual) {
+    choose_damping(samples, rows, is_tied = !is.null(fit$data$season))
+  } else if (fit$model$pooled) {
+    list(method = "linear regression", regression = learn_regression(samples, rows))
+  } else {
+    list(method = "climatology")
+  }
+  list(method = own$method, damping = own$damping, regression = own$regression, trust = rep(1, fit$model$horizon), gain = NULL)
+}
+
 # Learns each baseline from the first two thirds of `rows`, and takes the one that is best on the rest. Only a fit that is
 # tied to its grid may have a slope for each cell.
-choose_baseline <- function(samples, rows, is_tied) {
+choose_damping <- function(samples, rows, is_tied) {
   channels <- samples$x$sizes[["channel"]]
   damped <- function(own) function(sums) damping_slopes(sums, channels, own)
   methods <- c(
@@ -51,9 +65,7 @@ choose_baseline <- function(samples, rows, is_tied) {
   damping <- array(methods[[best]](sums), c(nrow(sums$squares), frame_sizes(samples$x)))
   list(
     method = if (name %in% baseline_methods) name else "damped persistence",
-    damping = if (is_tied) damping else damping[, , 1, 1, drop = FALSE],
-    trust = rep(1, nrow(damping)),
-    gain = NULL
+    damping = if (is_tied) damping else damping[, , 1, 1, drop = FALSE]
   )
 }
 
@@ -73,9 +85,12 @@ measure_trust <- function(fit, samples, rows, engine, call) {
   leads <- length(baseline$trust)
   fit$data$baseline$trust[] <- 1
   sums <- fold_forecasts(fit, samples, rows, engine, call, function(sums, output, truth, x) {
-    last <- scale_values(view_values(narrow_view(x, "time", x$sizes[["time"]], 1)), x)
-    damping <- rep(rep_len(baseline$damping, prod(dim(truth)[-1])), each = nrow(truth))
-    simple <- replace(last, is.na(last), 0)[, rep(1, leads), , , , drop = FALSE] * damping
+    simple <- 0
+    if (!is.null(baseline$damping)) {
+      last <- scale_values(frame_at(x, x$sizes[["time"]]), x)
+      damping <- rep(rep_len(baseline$damping, prod(dim(truth)[-1])), each = nrow(truth))
+      simple <- replace(last, is.na(last), 0)[, rep(1, leads), , , , drop = FALSE] * damping
+    }
     error <- truth - simple
     correction <- c(take_along(output, 3, median_level(fit))) - simple + 0 * error
     each <- list(products = correction * error, squares = correction^2, errors = error^2)

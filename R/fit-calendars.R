@@ -109,6 +109,10 @@ month_numbers <- function(times) {
   12 * parts$year + parts$month - 1
 }
 
+first_of_month <- function(months) {
+  as.Date(ISOdate(months %/% 12, months %% 12 + 1, 1))
+}
+
 month_lengths <- function(like, months) {
   day_numbers(times_on(like, months + 1, 1)) - day_numbers(times_on(like, months, 1))
 }

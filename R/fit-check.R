@@ -48,7 +48,7 @@ damaged_field <- function(fit) {
     first_failure(state_tests, fit, "")
 }
 
-optional_fields <- c("optimizer", "example", "example_time", "constant_loss", "gaps", "baseline", "bounds")
+optional_fields <- c("optimizer", "example", "example_time", "constant_loss")
 
 is_record <- function(x, fields) {
   rlang::is_bare_list(x) && identical(names(x), fields)
@@ -103,7 +103,7 @@ frame_tests <- list(
   architecture = function(x, fit) {
     identical(x, do.call(new_architecture, x, quote = TRUE)) && !x$bidirectional
   },
-  loss = function(x, fit) is_one_of(x, c("mse", "mae", "cross_entropy", "pinball")),
+  loss = function(x, fit) is_one_of(x, c("mse", "mae", "cross_entropy", "categorical", "pinball")),
   model = function(x, fit) rlang::is_bare_list(x),
   data = function(x, fit) rlang::is_bare_list(x)
 )
@@ -115,6 +115,7 @@ model_tests <- list(
   },
   patch = function(x, fit) is_whole(x),
   feedback = is_flag_field,
+  pooled = function(x, fit) rlang::is_bool(x) && !(x && fit$model$feedback),
   residual = function(x, fit) rlang::is_bool(x) && (!x || (fit$model$feedback && fit$loss != "cross_entropy"))
 )
 
@@ -160,31 +161,44 @@ data_tests <- list(
     rlang::is_bare_list(x) && length(x) > 0 && rlang::is_named(x) && all(vapply(x, is_input, TRUE))
   }),
   season = or_null(function(x, fit) {
-    is_climatology <- function(values, channels) {
-      if (fit$loss == "cross_entropy") {
+    is_climatology <- function(values, channels, grid) {
+      if (gives_probabilities(fit$loss)) {
         is.null(values)
       } else {
-        is_numbers(values, c(channels, fit_grid(fit), floor(x$period)))
+        is_numbers(values, c(channels, grid, floor(x$period)))
       }
     }
     is_record(x, c("period", "x", "y")) &&
       is_numbers(x$period, 1) &&
       (x$period >= 2 || x$period == 1) &&
-      is_climatology(x$x, fit_inputs(fit)) &&
-      is_climatology(x$y, fit_outputs(fit)) &&
+      is_climatology(x$x, fit_inputs(fit), fit_grid(fit)) &&
+      is_climatology(x$y, fit_outputs(fit), output_grid(fit, fit_grid(fit))) &&
       !is.null(fit$data$origin)
   }),
   gaps = or_null(function(x, fit) is_one_of(x, c("filled", "marked"))),
   baseline = or_null(function(x, fit) {
-    leads <- c(fit$model$horizon, fit_inputs(fit))
-    is_record(x, c("method", "damping", "trust", "gain")) &&
-      fit$model$residual &&
-      is_one_of(x$method, baseline_methods) &&
-      is_numbers(x$damping, c(leads, if (is.null(fit$data$season)) c(1, 1) else fit_grid(fit)), 1) &&
+    leads <- c(fit$model$horizon, fit_outputs(fit))
+    has_shape <- function(values, is_wanted, shape) if (is_wanted) is_numbers(values, shape, largest_float) else is.null(values)
+    is_record(x, c("method", "damping", "regression", "trust", "gain")) &&
+      is_one_of(x$method, c(baseline_methods, "linear regression")) &&
+      has_shape(x$damping, fit$model$residual, c(leads, if (is.null(fit$data$season)) c(1, 1) else fit_grid(fit))) &&
+      has_shape(x$regression, fit$model$pooled, c(leads, fit$data$steps, fit_inputs(fit), fit_grid(fit))) &&
       is_numbers(x$trust, leads[[1]], 1) &&
       (is.null(x$gain) || is_numbers(x$gain, 1, 1))
   }),
   bounds = or_null(function(x, fit) is_numbers(x, c(2, fit_outputs(fit)), Inf) && all(x[1, ] < x[2, ])),
+  classes = function(x, fit) {
+    if (fit$loss != "categorical") {
+      return(is.null(x))
+    }
+    is_record(x, c("labels", "values", "name", "shares")) &&
+      !fit$model$feedback &&
+      rlang::is_bare_character(x$labels, fit_outputs(fit)) &&
+      is_numbers(x$values, fit_outputs(fit)) &&
+      is_numbers(x$shares, fit_outputs(fit), 1) &&
+      rlang::is_string(x$name)
+  },
+  is_whole = is_flag_field,
   stretch = function(x, fit) {
     if (length(fit_levels(fit)) == 1) {
       return(is.null(x))
@@ -234,7 +248,7 @@ is_clock <- function(clock, time) {
 
 state_tests <- list(
   weights = function(x, fit) {
-    is_plain <- head_outputs(fit) == fit_outputs(fit) && fit$loss != "cross_entropy"
+    is_plain <- head_outputs(fit) == fit_outputs(fit) && !gives_probabilities(fit$loss) && !fit$model$pooled
     has_shapes(x, fit_shapes(fit, has_head(fit)), largest_float * 1.001) &&
       fit$architecture$input_dim == stack_channels(fit$model, fit$data) &&
       (has_head(fit) || (is_plain && fit_outputs(fit) == utils::tail(fit$architecture$hidden_dims, 1)))

@@ -168,7 +168,7 @@ describe_scaling <- function(views, rows, targets, options) {
     if (wanted) measure_scaling(view, rows$train) else no_scaling(view$sizes[["channel"]])
   }
   x <- measure(views$x, options$scale)
-  scales_targets <- options$scale && options$loss != "cross_entropy"
+  scales_targets <- options$scale && !gives_probabilities(options$loss)
   y <- if (options$residual) x else measure(views$y, scales_targets)
   constant <- targets$least == targets$greatest & scales_targets & options$head
   y$centre[constant] <- targets$least[constant]
@@ -187,7 +187,7 @@ training_samples <- function(fit, views, task, call = caller_env()) {
   samples$weights <- if (!is.null(task$weights)) {
     new_source(target_view(task$weights, task$span, !is.null(task$y)))
   }
-  samples$row_weights <- row_weights(samples)
+  samples$row_weights <- row_weights(samples) / values_per_target(fit)
   for (part in names(which(lengths(task$rows) > 0))) {
     if (sum(samples$row_weights[task$rows[[part]] + 1]) == 0) {
       abort_input(

@@ -31,6 +31,24 @@ default_patch <- function(grid, circular) {
   max(Filter(function(patch) all(!circular | grid %% patch == 0), sizes))
 }
 
+needs_head <- function(chosen) {
+  any(chosen$scale, chosen$loss == "cross_entropy", !is.null(chosen$quantiles), chosen$residual, chosen$patch > 1)
+}
+
+chooses_from_data <- function(task, given) {
+  (task$is_series || has_labels(task)) && !isFALSE(given$head)
+}
+
+# Whether a fit is of a kind that only those choices make.
+is_chosen_fit <- function(fit) {
+  !is.null(fit$data$baseline) || fit$model$pooled || fit$data$is_whole || !is.null(fit$data$classes)
+}
+
+# Only then are the last samples a fair test. Labelled ones often come sorted by their labels.
+runs_in_time <- function(task) {
+  task$is_series && !isTRUE(task$y$is_whole)
+}
+
 # The arguments of a new fit, with none left to choose but the season, the epochs, and whether `residual` has a baseline.
 choose_model <- function(given, task, call) {
   for (name in c("residual", "scale", "head")) {
@@ -39,26 +57,38 @@ choose_model <- function(given, task, call) {
   if (!is.null(given$patch)) {
     check_count(given$patch, arg = "patch", call = call)
   }
-  if (!task$is_series || isFALSE(given$head)) {
+  if (has_labels(task) && isFALSE(given$head)) {
+    abort_input("These targets are no frames of the network's own, so {.arg head} must be TRUE.", call = call)
+  }
+  if (!is.null(task$y$classes)) {
+    if (given$loss == "mae" || !is.null(given$quantiles) || !is.null(given$bounds)) {
+      abort_input("Classes have a loss of their own, so leave out {.arg {c('loss', 'quantiles', 'bounds')}}.", call = call)
+    }
+    given$loss <- "categorical"
+  }
+  if (!chooses_from_data(task, given)) {
     chosen <- or_defaults(given, c(sample_defaults, list(season = FALSE)))
     chosen$scale <- chosen$scale %||% !isFALSE(chosen$season)
-    needs_head <- c(chosen$scale, chosen$loss == "cross_entropy", !is.null(chosen$quantiles), chosen$residual, chosen$patch > 1)
-    chosen$head <- chosen$head %||% any(needs_head)
+    chosen$head <- chosen$head %||% needs_head(chosen)
     chosen$hidden_dims <- chosen$hidden_dims %||% c(64, if (!chosen$head) task_outputs(task))
     return(chosen)
   }
   grid <- grid_sizes(task$x$view)
   patch <- given$patch %||% default_patch(grid, rep_len(given$circular %in% TRUE, 2))
+  hidden_dims <- given$hidden_dims %||% c(16, 8)
   # The first layer sees its neighbours, and the last a good part of the grid.
   far <- pmin(pmax(round(grid / patch / 6), 1), most_spacing)
-  has_baseline <- is.null(given$residual) && is.null(task$y) && given$loss != "cross_entropy"
+  has_baseline <- is.null(given$residual) &&
+    runs_in_time(task) &&
+    !gives_probabilities(given$loss) &&
+    (is.null(task$y) || !isFALSE(given$scale))
   defaults <- list(
     scale = TRUE,
     head = TRUE,
     patch = patch,
-    hidden_dims = c(16, 8),
-    dilations = if (is.null(given$hidden_dims)) list(1, far) else 1,
-    residual = has_baseline,
+    hidden_dims = hidden_dims,
+    dilations = if (length(hidden_dims) > 1) c(rep(list(1), length(hidden_dims) - 1), list(far)) else 1,
+    residual = has_baseline && is.null(task$y),
     season = if (!is_series(task$x)) FALSE
   )
   c(or_defaults(given, c(series_training, defaults)), has_baseline = has_baseline)
@@ -75,9 +105,12 @@ search_settings <- function(settings, samples) {
   )
 }
 
+# Where no samples can be held out to find the epochs, there are about this many updates.
+untested_updates <- 600
+
 # Many epochs on a few new samples would undo what a resumed fit has learned from all the others.
 default_epochs <- function(resume, samples) {
-  usual <- if (is.null(resume$data$baseline)) 100 else max(resume$kept_epoch, 1)
+  usual <- if (!is.null(resume) && is_chosen_fit(resume)) max(resume$kept_epoch, 1) else 100
   max(round(usual * min(samples / max(resume$data$trained$samples, 1), 1)), 1)
 }
 
@@ -86,8 +119,8 @@ tell_choices <- function(fit, settings, given) {
   data <- fit$data
   lower <- data$bounds[1, ]
   choices <- c(
-    window = data$steps,
-    season = if (has_cycle(data)) signif(data$season$period, 5) else "none",
+    window = data$window,
+    season = if (has_cycle(data)) signif(data$season$period, 5) else "FALSE",
     patch = fit$model$patch,
     hidden_dims = deparse(as.double(fit$architecture$hidden_dims)),
     batch_size = settings$batch_size,

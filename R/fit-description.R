@@ -159,8 +159,18 @@ needs_y <- function(fit) {
   !forecasts_its_inputs(fit) || (!is.null(data$window) && !identical(data$x_variables, data$y_variables))
 }
 
+target_text <- function(fit) {
+  kinds <- if (is.null(fit$data$classes)) c("a number", "a frame") else c("a class", "a map of classes")
+  unit <- if (fit$data$is_whole) "series" else if (is.null(fit$data$window)) "sample" else "time step"
+  paste(kinds[[2 - fit$model$pooled]], "for each", unit)
+}
+
 # Refuses targets that are not of the kind that a fit was trained on. Returns the variables of `y`, which may be NULL.
 admit_targets <- function(fit, y, call = caller_env()) {
+  own <- c(fit$model$pooled, fit$data$is_whole, !is.null(fit$data$classes))
+  if (!is.null(y) && any(own != c(isTRUE(y$is_index), isTRUE(y$is_whole), !is.null(y$classes)))) {
+    abort_input("{.arg y} must be the fit's kind of target: {target_text(fit)}.", call = call)
+  }
   if (if (is.null(y)) needs_y(fit) else y$view$sizes[["channel"]] != fit_outputs(fit)) {
     abort_input(
       "The fit's targets are not the frames of {.arg x}: {.arg y} must have them, with {fit_outputs(fit)} channel{?s}.",
@@ -242,7 +252,8 @@ describe_task <- function(task, targets, old) {
   }
   x_variables <- join_variables(task$variables$x, old$x_variables)
   list(
-    never_seen = join_never_seen(targets$never_seen, x, old),
+    # A map of labels has gaps where nobody looked, and those are what the fit is for.
+    never_seen = if (!isTRUE(task$y$is_index) && !isTRUE(task$y$is_whole)) join_never_seen(targets$never_seen, x, old),
     steps = task$span$window,
     layout = x$series_layout %||% x$layout,
     window = if (task$is_series) task$span$window,

@@ -62,10 +62,12 @@ forecast_line <- function(fit) {
   )
   if (!is.null(data$steps)) {
     paste0(
-      "Forecasts ",
-      count_text(model$horizon, "frame"),
-      " from ",
-      data$steps,
+      if (model$pooled || data$is_whole || !is.null(data$classes)) {
+        ahead <- if (model$horizon > 1) paste0(", at ", count_text(model$horizon, "lead"))
+        paste0("Gives ", target_text(fit), ahead, ", from ", count_text(data$steps, "frame"))
+      } else {
+        paste0("Forecasts ", count_text(model$horizon, "frame"), " from ", data$steps)
+      },
       if (model$residual && is.null(data$baseline)) ", as changes",
       if (!is.null(model$quantiles)) paste0(", at quantiles ", toString(model$quantiles)),
       if (length(extras) > 0) paste0(", with ", cli::ansi_collapse(extras))
@@ -181,6 +183,9 @@ draw_losses <- function(history, kept_epoch, name) {
 #' @export
 plot.convlstm_fit <- function(x, y, ..., which = c("truth", "forecast", "loss")) {
   fit <- check_fit(x)
+  if (fit$model$pooled && missing(which)) {
+    which <- "loss"
+  }
   panels <- vapply(
     which,
     check_choice,
@@ -195,7 +200,7 @@ plot.convlstm_fit <- function(x, y, ..., which = c("truth", "forecast", "loss"))
   is_map <- panels %in% c("truth", "forecast")
   if (any(is_map) && is.null(fit$example)) {
     abort_input(
-      'The fit ended before it made its example, so {.arg which} can only have "loss" and "memory".'
+      'The fit has no grid or ended before it made its example, so {.arg which} can only have "loss" and "memory".'
     )
   }
   local_panels(is_map, dim(fit$example$truth))

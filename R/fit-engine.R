@@ -43,7 +43,8 @@ backward_from <- function(loss) {
 
 # The network's output, (sample, lead, level, channel, height, width).
 run_network <- function(fit, samples, horizon, piece, engine, call) {
-  sizes <- c(samples$x$sizes[["sample"]], horizon, length(fit_levels(fit)), fit_outputs(fit), grid_sizes(samples$x))
+  sizes <- c(samples$x$sizes[["sample"]], horizon, length(fit_levels(fit)), fit_outputs(fit))
+  sizes <- c(sizes, output_grid(fit, grid_sizes(samples$x)))
   native_forecast(fit_network(fit, engine, "auto", call), samples, sizes, piece)
 }
 
@@ -83,6 +84,7 @@ new_rollout <- function(fit, x_scaling, y_scaling, baseline, convert) {
     patch = fit$model$patch,
     residual = fit$model$residual,
     carries = fit$model$horizon > 1,
+    pooled = fit$model$pooled,
     damping = baseline$damping,
     trust = baseline$trust
   )

@@ -130,11 +130,19 @@ frame_labels <- function(frames, dimensions) {
   })
 }
 
-# Frames at the `steps` times from the first of `x` on. Dated ones are matched by their times.
+# Frames at the `steps` times from the first of `x` on.
 read_in_step <- function(value, x, steps, arg, call) {
+  align_in_time(read_steps(value, x, steps, arg, call), x, steps, arg, call)
+}
+
+read_steps <- function(value, x, steps, arg, call) {
+  sizes <- c(x$view$sizes[c("sample", "height", "width")], time = length(given_steps(x, steps)))
+  read_beside(value, x, list(x$layout, setdiff(x$layout, "channel")), sizes, arg, call)
+}
+
+# Dated frames are matched by their times.
+align_in_time <- function(frames, x, steps, arg, call) {
   given <- given_steps(x, steps)
-  sizes <- c(x$view$sizes[c("sample", "height", "width")], time = length(given))
-  frames <- read_beside(value, x, list(x$layout, setdiff(x$layout, "channel")), sizes, arg, call)
   if (!is.null(x$clock) && !is.null(frames$times)) {
     frames <- with_missing_frames(frames, read_clock(frames$times, x$clock, arg, call))
     frames$view <- narrow_view(frames$view, "time", match_times(frames$times, x, steps, arg, call), steps)
@@ -144,13 +152,4 @@ read_in_step <- function(value, x, steps, arg, call) {
     frames$view <- spread_view(frames$view, given, steps)
   }
   frames
-}
-
-# A second series at the times of `x`, or the frames that follow each of its samples.
-read_targets <- function(y, x, call = caller_env()) {
-  if (is_series(x)) {
-    return(read_in_step(y, x, frame_count(x), "y", call))
-  }
-  sizes <- x$view$sizes[c("sample", "height", "width")]
-  read_beside(y, x, list(setdiff(x$layout, "time"), x$layout), sizes, "y", call)
 }

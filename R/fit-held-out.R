@@ -62,11 +62,15 @@ run_second_fit <- function(setup, set_up, rows, settings, engine, call) {
   run
 }
 
-# The settings of a new fit of a series, with its epochs. Where they come from a second fit, that is kept as `second`.
+# The settings of a new fit, with its epochs. Where they come from a second fit, that is kept as `second`.
 choose_epochs <- function(setup, set_up, settings, engine, call) {
   if (settings$validation > 0) {
     searching <- search_settings(settings, length(setup$task$rows$train))
     return(set_fields(settings, epochs = searching$epochs, patience = searching$patience))
+  }
+  if (!runs_in_time(setup$task)) {
+    updates <- ceiling(length(setup$task$rows$train) / settings$batch_size)
+    return(set_fields(settings, epochs = max(ceiling(untested_updates / updates), 3)))
   }
   second <- or_obstacle({
     rows <- held_out_rows(setup$fit, setup$task, settings, samples_to_test, call)

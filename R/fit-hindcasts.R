@@ -48,8 +48,8 @@ convlstm_hindcast <- function(
     lead = seq_len(cases$horizon),
     quantile = fit_levels(fit),
     channel = fit$data$y_variables$names,
-    height = cases$x$grid$y %||% cases$x$labels$height,
-    width = cases$x$grid$x %||% cases$x$labels$width
+    height = if (!fit$model$pooled) cases$x$grid$y %||% cases$x$labels$height,
+    width = if (!fit$model$pooled) cases$x$grid$x %||% cases$x$labels$width
   )
   join <- function(path, axes) {
     rows <- Map(function(part, run) matrix(part[[path]], length(run)), parts, cases$runs)
@@ -72,10 +72,12 @@ hindcast_cases <- function(fit, x, from, horizon, y, season, future, start, layo
   if (missing(x)) {
     abort_input("{.arg x} must be the frames to score on, but is missing.", call = call)
   }
-  x <- read_frames(x, layout, has_window = FALSE, fit$data, call)
+  is_cut <- is_series_list(x) || fit$data$is_whole
+  examples <- read_examples(x, y, layout, NULL, if (is_cut) check_horizon(horizon, fit, call), fit$data, call)
+  x <- examples$x
+  y <- examples$y
   season <- check_season(season, x$clock, call) %||% if (has_cycle(fit$data)) fit$data$season$period
   admit_frames(fit, x, call)
-  y <- if (!is.null(y)) read_targets(y, x, call)
   admit_targets(fit, y, call)
   start <- locate_series(fit, x, start, call)
   horizon <- check_horizon(horizon %||% if (!is.null(y) && !is_series(x)) frame_count(y), fit, call)
@@ -162,8 +164,14 @@ baseline_forecasts <- function(fit, normal, anomaly, slopes) {
   anomaly[is.na(anomaly)] <- 0
   carried <- c(anomaly[rep(seq_len(nrow(anomaly)), nrow(slopes)), ])
   forecasts <- list(c(normal) + carried, c(normal) + carried * rep(slopes, each = nrow(anomaly)), c(normal))
-  bounds <- if (fit$loss == "cross_entropy") matrix(0:1, 2, fit_outputs(fit)) else fit$data$bounds
+  bounds <- if (gives_probabilities(fit$loss)) matrix(0:1, 2, fit_outputs(fit)) else fit$data$bounds
   lapply(stats::setNames(forecasts, baseline_methods), keep_within, bounds, nrow(anomaly) * nrow(slopes))
+}
+
+# Probabilities, (case, class, cell), scaled so that those of each case and cell do.
+summing_to_one <- function(values, cases, classes) {
+  values <- array(values, c(cases, classes, length(values) / cases / classes))
+  c(sweep(values, c(1, 3), colSums(aperm(values, c(2, 1, 3))), "/"))
 }
 
 # Each cell's slope at each lead, (lead, cell), from the first `count` frames of a view of anomalies. `carried` has their
@@ -204,6 +212,7 @@ series_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
   climatology <- measure_climatology(truth, from - 1, period, 1)
   anomalies <- remove_season(truth, climatology, period, 1)
   carried <- fill_view(anomalies, list(gaps = "filled"))$x
+  last_class <- if (!is.null(fit$data$classes)) fill_view(truth, list(gaps = "filled"))$x
   slopes <- cell_slopes(anomalies, carried, from - 1, horizon)
   frames_at <- function(view, times) {
     cells <- prod(frame_sizes(view))
@@ -215,10 +224,16 @@ series_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
     targets <- c(outer(origins[run], seq_len(horizon), "+"))
     span <- new_span(window, horizon, length(run), TRUE, first = origins[[run[[1]]]] - window + 1)
     last <- matrix(frames_at(carried, origins[run]), length(run))
+    baselines <- baseline_forecasts(fit, climatology_at(climatology, targets, period), last, slopes)
+    if (!is.null(last_class)) {
+      observed <- frames_at(last_class, rep(origins[run], horizon))
+      baselines$persistence <- ifelse(is.na(c(observed)), baselines$climatology, c(observed))
+      baselines <- lapply(baselines, summing_to_one, length(targets), fit_outputs(fit))
+    }
     list(
       forecast = forecast_span(fit, x, future, span, start, engine, call),
       truth = frames_at(truth, replace(targets, targets < from | targets > steps, NA)),
-      baselines = baseline_forecasts(fit, climatology_at(climatology, targets, period), last, slopes)
+      baselines = baselines
     )
   }
   list(origins = if (is.null(x$times)) origins else format(x$times[origins]), at = at)
@@ -237,6 +252,8 @@ sample_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
   truth <- target_view((y %||% x)$view, span, !is.null(y))
   baselines <- if (forecasts_its_inputs(fit)) {
     sample_baselines(fit, some(span_view(x$view, span, 0, span$window), seq_len(count)), horizon)
+  } else if (!is.null(fit$data$classes)) {
+    function(run) list(climatology = rep(rep(fit$data$classes$shares, each = length(run) * horizon), prod(grid_sizes(truth))))
   }
 
   at <- function(run, engine) {

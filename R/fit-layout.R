@@ -158,21 +158,22 @@ resolve_layout <- function(x, layout, remembered, is_series, call) {
 }
 
 # From (sample, time, level, channel, height, width) to the order and the names of the array that
-# `frames` came from. Several levels make a last dimension.
-restore_array <- function(values, frames, times, levels, channels) {
-  layout <- c(frames$layout, if (length(levels) > 1) "level")
+# `frames` came from. Several channels, if it has none, and several levels make last dimensions.
+restore_array <- function(values, frames, times, levels, variables) {
+  added <- c(channel = if (dim(values)[[4]] > 1 && !"channel" %in% frames$layout) "channel", quantile = if (length(levels) > 1) "level")
+  layout <- c(frames$layout, unname(added))
   internal <- append(all_dimensions, "level", after = 2)
   dim(values) <- dim(values)[internal %in% layout]
   values <- aperm(values, match(layout, intersect(internal, layout)))
 
   if (!is.null(frames$dimension_names)) {
-    dim(values) <- stats::setNames(dim(values), c(frames$dimension_names, "quantile")[seq_along(layout)])
+    dim(values) <- stats::setNames(dim(values), c(frames$dimension_names, names(added)))
   }
-  if (!is.null(frames$dimnames) || length(levels) > 1) {
-    labels <- frames$dimnames %||% vector("list", length(frames$layout))
-    labels[frames$layout == "time"] <- list(if (!is.null(times)) format(times))
-    labels[frames$layout == "channel"] <- list(channels)
-    dimnames(values) <- c(labels, if (length(levels) > 1) list(quantile = as.character(levels)))
+  if (!is.null(frames$dimnames) || length(added) > 0) {
+    labels <- c(frames$dimnames %||% vector("list", length(frames$layout)), lapply(added, function(name) as.character(levels)))
+    labels[layout == "time"] <- list(if (!is.null(times)) format(times))
+    labels[layout == "channel"] <- list(variables$names)
+    dimnames(values) <- labels
   }
   values
 }

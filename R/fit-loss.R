@@ -6,6 +6,12 @@ read_loss_weights <- function(weights, x, targets, call = caller_env()) {
   if (is.null(weights) || (rlang::is_bare_numeric(weights, 1) && isTRUE(weights > 0))) {
     return(NULL)
   }
+  if (if (is.function(weights)) !is.null(targets$classes) else isTRUE(targets$is_index)) {
+    abort_input(
+      "{.arg weights} for classes must be those of their cells, and for an index a function of its values.",
+      call = call
+    )
+  }
   if (is.function(weights)) {
     values <- weights(view$data)
     if (!(is.numeric(values) || is.logical(values)) || length(values) != length(view$data)) {
@@ -66,6 +72,11 @@ fold_targets <- function(samples, rows, combine, result = NULL) {
   })
 }
 
+# The channels of the classes make one target together.
+values_per_target <- function(fit) {
+  if (is.null(fit$data$classes)) 1 else fit_outputs(fit)
+}
+
 # The total weight of each row's targets.
 row_weights <- function(samples) {
   sizes <- samples$y$sizes
@@ -80,12 +91,13 @@ row_weights <- function(samples) {
 # The output with the least loss over the training targets, (level, channel). Quantiles come from a
 # sample of them.
 best_constant <- function(fit, samples, rows) {
-  if (fit$loss %in% c("mse", "cross_entropy")) {
+  if (fit$loss == "mse" || gives_probabilities(fit$loss)) {
     sums <- fold_targets(samples, rows, result = 0, function(sums, y, weights) {
       sums + rbind(colSums(y * weights), colSums(weights))
     })
     means <- ifelse(sums[2, ] > 0, sums[1, ] / sums[2, ], 0)
-    return(rbind(if (fit$loss == "mse") means else stats::qlogis(pmin(pmax(means, 1e-6), 1 - 1e-6))))
+    rates <- pmin(pmax(means, 1e-6), 1 - 1e-6)
+    return(rbind(switch(fit$loss, mse = means, cross_entropy = stats::qlogis(rates), categorical = log(rates))))
   }
   share <- values_at_once / (length(rows) * prod(samples$y$sizes[-1]))
   drawn <- fold_targets(samples, rows, result = list(), function(drawn, y, weights) {
@@ -112,7 +124,7 @@ constant_loss <- function(fit, samples, rows, constant) {
     })
     sums + c(mean(by_level), sum(weights))
   })
-  sums[[1]] / sums[[2]]
+  sums[[1]] / sums[[2]] * values_per_target(fit)
 }
 
 # A sentence if the fit's loss is within 1% of a constant forecast's, or above it, and else NULL.

@@ -35,7 +35,13 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
   out <- restore_forecast(
     module_roll_out(self, fit, scaled, known, leads, call),
     fit,
-    list(centre = self$y_centre, scale = self$y_scale, stretch = self$stretch, normal = if (is_tensor(normal)) normal$unsqueeze(3) else 0)
+    list(
+      centre = self$y_centre,
+      scale = self$y_scale,
+      stretch = self$stretch,
+      regression = regression_forecast(self$regression, scaled, leads, call),
+      normal = if (is_tensor(normal)) normal$unsqueeze(3) else 0
+    )
   )
   withheld <- withheld_bands(fit, leads)
   if (any(withheld)) {
@@ -48,7 +54,7 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
 # From scaled inputs to the scaled output, (sample, lead, level, channel, height, width).
 module_roll_out <- function(module, fit, x, known, leads, call) {
   need_fit_engine("A forecaster", call)
-  last <- rlang::env()
+  last <- rlang::env() # nolint: object_usage_linter.
   read <- function(steps, continues) {
     last$states <- module$convlstm(steps, if (continues) last$states)[[2]]
     h <- unlist(utils::tail(last$states, 1))[[1]]

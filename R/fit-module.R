@@ -63,8 +63,8 @@ buffer_paths <- function(data) {
   )
   paths$static <- if (!is.null(data$static)) "static"
   paths$stretch <- if (!is.null(data$stretch)) "stretch"
-  if (!is.null(data$baseline)) {
-    paths[c("damping", "trust")] <- list(c("baseline", "damping"), c("baseline", "trust"))
+  for (name in c("damping", "regression", "trust")) {
+    paths[[name]] <- if (!is.null(data$baseline[[name]])) c("baseline", name)
   }
   if (!is.null(data$season$x)) {
     paths[c("x_climatology", "y_climatology")] <- list(c("season", "x"), c("season", "y"))
@@ -102,7 +102,7 @@ forecaster_initialize <- function(self, fit) {
 # The fields of a fit that a module holds. One that the first release saved lacks some.
 module_description <- function(module) {
   data <- upgrade_data(module$data)
-  list(loss = module$loss, model = module$model %||% plain_model(data), data = data)
+  list(loss = module$loss, model = upgrade_model(module$model, data), data = data)
 }
 
 module_architecture <- function(module, call = caller_env()) {
@@ -172,7 +172,7 @@ as_convlstm_fit <- function(module) {
   } else {
     outputs <- utils::tail(architecture$hidden_dims, 1)
     data <- new_data(x_scaling = no_scaling(architecture$input_dim), y_scaling = no_scaling(outputs))
-    new_fit(architecture, weights, "mse", plain_model(data), data)
+    new_fit(architecture, weights, "mse", upgrade_model(NULL, data), data)
   }
   check_fit(fit, "module")
 }

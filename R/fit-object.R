@@ -1,5 +1,5 @@
-# A fit is plain R data. Whatever changes its fields raises this version, and teaches fit-check.R to
-# check them and to upgrade the older ones.
+# A fit is plain R data. Whatever changes its fields raises this version, and teaches check_fit() to
+# check them and upgrade_fit() to add them.
 fit_format <- 3L
 
 # Unlike `$<-`, it keeps a field that is NULL, so that a lost field can be told from an empty one.
@@ -10,8 +10,8 @@ set_fields <- function(x, ...) {
 }
 
 # How the network forecasts, beyond its stack: see Rollout in src/core/fit/rollout.h.
-new_model <- function(feedback, horizon = 1, quantiles = NULL, patch = 1, residual = FALSE) {
-  list(horizon = horizon, quantiles = quantiles, patch = patch, residual = residual, feedback = feedback)
+new_model <- function(feedback, horizon = 1, quantiles = NULL, patch = 1, residual = FALSE, pooled = FALSE) {
+  list(horizon = horizon, quantiles = quantiles, patch = patch, residual = residual, feedback = feedback, pooled = pooled)
 }
 
 # What a fit remembers of its data.
@@ -28,6 +28,8 @@ new_data <- function(...) {
     gaps = NULL, # see marks_gaps()
     baseline = NULL, # see fit-baseline.R
     bounds = NULL, # see describe_bounds()
+    classes = NULL, # see fit-targets.R
+    is_whole = FALSE, # whether a whole series has one target
     stretch = NULL, # see fit-bands.R
     calibrated_epoch = NULL, # the epoch whose weights `stretch` was measured on
     trained = NULL, # see describe_training()
@@ -86,9 +88,18 @@ has_head <- function(fit) {
   !is.null(fit$weights$head.bias)
 }
 
-# The head puts out (level, channel, row in the patch, column in the patch).
+# The head puts out (level, channel, row in the patch, column in the patch), or the first two if it is pooled.
 head_outputs <- function(fit) {
-  length(fit_levels(fit)) * fit_outputs(fit) * fit$model$patch^2
+  length(fit_levels(fit)) * fit_outputs(fit) * if (fit$model$pooled) 1 else fit$model$patch^2
+}
+
+# The (height, width) of forecasts from inputs on `grid`.
+output_grid <- function(fit, grid) {
+  if (fit$model$pooled) c(1, 1) else grid
+}
+
+gives_probabilities <- function(loss) {
+  loss %in% c("cross_entropy", "categorical")
 }
 
 # The losses of the epoch whose weights the fit has.
@@ -130,14 +141,14 @@ initial_weights <- function(shapes, forget_bias) {
   )
 }
 
-# A residual fit starts as persistence. Cross-entropy starts at the base rate, or the LSTM would saturate
-# on its way there when events are rare.
+# A fit starts as its baseline, and a residual one as persistence. Probabilities start at the base rate, or the LSTM would
+# saturate on its way there when events are rare.
 start_head <- function(fit, constant) {
-  if (fit$model$residual) {
+  if (fit$model$residual || !is.null(fit$data$baseline)) {
     fit$weights$head.weight[] <- 0
     fit$weights$head.bias[] <- 0
-  } else if (fit$loss == "cross_entropy") {
-    fit$weights$head.bias <- rep(as.vector(constant), each = fit$model$patch^2)
+  } else if (gives_probabilities(fit$loss)) {
+    fit$weights$head.bias <- rep(as.vector(constant), each = head_outputs(fit) / length(constant))
   }
   fit
 }

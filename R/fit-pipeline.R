@@ -5,6 +5,7 @@
 #   season     The climatology is taken out         It is added back
 #   gaps       A cell keeps its last valid value
 #   scaling    Each channel is standardised         It is undone, or a logit becomes a probability
+#   regression An index loses its linear forecast   It is added back
 #   bands                                           The quantiles are stretched
 #   bounds                                          Forecasts are kept in range
 
@@ -85,18 +86,17 @@ first_needed <- function(view, first, data) {
 }
 
 # From the network's output, (sample, lead, level, channel, height, width), to the data's units. `learned` has the
-# `centre` and `scale` of the targets, the bands' `stretch`, and the `normal` values to add, which may be 0.
+# `centre` and `scale` of the targets, the bands' `stretch`, and the `regression` and the `normal` values to add, which may be 0.
 restore_forecast <- function(values, fit, learned) {
   on_tensors <- is_tensor(values)
   by_channel <- function(each) if (on_tensors) each else rep(each, each = prod(dim(values)[1:3]))
   values <- if (on_tensors) stretch_tensor(values, fit, learned$stretch) else stretch_array(values, fit)
-  values <- if (fit$loss != "cross_entropy") {
-    values * by_channel(learned$scale) + by_channel(learned$centre)
-  } else if (on_tensors) {
-    values$sigmoid()
-  } else {
-    stats::plogis(values)
-  }
+  values <- switch(
+    fit$loss,
+    cross_entropy = if (on_tensors) values$sigmoid() else stats::plogis(values),
+    categorical = exp(values),
+    (values + learned$regression) * by_channel(learned$scale) + by_channel(learned$centre)
+  )
   keep_within(values + learned$normal, fit$data$bounds, prod(dim(values)[1:3]))
 }
 

@@ -19,6 +19,7 @@
 #'   of `x` and then of the forecasts.
 #' @param quantiles Which of the fit's quantiles to return. `NULL` means all. Beyond
 #'   the fit's own `horizon` nothing says how wide the bands are, so all but the median are `NA` there.
+#' @param type For a fit of classes, `"response"` gives the likeliest class, and `"prob"` the probability of each.
 #' @param layout The names of the dimensions of `x`. By default its own, if it has
 #'   any, and else the fit's.
 #' @inheritParams convlstm_fit
@@ -26,6 +27,10 @@
 #'   or a raster on its grid, at the times that follow its own. Several quantiles
 #'   make a last dimension, `quantile`. A `SpatRaster` has all the leads of one
 #'   quantile and then those of the next, in layers with names like `q0.05_2011-01-01`.
+#'
+#'   Classes come as a factor or a categorical raster, with the levels of the fit's `y`. Their probabilities come as a
+#'   channel or a variable for each. An index has no grid: it is a vector over the leads or the samples, or an array of
+#'   `(sample, lead, channel, quantile)` without those that do not vary.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
 #' beams <- moving_beams(30)
@@ -41,6 +46,7 @@ predict.convlstm_fit <- function(
   future = NULL,
   start = NULL,
   quantiles = NULL,
+  type = c("response", "prob"),
   layout = NULL,
   device = "cpu",
   threads = NULL
@@ -50,14 +56,15 @@ predict.convlstm_fit <- function(
   fit <- check_fit(object)
   horizon <- check_horizon(horizon, fit)
   levels <- choose_levels(quantiles, fit)
+  type <- check_choice(type, c("response", "prob"))
+  if (type == "prob" && !gives_probabilities(fit$loss)) {
+    abort_input('{.code type = "prob"} needs a fit of classes, or one under cross-entropy.')
+  }
   if (missing(x) == missing(newdata)) {
     abort_input("{.arg x} must be the frames to forecast from, but is {if (missing(x)) 'missing' else 'given twice'}.")
   }
   x <- read_frames(if (missing(x)) newdata else x, layout, has_window = FALSE, fit$data)
   admit_frames(fit, x)
-  if (!"channel" %in% x$layout && fit_outputs(fit) > 1) {
-    abort_input('The forecast has {fit_outputs(fit)} channels, so {.arg layout} must have a "channel".')
-  }
   steps <- frame_count(x)
   window <- if (is_series(x)) fit$data$steps %||% steps else steps
   if (steps < window) {
@@ -82,7 +89,15 @@ predict.convlstm_fit <- function(
   if (!identical(levels, fit_levels(fit))) {
     values <- take_along(values, 3, match(levels, fit_levels(fit)))
   }
-  restore_frames(values, x, later_times(x$times, x$clock, horizon), levels, forecast_variables(fit, x))
+  variables <- forecast_variables(fit, x)
+  classes <- fit$data$classes
+  if (!is.null(classes) && type == "response") {
+    values <- likeliest_class(values)
+    variables <- c(new_variables(classes$name), list(classes = classes))
+  }
+  times <- if (!fit$data$is_whole) later_times(x$times, x$clock, horizon)
+  variables$label <- if (fit$data$is_whole) classes$name %||% "y"
+  restore_frames(values, x, times, levels, variables, is_index = fit$model$pooled)
 }
 
 check_horizon <- function(horizon, fit, call = caller_env()) {
@@ -140,7 +155,11 @@ forecast_samples <- function(fit, samples, horizon, first, engine, call) {
     targets <- first + samples$x$sizes[["time"]] + outer(seq_len(sizes[[1]]) - 1, seq_len(horizon) - 1, "+")
     c(climatology_at(data$season$y, rep(targets, sizes[[3]]), data$season$period))
   }
-  values <- restore_forecast(values, fit, c(data$y_scaling, list(normal = normal %||% 0)))
+  regression <- regression_forecast(data$baseline$regression, samples$x, horizon, call)
+  if (is.array(regression)) {
+    regression <- take_along(regression, 3, rep(1, sizes[[3]]))
+  }
+  values <- restore_forecast(values, fit, c(data$y_scaling, list(normal = normal %||% 0, regression = regression)))
   if (anyNA(values)) {
     values[is.nan(values)] <- NA
   }
@@ -148,6 +167,12 @@ forecast_samples <- function(fit, samples, horizon, first, engine, call) {
     values[rep(data$never_seen, each = each)] <- NA
   }
   values[is_blind(samples$x), , , , , ] <- NA
+  if (data$is_whole && !fit$model$pooled) {
+    # Gaps have been filled, so these cells never had a value.
+    last <- aperm(frame_at(samples$x, samples$x$sizes[["time"]]), c(1, 2, 4, 5, 3))
+    is_empty <- array(rowSums(!is.na(last), dims = 4) == 0, dim(last)[1:4])
+    values[is_empty[, rep(1, prod(sizes[2:4])), , ]] <- NA
+  }
   values[rep(withheld_bands(fit, horizon), each = sizes[[1]])] <- NA
   values
 }

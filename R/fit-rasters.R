@@ -38,7 +38,7 @@ read_terra <- function(x, arg, call) {
     if (!terra::hasValues(part)) {
       abort_input("{.arg {arg}} must have values, but is an empty raster.", call = call)
     }
-    if (any(terra::is.factor(part))) {
+    if (any(terra::is.factor(part)) && !(arg == "y" && length(parts) == 1 && all(terra::is.factor(part)))) {
       refuse_categories(arg, call)
     }
     if (terra::nlyr(part) != terra::nlyr(first) || !identical(terra::time(part), terra::time(first))) {
@@ -47,6 +47,18 @@ read_terra <- function(x, arg, call) {
   }
   values <- as.double(unlist(lapply(parts, terra::values, mat = FALSE)))
   dim(values) <- c(terra::ncol(first), terra::nrow(first), terra::nlyr(first), length(parts))
+  classes <- NULL
+  if (terra::is.factor(first)[[1]]) {
+    tables <- terra::levels(first)
+    all <- do.call(rbind, lapply(tables, stats::setNames, c("value", "label")))
+    classes <- new_classes(all$label, all$value, names(tables[[1]])[[2]])
+    # Layers may give one class different values.
+    for (layer in seq_along(tables)) {
+      numbers <- match(tables[[layer]][[2]], classes$labels)
+      values[, , layer, ] <- numbers[match(values[, , layer, ], tables[[layer]][[1]])]
+    }
+    classes$values <- if (anyDuplicated(classes$values)) as.double(seq_along(classes$values)) else classes$values
+  }
   channels <- if (is_dataset) names(x) else terra::varnames(x)[[1]]
   layer_units <- lapply(parts, function(part) {
     units <- setdiff(terra::units(part), "")
@@ -59,6 +71,7 @@ read_terra <- function(x, arg, call) {
     channels = if (all(nzchar(channels))) channels,
     units = vapply(layer_units, `[[`, "", 1),
     layer_units = layer_units,
+    classes = classes,
     is_named_after_file = !is_dataset && channels %in% tools::file_path_sans_ext(basename(terra::sources(x))),
     grid = new_grid(
       terra::xFromCol(first, seq_len(terra::ncol(first))),
@@ -78,8 +91,7 @@ terra_times <- function(x) {
   if (all(is.na(times)) || identical(step, "months")) {
     return(NULL)
   }
-  months <- if (identical(step, "yearmonths")) round(12 * times)
-  if (is.null(months)) times else as.Date(ISOdate(months %/% 12, months %% 12 + 1, 1))
+  if (identical(step, "yearmonths")) first_of_month(round(12 * times)) else times
 }
 
 # terra forces a model's dates into the standard calendar. So they are read again from the netCDF files, unless the
@@ -116,12 +128,23 @@ with_quantile_axis <- function(x, levels) {
   x
 }
 
+# With `classes`, the values are their numbers.
+terra_layers <- function(template, values, labels, classes) {
+  layers <- terra::rast(template, nlyrs = length(labels), vals = if (is.null(classes)) values else classes$values[values])
+  if (!is.null(classes)) {
+    table <- stats::setNames(data.frame(classes$values, classes$labels), c("value", classes$name))
+    levels(layers) <- rep(list(table), length(labels))
+  }
+  names(layers) <- labels
+  layers
+}
+
 terra_restorer <- function(template, time_step, is_dataset) {
   force(list(template, time_step, is_dataset))
   function(values, times, levels, variables) {
     channels <- variables$names
     sizes <- dim(values)
-    labels <- if (is_dated(times)) format(times) else paste0("lead_", seq_len(sizes[[3]]))
+    labels <- if (is_dated(times)) format(times) else variables$label %||% paste0("lead_", seq_len(sizes[[3]]))
     if (is_model_times(times)) {
       times <- label_times(labels) # none, if the standard calendar lacks one of them
     }
@@ -129,12 +152,7 @@ terra_restorer <- function(template, time_step, is_dataset) {
       labels <- paste0(rep(paste0("q", levels), each = sizes[[3]]), "_", labels)
     }
     parts <- lapply(seq_len(sizes[[5]]), function(channel) {
-      part <- terra::rast(
-        template,
-        nlyrs = length(labels),
-        names = labels,
-        vals = c(take_along(values, 5, channel))
-      )
+      part <- terra_layers(template, c(take_along(values, 5, channel)), labels, variables$classes)
       if (!is.null(times)) {
         terra::time(part, tstep = if (time_step %in% c("years", "yearmonths")) time_step else "") <- rep(
           times,
@@ -221,7 +239,8 @@ read_stars <- function(x, arg, call) {
   along <- function(role, ...) {
     if (!is.na(roles[[role]])) stars_values(x, roles[[role]], ...)
   }
-  if (!all(vapply(x, function(part) is.numeric(part) || is.logical(part), TRUE))) {
+  classes <- if (arg == "y" && length(x) == 1 && is.factor(x[[1]])) new_classes(levels(x[[1]]), name = names(x))
+  if (is.null(classes) && !all(vapply(x, function(part) is.numeric(part) || is.logical(part), TRUE))) {
     refuse_categories(arg, call)
   }
   order <- match(stats::na.omit(roles), names(dim(x)))
@@ -255,6 +274,7 @@ read_stars <- function(x, arg, call) {
     raster_layout,
     channels = if (dim(values)[[4]] == length(x)) names(x) else as.character(along("channel")),
     units = vapply(x, function(part) array_units(part) %||% "", "", USE.NAMES = FALSE),
+    classes = classes,
     is_named_after_file = grepl("[.][[:alnum:]]{2,5}$", names(x)[[1]]),
     grid = new_grid(
       centres$x,
@@ -320,7 +340,7 @@ stars_restorer <- function(dimensions, roles, rows, attributes, known_units) {
     parts <- Map(
       function(part, unit) {
         part <- aperm(array(part, dim(part)[present]), match(names(dimensions), own[present]))
-        with_units(part, unit, known_units)
+        if (is.null(variables$classes)) with_units(part, unit, known_units) else as_classes(part, variables$classes)
       },
       parts,
       units
@@ -329,10 +349,12 @@ stars_restorer <- function(dimensions, roles, rows, attributes, known_units) {
   }
 }
 
-# From (sample, time, level, channel, height, width) to an object like the one that `frames` came from.
-restore_frames <- function(values, frames, times, levels, variables) {
-  if (is.null(frames$restore)) {
-    return(restore_array(values, frames, times, levels, variables$names))
+# From (sample, time, level, channel, height, width) to an object like the one that `frames` came from. `variables` may add
+# the `classes` whose numbers the values are, and a `label` for a map that has no time.
+restore_frames <- function(values, frames, times, levels, variables, is_index = FALSE) {
+  if (is_index || is.null(frames$restore)) {
+    values <- (if (is_index) restore_index else restore_array)(values, frames, times, levels, variables)
+    return(if (is.null(variables$classes)) values else as_classes(values, variables$classes))
   }
   dim(values) <- dim(values)[-1]
   frames$restore(aperm(values, c(5, 4, 1, 2, 3)), times, levels, variables)

@@ -4,6 +4,62 @@ is_series_list <- function(x) {
   rlang::is_bare_list(x)
 }
 
+# list(x, y, window, horizon): the frames of `x` and `y`. A list of series, and a series with one target for the whole,
+# come as samples, which need no window. `data` is that of the fit, if there is one yet.
+read_examples <- function(x, y, layout, window, horizon, data, call) {
+  is_list <- is_series_list(x)
+  all <- if (is_list) read_series_list(x, layout, data, call) else list(read_frames(x, layout, !is.null(window), data, call))
+  targets <- if (is.null(y)) {
+    NULL
+  } else if (is_list) {
+    read_target_list(y, all, data$classes, call)
+  } else {
+    list(read_targets(y, all[[1]], data$classes, call, may_be_whole = isTRUE(data$is_whole)))
+  }
+  is_whole <- isTRUE(targets[[1]]$is_whole)
+  if (!is_list && !is_whole) {
+    return(list(x = all[[1]], y = targets[[1]], window = window, horizon = horizon))
+  }
+  if (is_whole && !identical(as.double(horizon %||% 1), 1)) {
+    abort_input("{.arg y} has one target for a whole series, so leave out {.arg horizon}.", call = call)
+  }
+  horizon <- horizon %||% 1
+  counts <- vapply(all, frame_count, 0)
+  window <- window %||% data$steps %||% if (is_whole) min(counts) else default_window(min(counts), horizon)
+  steps <- window + if (is_whole) 0 else horizon
+  if (any(counts < steps)) {
+    abort_input(
+      "Each series must have the {steps} frames of a window and its targets, but series {which.min(counts)} has {min(counts)}.",
+      call = call
+    )
+  }
+  cut <- function(series, skip, length) cut_into_samples(series, counts - steps + 1, skip, length)
+  list(
+    x = set_fields(cut(all, 0, if (is.null(y)) steps else window), series_steps = sum(counts)),
+    y = if (!is.null(y)) cut(targets, if (is_whole) 0 else window, horizon),
+    horizon = horizon
+  )
+}
+
+# `y` has an element for each of `all`, the series of `x`.
+read_target_list <- function(y, all, classes, call) {
+  if (is_raster(y) || !is.null(dim(y)) || length(y) != length(all)) {
+    abort_input("{.arg y} must be a vector or a list, with an element for each of the {length(all)} series.", call = call)
+  }
+  if (is.character(y)) {
+    y <- factor(y, union(classes$labels, sort(y, method = "radix")))
+  }
+  first <- read_targets(y[[1]], all[[1]], classes, call, may_be_whole = TRUE)
+  lapply(seq_along(all), function(i) {
+    own <- if (i == 1) first else read_targets(y[[i]], all[[i]], first$classes, call, may_be_whole = TRUE)
+    kind <- function(frames) list(frame_sizes(frames$view), frames$classes, frames$is_whole, frames$is_index)
+    if (!identical(kind(own), kind(first))) {
+      abort_input("{.arg y[[{i}]]} must be the same kind of target as the first.", call = call)
+    }
+    own
+  })
+}
+
 read_series_list <- function(x, layout, data, call) {
   if (length(x) == 0) {
     abort_input("{.arg x} must have at least one series, but is an empty list.", call = call)
@@ -26,31 +82,26 @@ read_series_list <- function(x, layout, data, call) {
   all
 }
 
-# Frames that have a sample for each run of `steps` frames of each series. `series_layout` and `series_steps` say what
-# they came from.
-cut_into_samples <- function(all, steps, call) {
-  counts <- vapply(all, frame_count, 0)
-  if (any(counts < steps)) {
-    abort_input(
-      "Each series must have the {steps} frames of a window and its horizon, but {.arg x[[{which.min(counts)}]]} has {min(counts)}.",
-      call = call
-    )
-  }
+# Frames with `counts` samples from each series. Each has the `steps` frames that follow its first `skip`, or else the one
+# target of its whole series. `series_layout` says what they came from.
+cut_into_samples <- function(all, counts, skip, steps) {
   first <- all[[1]]
-  windows <- lapply(all, function(series) {
-    span <- new_span(steps, 0, frame_count(series) - steps + 1, is_series = TRUE)
-    aperm(view_values(span_view(series$view, span, 0, steps)), c(2:5, 1))
+  windows <- Map(all, counts, f = function(series, count) {
+    view <- if (isTRUE(series$is_whole)) {
+      repeat_view(series$view, c(sample = count))
+    } else {
+      span_view(series$view, new_span(steps, 0, count, is_series = TRUE), skip, steps)
+    }
+    aperm(view_values(view), c(2:5, 1))
   })
-  values <- array(unlist(windows), c(steps, frame_sizes(first$view), sum(counts - steps + 1)))
   set_fields(
     first,
-    view = new_view(values, all_dimensions[c(2:5, 1)]),
+    view = new_view(array(unlist(windows), c(steps, frame_sizes(first$view), sum(counts))), all_dimensions[c(2:5, 1)]),
     layout = c(first$layout, "sample"),
     dimnames = NULL,
     times = NULL,
     clock = NULL,
     present = NULL,
-    series_layout = first$layout,
-    series_steps = sum(counts)
+    series_layout = first$layout
   )
 }

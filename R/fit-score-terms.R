@@ -7,15 +7,27 @@ method_terms <- function(fit, case, how, total) {
   levels <- lapply(seq_along(fit_levels(fit)), function(i) array(take_along(case$forecast, 3, i), sizes))
   median <- levels[[median_level(fit)]]
   truth <- array(replace(c(case$truth), is.na(median), NA), sizes)
-  weight <- rep(how$weights, each = prod(sizes[1:3])) + 0 * truth
+  has_classes <- !is.null(fit$data$classes)
+  scored <- if (has_classes) take_along(truth, 3, 1) else truth
+  weight <- rep(how$weights, each = prod(dim(scored)[1:3])) + 0 * scored
   terms_of <- function(forecast, quantiles = NULL) {
-    terms <- point_terms(forecast, truth, case$baselines$climatology, how, fit$loss == "cross_entropy")
+    terms <- if (has_classes) {
+      class_terms(forecast, truth)
+    } else {
+      point_terms(forecast, truth, case$baselines$climatology, how, fit$loss == "cross_entropy")
+    }
     if (length(levels) > 1) {
       terms <- c(terms, if (is.null(quantiles)) list(crps = terms$absolute) else band_terms(quantiles, fit_levels(fit), truth))
     }
-    c(lapply(terms, function(term) total(weight * term)), list(count = total(!is.na(truth))))
+    c(lapply(terms, function(term) total(weight * term)), list(count = total(!is.na(scored))))
   }
   c(list(convlstm = terms_of(median, levels)), lapply(case$baselines, function(values) terms_of(array(values, sizes))))
+}
+
+# The channels of the classes become one.
+class_terms <- function(forecast, truth) {
+  squares <- rowSums(aperm((forecast - truth)^2, c(1, 2, 4, 5, 3)), dims = 4)
+  list(weight = 1, squares = c(squares), right = likeliest_class(forecast) == likeliest_class(truth))
 }
 
 point_terms <- function(forecast, truth, normal, how, is_probability) {
@@ -73,7 +85,7 @@ share_of <- function(above, below) {
 
 scores_from_terms <- function(sums) {
   mean_of <- function(name) share_of(sums[[name]], sums$weight)
-  scores <- list(rmse = sqrt(mean_of("squares")), mae = mean_of("absolute"))
+  scores <- if (is.null(sums$absolute)) list() else list(rmse = sqrt(mean_of("squares")), mae = mean_of("absolute"))
   thresholds <- sub("hits_", "", grep("^hits_", names(sums), value = TRUE), fixed = TRUE)
   ratio_at <- function(threshold, above, below) share_of(sums[[paste0(above, threshold)]], sums[[paste0(below, threshold)]])
   for (threshold in thresholds) {

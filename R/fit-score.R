@@ -15,10 +15,12 @@
 #'
 #' For samples they are learned from the input frames, and the slope is that of one
 #' step, to the power of the lead. There are none if the targets of samples have
-#' other variables than their inputs.
+#' other variables than their inputs, but classes have their shares of the training targets as a climatology.
+#' In a series of classes, persistence is the last valid class.
 #'
 #' @section Scores:
-#' Those of a fit with quantiles are of its median, unless they say otherwise.
+#' Those of a fit with quantiles are of its median, unless they say otherwise. Classes have only `accuracy`, `brier`
+#' and `skill`. Their Brier score is summed over the classes, and its root takes the place of the RMSE.
 #'
 #' | Column | Meaning |
 #' |---|---|
@@ -28,7 +30,7 @@
 #' | `coverage` | With quantiles, the share of values from the lowest to the highest |
 #' | `crps` | With quantiles, the CRPS, where each has the probability that is nearest to it. A baseline's is its MAE |
 #' | `acc` | The anomaly correlation, uncentred, about the baselines' climatology |
-#' | `accuracy`, `brier` | Under cross-entropy, the share on the right side of one half, and the Brier score |
+#' | `accuracy`, `brier` | For classes and under cross-entropy, the share that is right, and the Brier score |
 #' | `skill` | The share by which the fit's RMSE is below that of the best baseline |
 #' | `skill_low`, `skill_high` | Its 90% interval, from a bootstrap over blocks of neighbouring origins |
 #' | `count` | The number of values that were scored |
@@ -75,6 +77,12 @@ convlstm_score <- function(
   by_cell <- check_choice(by, c("lead", "cell")) == "cell"
   cases <- hindcast_cases(fit, x, from, horizon, y, season, future, start, layout, "`convlstm_score()`")
   fit <- cases$fit
+  if (fit$model$pooled && (by_cell || !is.null(weights))) {
+    abort_input('The forecasts have no grid, so leave out {.arg weights} and {.code by = "cell"}.')
+  }
+  if (!is.null(fit$data$classes) && !is.null(thresholds)) {
+    abort_input("The forecasts are of classes, so leave out {.arg thresholds}.")
+  }
   how <- list(
     thresholds = unique(as.double(thresholds)),
     neighbourhood = neighbourhood,
@@ -123,9 +131,9 @@ scores_of <- function(sums) {
 
 score_maps <- function(fit, sums, cases) {
   scores <- scores_of(sums)$convlstm
-  variables <- forecast_variables(fit, cases$x)
+  variables <- if (is.null(fit$data$classes)) forecast_variables(fit, cases$x) else new_variables(fit$data$classes$name)
   lapply(stats::setNames(nm = setdiff(names(scores), "count")), function(name) {
-    values <- array(scores[[name]], c(1, cases$horizon, 1, fit_outputs(fit), grid_sizes(cases$x$view)))
+    values <- array(scores[[name]], c(1, cases$horizon, 1, fit_outputs(fit) / values_per_target(fit), grid_sizes(cases$x$view)))
     in_units <- name %in% c("rmse", "mae", "bias", "crps")
     restore_frames(values, cases$x, NULL, 0.5, new_variables(variables$names, if (in_units) variables$units))
   })
@@ -136,7 +144,7 @@ score_table <- function(fit, sums, horizon) {
   if (length(scores) > 1) {
     scores$convlstm[c("skill_low", "skill_high")] <- skill_interval(lapply(sums, `[[`, "squares"), horizon)
   }
-  channels <- fit$data$y_variables$names %||% seq_len(fit_outputs(fit))
+  channels <- fit$data$classes$name %||% fit$data$y_variables$names %||% seq_len(fit_outputs(fit))
   columns <- c(setdiff(names(scores$convlstm), "count"), "count")
   table <- do.call(
     rbind,
@@ -151,7 +159,7 @@ score_table <- function(fit, sums, horizon) {
     table,
     row.names = seq_len(nrow(table)),
     band = if (band > 0) band,
-    variables = fit$data$y_variables[c("names", "units")],
+    variables = if (is.null(fit$data$classes)) fit$data$y_variables[c("names", "units")],
     class = c("convlstm_score", "data.frame")
   )
 }

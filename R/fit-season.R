@@ -125,12 +125,14 @@ describe_season <- function(period, x, y, count, start, loss, call) {
     return(NULL)
   }
   if (is.null(period)) {
-    found <- measure_climatology((y %||% x)$view, count, dated_period(x, count), start, may_drop = TRUE)
-    period <- if (isTRUE(dim(found)[4] > 1)) dated_period(x, count) else 1
-    if (is.null(found) || (period == 1 && loss == "cross_entropy")) {
+    find <- function(frames) measure_climatology(frames$view, count, dated_period(x, count), start, may_drop = TRUE)
+    found <- find(x)
+    phases <- c(dim(found)[4], if (!is.null(y)) dim(find(y))[4])
+    period <- if (any(phases > 1)) dated_period(x, count) else 1
+    if (length(phases) == 0 || (period == 1 && gives_probabilities(loss))) {
       return(NULL)
     }
-    if (is.null(y) && loss != "cross_entropy") {
+    if (is.null(y) && !gives_probabilities(loss)) {
       return(list(period = period, x = found, y = found))
     }
   }
@@ -144,7 +146,7 @@ describe_season <- function(period, x, y, count, start, loss, call) {
     )
   }
   measure <- function(frames) {
-    if (loss != "cross_entropy") measure_climatology(frames$view, count, period, start)
+    if (!gives_probabilities(loss)) measure_climatology(frames$view, count, period, start)
   }
   own <- measure(x)
   list(period = period, x = own, y = if (is.null(y)) own else measure(y))

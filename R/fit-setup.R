@@ -21,20 +21,13 @@ read_task <- function(
     !is_raster(x) &&
     !is_series_list(x) &&
     !is_layout(standard_names(own_names(x)))
-  if (is_series_list(x)) {
-    if (!is.null(y) || !is.null(future)) {
-      abort_input("A list of series takes no {.arg y} or {.arg future}. Cut them into samples yourself.", call = call)
-    }
-    all <- read_series_list(x, layout, resume$data, call)
-    horizon <- horizon %||% 1
-    window <- window %||% default_window(min(vapply(all, frame_count, 0)), horizon)
-    x <- cut_into_samples(all, window + horizon, call)
-    window <- NULL
-  } else {
-    x <- read_frames(x, layout, !is.null(window), resume$data, call)
+  examples <- read_examples(x, y, layout, window, horizon, resume$data, call)
+  x <- examples$x
+  y <- examples$y
+  if (!is.null(x$series_layout) && !is.null(future)) {
+    abort_input("{.arg future} needs one series with a target at each step, or else samples.", call = call)
   }
-  y <- if (!is.null(y)) read_targets(y, x, call)
-  span <- training_span(x, y, window, horizon, call)
+  span <- training_span(x, y, examples$window, examples$horizon, call)
   list(
     x = x,
     y = y,
@@ -51,17 +44,29 @@ task_outputs <- function(task) {
   (task$y %||% task$x)$view$sizes[["channel"]]
 }
 
+# Whether the targets are an index, classes, or those of whole series, none of which could be a frame of `x`.
+has_labels <- function(task) {
+  isTRUE(task$y$is_index) || isTRUE(task$y$is_whole) || !is.null(task$y$classes)
+}
+
 task_model <- function(task, options, call) {
-  alike <- task_outputs(task) == task$x$view$sizes[["channel"]]
+  alike <- !has_labels(task) && task_outputs(task) == task$x$view$sizes[["channel"]]
   if (options$residual && !alike) {
     abort_input(
-      "{.arg residual} adds a change to the last frame, so {.arg y} must have the channels of {.arg x}.",
+      "{.arg residual} adds a change to the last frame, so {.arg y} must be frames with the channels of {.arg x}.",
       call = call
     )
   }
   # Nothing says that a second series is of the same kind as the first.
-  second_series <- !is.null(task$y) && task$span$is_series && task$span$horizon > 1 && !options$residual
-  new_model(alike && !second_series, task$span$horizon, options$quantiles, options$patch, options$residual)
+  second_series <- !is.null(task$y) && task$is_series && task$span$horizon > 1 && !options$residual
+  new_model(
+    alike && !second_series,
+    task$span$horizon,
+    options$quantiles,
+    options$patch,
+    options$residual,
+    pooled = isTRUE(task$y$is_index)
+  )
 }
 
 check_outputs <- function(outputs, task, call) {
@@ -99,12 +104,14 @@ start_fit <- function(task, options, call = caller_env()) {
     gaps = if (has_gaps(task$x$view)) "marked" else "filled",
     static = read_static(options$static, task$x, call),
     future = describe_future(task$future, task$span, task$rows$train, call),
-    stretch = no_stretch(model, task_outputs(task))
+    stretch = no_stretch(model, task_outputs(task)),
+    classes = task$y$classes,
+    is_whole = isTRUE(task$y$is_whole)
   )
-  if (options$has_baseline && !is.null(data$season) && is.null(data$static)) {
+  if (options$has_baseline && (!is.null(data$season) || model$pooled) && is.null(data$static)) {
     data$static <- place_fields(grid_sizes(task$x$view))
   }
-  if (task$is_series || !is.null(options$bounds)) {
+  if ((task$is_series && !gives_probabilities(options$loss)) || !is.null(options$bounds)) {
     range <- (task$variables$y %||% task$variables$x)$range
     data["bounds"] <- list(describe_bounds(options$bounds, (task$y %||% task$x)$view, range, call))
   }
@@ -139,10 +146,14 @@ start_fit <- function(task, options, call = caller_env()) {
   forget_bias <- check_forget_bias(options$forget_bias, architecture, call)
   fit$weights <- initial_weights(fit_shapes(fit, options$head), forget_bias)
   setup <- finish_setup(fit, views, task, call)
-  setup$fit <- start_head(setup$fit, setup$constant)
   if (options$has_baseline) {
-    setup$fit$data$baseline <- choose_baseline(setup$samples, task$rows$train, is_tied = !is.null(data$season))
+    setup$fit$data$baseline <- choose_baseline(setup$fit, setup$samples, task$rows$train)
+    setup$samples <- without_regression(setup$samples, setup$fit)
   }
+  if (!is.null(data$classes)) {
+    setup$fit$data$classes$shares <- exp(c(setup$constant)) / sum(exp(setup$constant))
+  }
+  setup$fit <- start_head(setup$fit, setup$constant)
   setup
 }
 
@@ -179,5 +190,5 @@ finish_setup <- function(fit, views, task, call) {
   constant <- best_constant(fit, samples, task$rows$train)
   parts <- Filter(length, list(loss = task$rows$train, validation_loss = task$rows$validation))
   fit$constant_loss <- vapply(parts, function(rows) constant_loss(fit, samples, rows, constant), 0)
-  list(fit = fit, samples = samples, task = task, constant = constant)
+  list(fit = fit, samples = without_regression(samples, fit), task = task, constant = constant)
 }

@@ -168,6 +168,9 @@ record_epoch <- function(run, losses, memory, keep_best) {
 # Adds one sample's truth and forecast at the first lead, (height, width), for plot(): the last held-out
 # sample if there is one, and else the first.
 with_example <- function(fit, samples, task, engine, call) {
+  if (fit$model$pooled) {
+    return(fit)
+  }
   row <- max(0, task$rows$validation) + 1
   one <- function(view) narrow_view(view, "sample", row, 1)
   inputs <- list(x = one(samples$x), known = lapply(samples$known, one))

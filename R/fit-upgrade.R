@@ -24,19 +24,26 @@ upgrade_data <- function(data) {
   )
 }
 
-# Format 1 knew one-step point forecasts only.
-plain_model <- function(data) {
-  new_model(feedback = length(data$x_scaling$centre) == length(data$y_scaling$centre))
+# Format 1 had no `model`, as it knew one-step point forecasts only. Format 2 knew only targets on the grid.
+upgrade_model <- function(model, data) {
+  if (is.null(model)) {
+    new_model(feedback = length(data$x_scaling$centre) == length(data$y_scaling$centre))
+  } else {
+    set_fields(model, pooled = model$pooled %||% FALSE)
+  }
 }
 
 upgrade_fit <- function(fit) {
   if (fit$format_version == 1) {
-    fit <- set_fields(fit, model = plain_model(fit$data), exact = TRUE)
+    fit <- set_fields(fit, exact = TRUE)
   } else {
     # A field that was lost must not pass for an empty one.
-    stopifnot(setdiff(names(new_data()), fields_of_format_3) %in% names(fit$data))
+    stopifnot(setdiff(names(new_data()), fields_of_format_3) %in% names(fit$data), is.list(fit$model))
   }
-  set_fields(fit, format_version = fit_format, data = upgrade_data(fit$data))
+  set_fields(fit, format_version = fit_format, model = upgrade_model(fit$model, fit$data), data = upgrade_data(fit$data))
 }
 
-fields_of_format_3 <- c("x_variables", "y_variables", "calibrated_epoch", "trained", "gaps", "baseline", "bounds")
+fields_of_format_3 <- c(
+  c("x_variables", "y_variables", "calibrated_epoch", "trained"),
+  c("gaps", "baseline", "bounds", "classes", "is_whole")
+)

@@ -223,13 +223,13 @@ convlstm_fit <- function(
     options <- fit_options(chosen, task$x$clock)
     set_up <- function(task) start_fit(task, options, call)
   } else {
-    chosen <- or_defaults(given, if (is.null(resume$data$baseline)) sample_defaults else series_training)
+    chosen <- or_defaults(given, if (is_chosen_fit(resume)) series_training else sample_defaults)
     set_up <- function(task) resume_fit(resume, task, start, call)
   }
   settings <- fit_settings(chosen, resumed = !is.null(resume))
   setup <- set_up(task)
   is_tested <- !is.null(setup$fit$data$stretch) || !is.null(setup$fit$data$baseline)
-  chooses <- is.null(resume) && task$is_series && !isFALSE(head)
+  chooses <- is.null(resume) && chooses_from_data(task, given)
   if (!is_tested && !(chooses && is.null(epochs)) && !settings$calibration %in% c(0, 1 / 3)) {
     abort_input("{.arg calibration} is for bands, so it needs {.arg quantiles} besides the median.")
   }

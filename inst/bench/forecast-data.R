@@ -1,5 +1,5 @@
-# The data sets of forecasts.R. Each gives list(x, last, horizon): a series, and its last frame to train on. They need the
-# packages remote, stars and terra.
+# The data sets of forecasts.R. Each gives list(x, last, horizon): a series, and its last frame to train on. An index adds
+# `y`. They need the packages remote, stars and terra.
 
 dated <- function(x, times) {
   x <- terra::rast(x)
@@ -10,6 +10,7 @@ dated <- function(x, times) {
 months_from_1982 <- seq(as.Date("1982-01-01"), by = "month", length.out = 348)
 
 remote_data <- function(name) {
+  loadNamespace("raster")
   dated(get(utils::data(list = name, package = "remote", envir = environment())), months_from_1982)
 }
 
@@ -27,6 +28,11 @@ random_field <- function(side, width) {
 forecast_data <- list(
   # NOAA's sea-surface temperatures (Reynolds et al. 2007), in which land is 0.
   pacific = function() list(x = terra::subst(remote_data("pacificSST"), 0, NA), last = 288, horizon = 6),
+  # The Nino 3.4 index of the same, which is their mean over a box.
+  nino = function() {
+    data <- forecast_data$pacific()
+    c(data, list(y = terra::global(terra::crop(data$x, terra::ext(190, 240, -5, 5)), "mean")$mean))
+  },
   # Rain over Australia, from the Global Precipitation Climatology Project.
   australia = function() list(x = remote_data("australiaGPCP"), last = 288, horizon = 3),
   # NOAA's Stage IV analysis of one storm, by the hour.

@@ -30,6 +30,9 @@ const Operator<Tensor> sigmoid("_lantern_sigmoid_tensor");
 const Operator<Tensor> tanh("_lantern_tanh_tensor");
 const Operator<Tensor> relu("_lantern_relu_tensor");
 const Operator<Tensor, Scalar, Scalar> softplus("_lantern_softplus_tensor_scalar_scalar");
+const Operator<Tensor, Index, OptionalType> log_softmax(
+    "_lantern_log_softmax_tensor_intt_scalartype");
+const Operator<Tensor, Sizes> average_pool("_lantern_adaptive_avg_pool2d_tensor_intarrayref");
 const Operator<Tensor, Scalar> clamp_min("_lantern_clamp_min_tensor_scalar");
 const Operator<Tensor, OptionalType> sum("_lantern_sum_tensor_scalartype");
 const Operator<Tensor, Scalar> norm("_lantern_norm_tensor_scalar");
@@ -91,6 +94,8 @@ Tensor Tensor::sigmoid() const { return ops::sigmoid(*this); }
 Tensor Tensor::tanh() const { return ops::tanh(*this); }
 Tensor Tensor::relu() const { return ops::relu(*this); }
 Tensor Tensor::softplus() const { return ops::softplus(*this, {1}, {kSoftplusThreshold}); }
+Tensor Tensor::log_softmax(Index dim) const { return ops::log_softmax(*this, dim, {}); }
+Tensor Tensor::grid_mean() const { return ops::average_pool(*this, {1, 1}); }
 Tensor Tensor::clamp_min(double least) const { return ops::clamp_min(*this, {least}); }
 Tensor Tensor::sum() const { return ops::sum(*this, {}); }
 Tensor Tensor::norm() const { return ops::norm(*this, {2}); }

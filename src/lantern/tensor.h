@@ -85,6 +85,8 @@ class Tensor {
   Tensor tanh() const;
   Tensor relu() const;
   Tensor softplus() const;
+  Tensor log_softmax(Index dim) const;
+  Tensor grid_mean() const;  // over the last two dimensions, which stay
   Tensor clamp_min(double least) const;
   Tensor sum() const;
   Tensor norm() const;

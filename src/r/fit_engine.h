@@ -70,6 +70,7 @@ class TensorFitEngine final : public FitEngine {
             get<int>(rollout, "patch"),
             get<bool>(rollout, "residual"),
             get<bool>(rollout, "carries"),
+            get<bool>(rollout, "pooled"),
             convert(field(rollout, "gain")),
             convert(field(rollout, "offset")),
             convert(field(rollout, "unseen")),

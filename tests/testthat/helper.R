@@ -68,8 +68,16 @@ train_step <- function(model, optimizer, x) {
   loss
 }
 
+# A small fit that chooses nothing from its data: a series trains as samples do.
 tiny_fit <- function(x = moving_beams(6), ..., hidden_dims = c(3, 1), epochs = 2) {
-  convlstm_fit(x, ..., hidden_dims = hidden_dims, epochs = epochs, progress = FALSE)
+  given <- or_defaults(list(...), c(sample_defaults, list(season = FALSE, teacher_epochs = min(epochs %/% 2, 10))))
+  given$scale <- given$scale %||% !isFALSE(given$season)
+  given$head <- given[["head"]] %||% needs_head(or_defaults(given, list(loss = "mse")))
+  quiet_fit(x, !!!given, hidden_dims = hidden_dims, epochs = epochs)
+}
+
+quiet_fit <- function(x, ...) {
+  suppressMessages(rlang::exec(convlstm_fit, x, ..., progress = FALSE), classes = "torchmem_message_defaults")
 }
 
 # A travelling wave, (time, height, width).

@@ -55,7 +55,8 @@ test_that("a fit of format 2, and its state dict, forecast what they did", {
   expect_equal(predict(second$fit, second$x, future = second$future), second$forecast, tolerance = 1e-6)
 
   skip_without_torch()
-  module <- as_nn_module(rich_fit(epochs = 1))
+  module <- as_nn_module(second$fit)
+  torch::with_no_grad(for (tensor in c(module$parameters, module$buffers)) tensor$fill_(1))
   module$load_state_dict(torch::torch_load(test_path("fixtures", "forecaster-2.safetensors")))
   expect_equal(
     predict(as_convlstm_fit(module), second$x, future = second$future),
@@ -67,8 +68,9 @@ test_that("a fit of format 2, and its state dict, forecast what they did", {
 test_that("a fit of format 2 is upgraded with all that it held, and one of format 3 is as it was", {
   old <- readRDS(test_path("fixtures", "fit-2.rds"))$fit
   fit <- check_fit(old)
-  kept <- setdiff(names(old), c("format_version", "data"))
+  kept <- setdiff(names(old), c("format_version", "data", "model"))
   expect_identical(unclass(fit)[kept], unclass(old)[kept])
+  expect_identical(fit$model[names(old$model)], old$model)
   kept <- setdiff(names(old$data), c("x_channels", "y_channels", "future"))
   expect_identical(fit$data[kept], old$data[kept])
   expect_equal(fit$data$y_variables$names, c("heat", "salt"))

@@ -102,7 +102,6 @@ test_that("dates in an array's dimnames are its times", {
   x <- dated("month")
   fit <- tiny_fit(x, window = 3, season = 4)
   expect_refused_everywhere(fit, dated("day"), "1 month apart")
-  expect_refused_everywhere(fit, x[-5, , ], "2000-04-01 to 2000-06-01")
   expect_refused_everywhere(fit, x[12:1, , ], "must rise")
   for (format in c("%Y-%m", "X%Y.%m.%d", "%Y/%m/%d 00:00", " %Y-%m-%dT00:00:00Z")) {
     expect_equal(predict(fit, dated("month", format)[10:12, , ]), predict(fit, x))

@@ -74,7 +74,7 @@ test_that("a fit with a GRU learns, says what it is, and refuses an LSTM's optio
   expect_output(print(fit), "ConvGRU")
   expect_equal(dim(fit$weights$cell_list.0.conv.weight), c(9, 4, 3, 3))
   expect_identical(check_fit(unserialize(serialize(fit, NULL))), fit)
-  expect_input_error(convlstm_fit(wave(), resume = fit, cell = "lstm"), "leave out `cell`")
+  expect_input_error(convlstm_fit(wave(), resume = tiny_fit(wave()), cell = "gru"), "leave out `cell`")
   expect_input_error(tiny_fit(cell = "gru", peephole = TRUE), "Only an LSTM")
   expect_input_error(tiny_fit(cell = "gru", forget_bias = 1), "Only an LSTM")
   expect_input_error(tiny_fit(cell = "rnn"), '`cell` must be "lstm" or "gru"')

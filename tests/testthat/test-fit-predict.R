@@ -157,7 +157,8 @@ test_that("weights, in each form, give the weighted mean of the loss", {
   skip_without_fits()
   series <- wave(6)
   series[4, 1, 1] <- NA
-  squares <- (series[2:6, , ] - replace(series[1:5, , ], is.na(series[1:5, , ]), 0))^2
+  last_valid <- replace(series, is.na(series), series[3, 1, 1])
+  squares <- (series[2:6, , ] - last_valid[1:5, , ])^2
   loss <- function(weights) {
     unmoved_fit(series, window = 1, residual = TRUE, weights = weights, batch_size = 2)
   }

@@ -99,7 +99,6 @@ test_that("covariates are matched by grid and by time, and areas weigh the loss"
   expect_input_error(seasonal_fit(x, static = terra::shift(x[[1]], 2)), "`static` must be on the grid of `x`")
   expect_input_error(seasonal_fit(x, static = latitudes), "must be a raster")
   expect_input_error(predict(fit, terra::shift(x, 2), future = wind), "on the grid of the fit")
-  expect_input_error(seasonal_fit(x[[-5]]), "2000-04-01 to 2000-06-01")
   expect_input_error(seasonal_fit(terra::rast(x)), "empty raster")
   expect_input_error(predict(fit, grids()), "needs a `layout`")
   expect_input_error(predict(plain, x), "plain array")

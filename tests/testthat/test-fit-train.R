@@ -110,7 +110,7 @@ test_that("any error is an error, and keeps the epochs already done", {
 
 test_that("a failure after the last epoch loses only the picture", {
   skip_without_fits()
-  local_mocked_bindings(example_forecast = function(...) stop("no room"))
+  local_mocked_bindings(with_example = function(...) stop("no room"))
   fit <- expect_error(tiny_fit(wave(), window = 3), "no room", class = "torchmem_error_stopped")$fit
   expect_equal(fit$stopped, "completed")
   expect_input_error(plot(fit), "before it made its example")

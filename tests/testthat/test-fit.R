@@ -122,7 +122,6 @@ test_that("bad data is refused, and an ambiguous shape is never guessed", {
   expect_input_error(tiny_fit(matrix(0, 3, 3)), "3 to 5 dimensions")
   expect_input_error(tiny_fit(array(0, 2:5)), "more than one thing")
   expect_input_error(tiny_fit(array(0, c(x = 4, y = 4, z = 9)), window = 2), "are named \\(x, y, z\\)")
-  expect_input_error(tiny_fit(series), "`window` must be a smaller number, not NULL")
   expect_input_error(tiny_fit(series, window = 6), "not 6")
   expect_input_error(tiny_fit(series, layout = c("x", "x", "time"), window = 2), "each dimension")
   expect_input_error(tiny_fit(replace(series, 8, -Inf), window = 2), "x\\[2, 2, 1\\]` is -Inf")
@@ -170,9 +169,9 @@ test_that("options that make no sense, alone or together, are refused", {
   expect_input_error(fit(patch = 3, circular = c(FALSE, TRUE)), "divide each axis that wraps")
   expect_input_error(fit(x = wave(12) > 0, residual = TRUE, loss = "cross_entropy"), "leave out `residual`")
   expect_input_error(fit(schedule = "linear"), "`schedule`")
-  expect_input_error(fit(y = 1:12), "shape \\(12, 5, 8\\), for \\(time, height, width\\)")
+  expect_input_error(fit(y = wave(11)), "shape \\(12, 5, 8\\), for \\(time, height, width\\)")
   expect_input_error(
-    tiny_fit(y = 1:6),
+    tiny_fit(y = wave(6)),
     "shape \\(6, any, 24, 24\\), for \\(sample, channel, height, width\\)"
   )
   expect_input_error(tiny_fit(y = moving_beams(6), horizon = 2), "each of the 2 leads, not 6")

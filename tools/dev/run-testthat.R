@@ -17,6 +17,7 @@ excuses <- c(
   card_allocator = "this build has no CUDA allocator",
   torch_counters = "R torch was built without CUDA",
   rasters = "\\{(terra|stars|sf)\\} (is not installed|cannot be loaded)",
+  netcdf = "\\{(CFtime|ncdf4|ncmeta)\\} (is not installed|cannot be loaded)|GDAL has no netCDF driver",
   luz = "\\{(luz|safetensors)\\} (is not installed|cannot be loaded)",
   linux = "On Windows|this system does not list open files"
 )

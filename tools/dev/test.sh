@@ -2,7 +2,7 @@
 . "$(dirname "$0")/common.sh"
 use_r
 ensure_torchmem
-ensure_packages testthat callr jsonlite
+ensure_packages testthat callr jsonlite CFtime
 if r_has_torch; then
   if grep -q '^Kind: full' "$build/own-library/torchmem/build.dcf"; then run_testthat full "runtime libtorch"; fi
   TORCHMEM_BUILD=portable run_testthat portable runtime

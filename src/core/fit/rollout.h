@@ -17,6 +17,7 @@ struct Rollout {
   Index patch = 1;        // the side of the squares of pixels that are folded into channels
   bool residual = false;  // whether the head puts out the change from the last frame
   bool carries = false;   // whether a lead is one more step, or a new window from a zero state
+  bool pooled = false;    // whether the head's output is averaged over the grid, to one of 1 x 1
   // A forecast becomes the next input as `gain` times it, plus `offset`. Both are (channel, 1, 1),
   // or undefined where later inputs are missing instead.
   Tensor gain = {}, offset = {};
@@ -24,7 +25,7 @@ struct Rollout {
   // Where this is defined, the head corrects a baseline, which is the window's last frame times
   // this: (lead, channel, height or 1, width or 1). A fit that does not carry has only one lead.
   Tensor damping = {};
-  Tensor trust = {};  // (lead): the share of that correction that is put out; undefined for all
+  Tensor trust = {};  // (lead): the share of the head's output that is used; undefined for all
 };
 
 // Runs the stack over some steps, and gives what the head makes of its last h. The stack goes on
@@ -101,21 +102,26 @@ Tensor roll_out(const Rollout<Tensor>& how, ReadSteps<Tensor> read, const Tensor
   std::vector<Tensor> leads;
   for (Index lead = 0;; ++lead) {
     const Tensor input = stack_input(frames, known, window + lead - frames.size(1), how.patch);
-    const Tensor raw =
-        unfold(read(input, how.carries && lead > 0), how.patch, how.levels, x.size(3), x.size(4));
+    const Tensor head = read(input, how.carries && lead > 0);
+    const Tensor raw = how.pooled ? unfold(Adapter<Tensor>::grid_mean(head), 1, how.levels, 1, 1)
+                                  : unfold(head, how.patch, how.levels, x.size(3), x.size(4));
     const Tensor last = frames.select(1, -1);
-    const Tensor change = raw.select(1, how.median);
-    Tensor forecast = how.residual ? change + last : change;
-    Tensor fed = forecast;
     if (how.damping.defined()) {
-      const Index own = std::min(lead, how.damping.size(0) - 1);
       // Past the leads that it knows, the baseline fades as it does in the first.
-      baseline = own == lead ? observed * how.damping.select(0, lead)
-                             : (how.carries ? baseline : last) * how.damping.select(0, 0);
-      forecast = baseline + (how.trust.defined() ? change * how.trust.select(0, own) : change);
-      // A state that is carried has been trained on the whole correction.
-      fed = how.carries && how.trust.defined() ? baseline + change : forecast;
+      baseline = lead < how.damping.size(0)
+                     ? observed * how.damping.select(0, lead)
+                     : (how.carries ? baseline : last) * how.damping.select(0, 0);
+    } else if (how.residual) {
+      baseline = last;
     }
+    const auto correct = [&](const Tensor& by) { return baseline.defined() ? baseline + by : by; };
+    Tensor change = raw.select(1, how.median);
+    if (how.loss == Loss::kCategorical) change = change.log_softmax(1);
+    const Tensor forecast = correct(
+        how.trust.defined() ? change * how.trust.select(0, std::min(lead, how.trust.size(0) - 1))
+                            : change);
+    // A state that is carried has been trained on the whole correction.
+    const Tensor fed = how.carries && how.trust.defined() ? correct(change) : forecast;
     leads.push_back(ordered_levels(raw, forecast, how.median));
     if (lead + 1 == horizon) return Adapter<Tensor>::stack(leads, 1);
 

@@ -1,8 +1,8 @@
 // The fit on tensors. Like the op, it is written once, as templates over the tensor type.
 //
 // Beside what convlstm/op/tensors.h asks, `Tensor` has these of at::Tensor's members: detach,
-// contiguous, expand, unsqueeze, select, masked_fill, isnan, abs, clamp_min, sum, norm, add_ and
-// div_.
+// contiguous, expand, unsqueeze, select, masked_fill, isnan, abs, log_softmax, clamp_min, sum,
+// norm, add_ and div_.
 #pragma once
 
 #include "core/convlstm/op/tensors.h"
@@ -21,6 +21,7 @@ struct AdamStep {
 //   Stack                                the op's, for which there is a run_stack()
 //   keep_prepared_weights(stack)         until the next call, if the host can
 //   abs(tensor), softplus(tensor), stack(parts, dim), where(condition, yes, no)
+//   grid_mean(tensor)                    over the last two dimensions, which stay
 //   require_gradient(weight)
 //   Autograd(is_enabled)                 sets the mode while it lives
 //   gradients(loss, weights)

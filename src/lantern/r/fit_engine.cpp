@@ -43,6 +43,7 @@ struct torchmem::fit::Adapter<torchmem::lantern::Tensor> : convlstm::op::Adapter
 
   static Tensor abs(const Tensor& tensor) { return tensor.abs(); }
   static Tensor softplus(const Tensor& tensor) { return tensor.softplus(); }
+  static Tensor grid_mean(const Tensor& tensor) { return tensor.grid_mean(); }
   static Tensor stack(const Tensors& parts, Index dim) { return lantern::stack(parts, dim); }
   static Tensor where(const Tensor& condition, const Tensor& yes, const Tensor& no) {
     return lantern::where(condition, yes, no);

@@ -33,6 +33,7 @@ struct torchmem::fit::Adapter<at::Tensor> : convlstm::op::Adapter<at::Tensor> {
 
   static Tensor abs(const Tensor& tensor) { return tensor.abs(); }
   static Tensor softplus(const Tensor& tensor) { return at::softplus(tensor); }
+  static Tensor grid_mean(const Tensor& tensor) { return tensor.mean({-2, -1}, /*keepdim=*/true); }
   static Tensor stack(const Tensors& parts, Index dim) { return at::stack(parts, dim); }
   static Tensor where(const Tensor& condition, const Tensor& yes, const Tensor& no) {
     return at::where(condition, yes, no);

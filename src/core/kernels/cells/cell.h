@@ -21,7 +21,7 @@ struct Activations {
   }
 
   TORCHMEM_CELL_FUNCTION Value gate_slope(const Value& gate) const {
-    const Value sigmoids = gate * (1.0F - gate);
+    Value sigmoids = gate * (1.0F - gate);
     if (spec.gate_activation == kSigmoid) return sigmoids;
     return Math::positive(sigmoids) / static_cast<float>(spec.gate_activation);
   }

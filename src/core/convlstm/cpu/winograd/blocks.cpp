@@ -24,7 +24,7 @@ kernels::Ahead share_of(const kernels::Ahead& all, const Stretch& stretch) {
   const auto at = [&](double part) {
     return static_cast<Index>(part * static_cast<double>(all.size));
   };
-  return {all.data + at(stretch.from), at(stretch.to) - at(stretch.from)};
+  return {offset_or_null(all.data, at(stretch.from)), at(stretch.to) - at(stretch.from)};
 }
 
 }  // namespace
