@@ -62,7 +62,12 @@ choose_damping <- function(samples, rows, is_tied) {
     sums <- Map(`+`, sums, late)
   }
   name <- names(methods)[[best]]
-  damping <- array(methods[[best]](sums), c(nrow(sums$squares), frame_sizes(samples$x)))
+  damping <- methods[[best]](sums)
+  if (!name %in% baseline_methods) {
+    # Anomalies about a short series' own mean seem to fade faster than they do, by about this much (Nickell 1981).
+    damping <- pmin(damping + (1 + damping) / length(rows), 1)
+  }
+  damping <- array(damping, c(nrow(sums$squares), frame_sizes(samples$x)))
   list(
     method = if (name %in% baseline_methods) name else "damped persistence",
     damping = if (is_tied) damping else damping[, , 1, 1, drop = FALSE]

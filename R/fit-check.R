@@ -182,7 +182,7 @@ data_tests <- list(
     is_record(x, c("method", "damping", "regression", "trust", "gain")) &&
       is_one_of(x$method, c(baseline_methods, "linear regression")) &&
       has_shape(x$damping, fit$model$residual, c(leads, if (is.null(fit$data$season)) c(1, 1) else fit_grid(fit))) &&
-      has_shape(x$regression, fit$model$pooled, c(leads, fit$data$steps, fit_inputs(fit), fit_grid(fit))) &&
+      has_shape(x$regression, fit$model$pooled, c(leads, 1 + 2 * has_cycle(fit$data), fit$data$steps, fit_inputs(fit), fit_grid(fit))) &&
       is_numbers(x$trust, leads[[1]], 1) &&
       (is.null(x$gain) || is_numbers(x$gain, 1, 1))
   }),

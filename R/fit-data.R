@@ -5,7 +5,7 @@ training_span <- function(x, y, window, horizon, call = caller_env()) {
   steps <- frame_count(x)
   if (is_series(x)) {
     horizon <- horizon %||% 1
-    window <- window %||% default_window(steps, horizon)
+    window <- window %||% default_window(steps, horizon, y)
     if (window + horizon > steps) {
       abort_input(
         c(
@@ -178,7 +178,11 @@ describe_scaling <- function(views, rows, targets, options) {
 
 # What the network reads. `views` are from window_views().
 input_samples <- function(fit, views, future, span, start) {
-  list(x = new_source(views$x, fit$data$x_scaling), known = known_sources(fit, future, span, start, views$staleness))
+  list(
+    x = new_source(views$x, fit$data$x_scaling),
+    known = known_sources(fit, future, span, start, views$staleness),
+    terms = regression_terms(fit$data, start + span$first + span$window - 3 + seq_len(span$count))
+  )
 }
 
 training_samples <- function(fit, views, task, call = caller_env()) {

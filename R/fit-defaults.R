@@ -18,9 +18,10 @@ or_defaults <- function(given, defaults) {
   replace(given, open, defaults[open])
 }
 
-# Short, since a longer one costs samples and time, and leaves most of a short series for training.
-default_window <- function(steps, horizon) {
-  max(min(3, (steps - horizon) %/% 4), 1)
+# Short, since a longer one costs samples and time, and leaves most of a short series for training. The regression
+# of an index gains from more.
+default_window <- function(steps, horizon, y) {
+  max(min(if (isTRUE(y$is_index)) 6 else 3, (steps - horizon) %/% 4), 1)
 }
 
 # The least that brings a grid down to about this many patches, and that divides each axis that wraps around.

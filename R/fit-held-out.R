@@ -52,10 +52,10 @@ or_obstacle <- function(code) {
   tryCatch(code, torchmem_error_input = identity)
 }
 
-# Trains a fit without the last samples. `set_up(task)` starts it. Returns its run, with its `samples`.
+# Trains a fit without the last samples. `set_up(task, like)` starts it. Returns its run, with its `samples`.
 run_second_fit <- function(setup, set_up, rows, settings, engine, call) {
   # What there is to say of the data has been said.
-  setup <- suppressWarnings(suppressMessages(set_up(set_fields(setup$task, rows = rows))))
+  setup <- suppressWarnings(suppressMessages(set_up(set_fields(setup$task, rows = rows), setup$fit)))
   watched <- if (is.finite(settings$patience)) rows else rows["train"]
   run <- run_training(setup$fit, setup$samples, watched, set_fields(settings, title = "Testing"), engine, call)
   run$samples <- setup$samples

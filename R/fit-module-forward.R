@@ -32,6 +32,7 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
   scaled <- ((filled$frames %||% anomalies) - self$x_centre) / self$x_scale
   known <- c(module_known(self, fit, scaled, leads, future, positions, call), if (marks_gaps(fit$data)) filled["staleness"])
   normal <- in_season(self$y_climatology, window + seq_len(leads))
+  terms <- regression_terms(fit$data, positions[, window] %||% rep(NA, x$size(1)))
   out <- restore_forecast(
     module_roll_out(self, fit, scaled, known, leads, call),
     fit,
@@ -39,7 +40,7 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
       centre = self$y_centre,
       scale = self$y_scale,
       stretch = self$stretch,
-      regression = regression_forecast(self$regression, scaled, leads, call),
+      regression = regression_forecast(self$regression, scaled, terms, leads, call),
       normal = if (is_tensor(normal)) normal$unsqueeze(3) else 0
     )
   )

@@ -155,7 +155,7 @@ forecast_samples <- function(fit, samples, horizon, first, engine, call) {
     targets <- first + samples$x$sizes[["time"]] + outer(seq_len(sizes[[1]]) - 1, seq_len(horizon) - 1, "+")
     c(climatology_at(data$season$y, rep(targets, sizes[[3]]), data$season$period))
   }
-  regression <- regression_forecast(data$baseline$regression, samples$x, horizon, call)
+  regression <- regression_forecast(data$baseline$regression, samples$x, samples$terms, horizon, call)
   if (is.array(regression)) {
     regression <- take_along(regression, 3, rep(1, sizes[[3]]))
   }

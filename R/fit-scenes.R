@@ -25,7 +25,7 @@ read_examples <- function(x, y, layout, window, horizon, data, call) {
   }
   horizon <- horizon %||% 1
   counts <- vapply(all, frame_count, 0)
-  window <- window %||% data$steps %||% if (is_whole) min(counts) else default_window(min(counts), horizon)
+  window <- window %||% data$steps %||% if (is_whole) min(counts) else default_window(min(counts), horizon, targets[[1]])
   steps <- window + if (is_whole) 0 else horizon
   if (any(counts < steps)) {
     abort_input(

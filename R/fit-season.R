@@ -94,17 +94,19 @@ choose_harmonics <- function(frames, phases, period, channels, least) {
   tried[[which.min(Reduce(`+`, errors))]]
 }
 
-# Each cell's cycle, (channel, height, width, phase), over the first `count` frames of a series. Where `may_drop`, it has
-# one phase if the data show no cycle, and is NULL if the cells do not even differ in their means.
-measure_climatology <- function(view, count, period, start, may_drop = FALSE) {
+# The first `count` frames of a series, their phases, and the harmonics of their cycle, from `least` up.
+find_cycle <- function(view, count, period, start, least) {
   frames <- frames_of(narrow_view(view, "time", 1, count))
-  channels <- view$sizes[["channel"]]
   phases <- season_phase(start + seq_len(count) - 1, period)
-  harmonics <- choose_harmonics(frames, phases, period, channels, if (may_drop) -1 else 0)
-  if (may_drop && harmonics <= 0) {
-    return(if (harmonics == 0) measure_climatology(view, count, 1, start))
-  }
-  array(smooth_cycle(phase_totals(frames, phases, period), harmonics, channels), c(frame_sizes(view), floor(period)))
+  harmonics <- choose_harmonics(frames, phases, period, view$sizes[["channel"]], least)
+  list(frames = frames, phases = phases, harmonics = harmonics)
+}
+
+# Each cell's cycle, (channel, height, width, phase), over the first `count` frames of a series.
+measure_climatology <- function(view, count, period, start) {
+  found <- find_cycle(view, count, period, start, least = 0)
+  cycle <- smooth_cycle(phase_totals(found$frames, found$phases, period), found$harmonics, view$sizes[["channel"]])
+  array(cycle, c(frame_sizes(view), floor(period)))
 }
 
 # The longest cycle of a series' clock that `count` frames hold twice, or else 1.
@@ -118,38 +120,38 @@ climatology_at <- function(climatology, positions, period) {
   t(matrix(climatology, ncol = floor(period))[, season_phase(positions, period), drop = FALSE])
 }
 
-# `count` is the number of frames in the training part. A `period` of NULL is chosen from the dates and the data.
-# Probabilities keep their seasonal mean.
-describe_season <- function(period, x, y, count, start, loss, call) {
-  if (isFALSE(period)) {
-    return(NULL)
+# The period of a new fit, which is 1 where only the cells' means differ, and NULL where not even those do. `given` is from
+# check_season(), and `count` is the number of frames in the training part.
+choose_period <- function(given, x, y, count, start, loss, call) {
+  if (is.null(given)) {
+    period <- dated_period(x, count)
+    harmonics <- max(vapply(list(x, y), FUN.VALUE = 0, function(frames) {
+      if (is.null(frames)) -1 else find_cycle(frames$view, count, period, start, least = -1)$harmonics
+    }))
+    return(if (harmonics > 0) period else if (harmonics == 0 && !gives_probabilities(loss)) 1)
   }
-  if (is.null(period)) {
-    find <- function(frames) measure_climatology(frames$view, count, dated_period(x, count), start, may_drop = TRUE)
-    found <- find(x)
-    phases <- c(dim(found)[4], if (!is.null(y)) dim(find(y))[4])
-    period <- if (any(phases > 1)) dated_period(x, count) else 1
-    if (length(phases) == 0 || (period == 1 && gives_probabilities(loss))) {
-      return(NULL)
-    }
-    if (is.null(y) && !gives_probabilities(loss)) {
-      return(list(period = period, x = found, y = found))
-    }
+  if (isFALSE(given)) {
+    return(NULL)
   }
   if (!is_series(x)) {
     abort_input("{.arg season} needs one series as {.arg x}, not samples.", call = call)
   }
-  if (count < 2 * period && period > 1) {
+  if (count < 2 * given) {
     abort_input(
-      "A {.arg season} of {period} needs two cycles to train on, {ceiling(2 * period)} frames, not {count}.",
+      "A {.arg season} of {given} needs two cycles to train on, {ceiling(2 * given)} frames, not {count}.",
       call = call
     )
   }
-  measure <- function(frames) {
-    if (!gives_probabilities(loss)) measure_climatology(frames$view, count, period, start)
+  given
+}
+
+# Probabilities keep their seasonal mean.
+describe_season <- function(period, x, y, count, start, loss) {
+  if (!is.null(period)) {
+    measure <- function(frames) if (!gives_probabilities(loss)) measure_climatology(frames$view, count, period, start)
+    own <- measure(x)
+    list(period = period, x = own, y = if (is.null(y)) own else measure(y))
   }
-  own <- measure(x)
-  list(period = period, x = own, y = if (is.null(y)) own else measure(y))
 }
 
 # Numbers by which the first frames of a series are known again.

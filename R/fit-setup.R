@@ -81,8 +81,9 @@ check_outputs <- function(outputs, task, call) {
   }
 }
 
-# list(fit, samples, task) for a new fit. `options` are from fit_options().
-start_fit <- function(task, options, call = caller_env()) {
+# list(fit, samples, task) for a new fit. `options` are from fit_options(). A second fit has the period of the one that it is
+# `like`, though it has fewer frames to find one in.
+start_fit <- function(task, options, like, call) {
   task$variables <- list(
     x = admit_variables(task$x, NULL, "x", call),
     y = if (!is.null(task$y)) admit_variables(task$y, NULL, "y", call)
@@ -91,16 +92,13 @@ start_fit <- function(task, options, call = caller_env()) {
   task$start <- if (is.null(options$start)) 1 else as.double(check_start(options$start, is.numeric(options$season), call))
   trained_frames <- length(task$rows$train) + task$span$window + task$span$horizon - 1
   own_targets <- if (!options$residual) task$y
+  period <- if (is.null(like)) {
+    choose_period(options$season, task$x, own_targets, trained_frames, task$start, options$loss, call)
+  } else {
+    like$data$season$period
+  }
   data <- new_data(
-    season = describe_season(
-      options$season,
-      task$x,
-      own_targets,
-      trained_frames,
-      task$start,
-      options$loss,
-      call
-    ),
+    season = describe_season(period, task$x, own_targets, trained_frames, task$start, options$loss),
     gaps = if (has_gaps(task$x$view)) "marked" else "filled",
     static = read_static(options$static, task$x, call),
     future = describe_future(task$future, task$span, task$rows$train, call),

@@ -221,10 +221,10 @@ convlstm_fit <- function(
   if (is.null(resume)) {
     chosen <- choose_model(given, task, call)
     options <- fit_options(chosen, task$x$clock)
-    set_up <- function(task) start_fit(task, options, call)
+    set_up <- function(task, like = NULL) start_fit(task, options, like, call)
   } else {
     chosen <- or_defaults(given, if (is_chosen_fit(resume)) series_training else sample_defaults)
-    set_up <- function(task) resume_fit(resume, task, start, call)
+    set_up <- function(task, like) resume_fit(resume, task, start, call)
   }
   settings <- fit_settings(chosen, resumed = !is.null(resume))
   setup <- set_up(task)

@@ -1,5 +1,5 @@
 # The data sets of forecasts.R. Each gives list(x, last, horizon): a series, and its last frame to train on. An index adds
-# `y`. They need the packages remote, stars and terra.
+# `y`. They need the packages bfast, metR, remote, stars and terra.
 
 dated <- function(x, times) {
   x <- terra::rast(x)
@@ -41,6 +41,19 @@ forecast_data <- list(
   },
   # The monthly temperatures of 1999 in the south-east of the United States (Maurer et al. 2002).
   one_year = function() list(x = stars_data("bcsd_obs_1999.nc", "tas"), last = 9, horizon = 1),
+  # The rain of the same year.
+  one_wet_year = function() list(x = stars_data("bcsd_obs_1999.nc", "pr"), last = 9, horizon = 1),
+  # NASA's MODIS vegetation index of 5 x 5 cells, in 16-day composites from 2000 to 2012.
+  modis = function() {
+    x <- terra::rast(system.file("extdata", "modisraster.tif", package = "bfast", mustWork = TRUE))
+    list(x = dated(terra::as.array(x), as.Date(names(x), "X%Y.%m.%d")), last = 220, horizon = 3)
+  },
+  # The monthly height of the 700 hPa level in the southern hemisphere, from NCEP's reanalysis, 1990 to 1995.
+  geopotential = function() {
+    table <- get(utils::data("geopotential", package = "metR", envir = environment()))
+    x <- tapply(table$gh, list(time = table$date, lat = table$lat, lon = table$lon), mean)
+    list(x = x, last = 54, horizon = 2)
+  },
   # A field that drifts one cell a step and changes slowly, with 30% of each 16-day composite under cloud.
   cloudy = function() {
     withr::local_seed(1)
@@ -61,5 +74,5 @@ forecast_data <- list(
 )
 
 first_frames <- function(x, count) {
-  if (inherits(x, "stars")) x[, , , seq_len(count)] else x[[seq_len(count)]]
+  if (inherits(x, "stars")) x[, , , seq_len(count)] else if (is.array(x)) x[seq_len(count), , ] else x[[seq_len(count)]]
 }

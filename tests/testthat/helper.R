@@ -72,7 +72,7 @@ train_step <- function(model, optimizer, x) {
 tiny_fit <- function(x = moving_beams(6), ..., hidden_dims = c(3, 1), epochs = 2) {
   given <- or_defaults(list(...), c(sample_defaults, list(season = FALSE, teacher_epochs = min(epochs %/% 2, 10))))
   given$scale <- given$scale %||% !isFALSE(given$season)
-  given$head <- given[["head"]] %||% needs_head(or_defaults(given, list(loss = "mse")))
+  given$head <- given[["head"]] %||% isTRUE(needs_head(or_defaults(given, list(loss = "mse"))))
   quiet_fit(x, !!!given, hidden_dims = hidden_dims, epochs = epochs)
 }
 

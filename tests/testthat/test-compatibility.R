@@ -80,6 +80,9 @@ test_that("a fit of format 2 is upgraded with all that it held, and one of forma
   expect_identical(check_fit(third$fit), third$fit)
   skip_without_fits()
   expect_equal(predict(third$fit, third$x, future = third$future), third$forecast, tolerance = 1e-6)
+  for (other in third$others) {
+    expect_equal(predict(other$fit, third$x), other$forecast, tolerance = 1e-6)
+  }
 })
 
 test_that("a log file of version 1 opens whole, and is diagnosed", {

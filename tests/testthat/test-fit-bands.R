@@ -111,7 +111,6 @@ test_that("too few samples leave the bands as they were learned, with the reason
     expect_false(is_calibrated(fit))
   }
   expect_uncalibrated(walk_fit(walks(20)), "`calibration` must hold out at least 10 samples, not 6")
-  expect_uncalibrated(walk_fit(season = 40), "needs two cycles")
   expect_uncalibrated(walk_fit(calibration = 0.99), "`calibration` must leave some")
   expect_no_message(walk_fit(walks(20), calibration = 0))
   expect_input_error(walk_fit(calibration = 1), "`calibration` must be")

@@ -48,6 +48,15 @@ test_that("where there is nothing to learn, or too few data, the forecasts are t
   expect_lt(max(abs(predict(fit, rising) - rising[6, , , drop = FALSE])), 0.1)
 })
 
+test_that("the network is tested with the fit's own season, even where the trial has under two cycles", {
+  skip_without_fits()
+  withr::local_seed(1)
+  x <- monthly(array(10 * cospi(1:32 / 6) + stats::rnorm(32 * 48), c(32, 6, 8)))
+  fit <- quiet_fit(x, hidden_dims = 4)
+  expect_equal(fit$data$season$period, 12)
+  expect_lt(fit$data$baseline$gain, 0.05)
+})
+
 test_that("a correction is trusted as far as it is both right and certain", {
   withr::local_seed(1)
   correction <- stats::rnorm(400)

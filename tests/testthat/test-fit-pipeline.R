@@ -37,7 +37,7 @@ test_that("the module goes through the same steps as predict()", {
   classes <- array(factor(x > 0.3), dim(x), NULL)
   for (y in list(NULL, 2 * x, rowMeans(x[, 1:2, ], na.rm = TRUE), classes, factor(1:40 %% 3))) {
     quantiles <- if (is.numeric(y %||% x)) 0.9
-    fit <- quiet_fit(x, y, horizon = 2, season = 5, patch = 2, hidden_dims = 3, epochs = 3, quantiles = quantiles)
+    fit <- quiet_fit(x, y, window = 3, horizon = 2, season = 5, patch = 2, hidden_dims = 3, epochs = 3, quantiles = quantiles)
     if (!is.null(fit$data$baseline)) fit$data$baseline$trust <- c(0.3, 0.8)
     module <- as_nn_module(fit)
     out <- tensor_values(module(torch::torch_tensor(array(x[38:40, , ], c(1, 3, 1, 5, 8))), start = 38))
