@@ -17,7 +17,7 @@ reference:
   - title: ConvLSTM modules
     contents: [nn_convlstm, nn_convlstm_cell, nn_convgru, nn_time_distributed, convlstm_import]
   - title: Forecasting arrays and rasters
-    contents: [convlstm_fit, predict.convlstm_fit, convlstm_score, convlstm_fit-methods, convlstm_last_fit, as_nn_module, moving_beams]
+    contents: [convlstm_fit, predict.convlstm_fit, convlstm_score, convlstm_hindcast, convlstm_fit-methods, convlstm_last_fit, as_nn_module, moving_beams]
   - title: Keep memory flat
     contents: [mem_manage, luz_callback_memory, nn_checkpoint, mem_microbatch, optim_offload]
   - title: Measure and explain it

@@ -87,7 +87,10 @@ check_own_cell <- function(module, cell, call) {
   if (!calls_method(forward, "cell_forward") || module_cell(module) != cell) {
     abort_input(
       c(
-        "Each layer must be an {.fn {paste0(cell_kinds[[cell]]$module, '_cell')}} with its own forward method, but one is not.",
+        paste0(
+          "Each layer must be an {.fn ", cell_kinds[[cell]]$module, "_cell} ",
+          "with its own forward method, but one is not."
+        ),
         i = "The layers are never called, only read. For another kind of cell, loop over the steps yourself."
       ),
       call = call

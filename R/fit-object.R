@@ -11,7 +11,14 @@ set_fields <- function(x, ...) {
 
 # How the network forecasts, beyond its stack: see Rollout in src/core/fit/rollout.h.
 new_model <- function(feedback, horizon = 1, quantiles = NULL, patch = 1, residual = FALSE, pooled = FALSE) {
-  list(horizon = horizon, quantiles = quantiles, patch = patch, residual = residual, feedback = feedback, pooled = pooled)
+  list(
+    horizon = horizon,
+    quantiles = quantiles,
+    patch = patch,
+    residual = residual,
+    feedback = feedback,
+    pooled = pooled
+  )
 }
 
 # What a fit remembers of its data.
@@ -26,11 +33,11 @@ new_data <- function(...) {
     future = NULL, # see describe_future()
     season = NULL, # see describe_season()
     gaps = NULL, # see marks_gaps()
-    baseline = NULL, # see fit-baseline.R
+    baseline = NULL, # see fit-prepare-baseline.R
     bounds = NULL, # see describe_bounds()
-    classes = NULL, # see fit-targets.R
+    classes = NULL, # see fit-read-targets.R
     is_whole = FALSE, # whether a whole series has one target
-    stretch = NULL, # see fit-bands.R
+    stretch = NULL, # see fit-prepare-bands.R
     calibrated_epoch = NULL, # the epoch whose weights `stretch` was measured on
     trained = NULL, # see describe_training()
     origin = NULL, # see describe_origin()
@@ -141,8 +148,8 @@ initial_weights <- function(shapes, forget_bias) {
   )
 }
 
-# A fit starts as its baseline, and a residual one as persistence. Probabilities start at the base rate, or the LSTM would
-# saturate on its way there when events are rare.
+# A fit starts as its baseline, and a residual one as persistence. Probabilities start at the base rate, or the LSTM
+# would saturate on its way there when events are rare.
 start_head <- function(fit, constant) {
   if (fit$model$residual || !is.null(fit$data$baseline)) {
     fit$weights$head.weight[] <- 0

@@ -7,7 +7,14 @@ plot.convlstm_score <- function(x, y, ..., which = NULL) {
     abort_input("{.arg x} must have rows, the columns {.field method} and {.field lead}, and a score.")
   }
   usual <- grep("^(rmse|skill|csi_.*|coverage|accuracy)$", available, value = TRUE)
-  which <- vapply(which %||% if (length(usual) > 0) usual else available, check_choice, "", available, "which", rlang::current_env())
+  which <- vapply(
+    which %||% if (length(usual) > 0) usual else available,
+    check_choice,
+    "",
+    available,
+    "which",
+    rlang::current_env()
+  )
   parts <- if (is.null(x[["channel"]])) list(x) else split(x, x$channel)
   methods <- unique(x$method)
   panels <- length(parts) * length(which)

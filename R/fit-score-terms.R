@@ -17,7 +17,10 @@ method_terms <- function(fit, case, how, total) {
       point_terms(forecast, truth, case$baselines$climatology, how, fit$loss == "cross_entropy")
     }
     if (length(levels) > 1) {
-      terms <- c(terms, if (is.null(quantiles)) list(crps = terms$absolute) else band_terms(quantiles, fit_levels(fit), truth))
+      terms <- c(
+        terms,
+        if (is.null(quantiles)) list(crps = terms$absolute) else band_terms(quantiles, fit_levels(fit), truth)
+      )
     }
     c(lapply(terms, function(term) total(weight * term)), list(count = total(!is.na(scored))))
   }
@@ -65,7 +68,11 @@ band_terms <- function(quantiles, levels, truth) {
     edges[-1]
   )
   lowest <- quantiles[[1]]
-  list(crps = Reduce(`+`, losses), banded = !is.na(lowest), inside = (truth >= lowest) * (truth <= quantiles[[length(levels)]]))
+  list(
+    crps = Reduce(`+`, losses),
+    banded = !is.na(lowest),
+    inside = (truth >= lowest) * (truth <= quantiles[[length(levels)]])
+  )
 }
 
 # The mean of the values that are not missing in the square around each cell, as far as it lies on the grid.
@@ -87,7 +94,9 @@ scores_from_terms <- function(sums) {
   mean_of <- function(name) share_of(sums[[name]], sums$weight)
   scores <- if (is.null(sums$absolute)) list() else list(rmse = sqrt(mean_of("squares")), mae = mean_of("absolute"))
   thresholds <- sub("hits_", "", grep("^hits_", names(sums), value = TRUE), fixed = TRUE)
-  ratio_at <- function(threshold, above, below) share_of(sums[[paste0(above, threshold)]], sums[[paste0(below, threshold)]])
+  ratio_at <- function(threshold, above, below) {
+    share_of(sums[[paste0(above, threshold)]], sums[[paste0(below, threshold)]])
+  }
   for (threshold in thresholds) {
     scores[[paste0("csi_", threshold)]] <- ratio_at(threshold, "hits_", "events_")
   }
@@ -108,8 +117,8 @@ skill_of <- function(squares) {
   1 - sqrt(share_of(squares[[1]], do.call(pmin, unname(squares[-1]))))
 }
 
-# list(low, high), from those sums by origin. Neighbouring origins err alike, so it draws blocks of them, which wrap around
-# and are at least as long as the horizon. There is none with fewer than four blocks.
+# list(low, high), from those sums by origin. Neighbouring origins err alike, so it draws blocks of them, which wrap
+# around and are at least as long as the horizon. There is none with fewer than four blocks.
 skill_interval <- function(squares, horizon) {
   origins <- nrow(squares[[1]])
   block <- max(horizon, ceiling(origins^(1 / 3)))

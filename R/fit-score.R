@@ -43,7 +43,8 @@
 #' @param by `"lead"` for a table, or `"cell"` for maps.
 #' @returns A data frame with a row for each `method` and `lead`, and for each `channel` if there are several.
 #'
-#'   With `by = "cell"`, a list of the fit's own scores. Each is an object like `x`, with the leads in place of the times.
+#'   With `by = "cell"`, a list of the fit's own scores. Each is an object like `x`, with the leads in place of the
+#'   times.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
 #' wave <- outer(1:60, outer(1:6, 1:8, "+"), function(time, place) sin((place - time) / 2))
@@ -114,7 +115,10 @@ sum_over_origins <- function(values) {
 # One weight for each cell, or 1.
 read_cell_weights <- function(weights, x, call = caller_env()) {
   if (is.function(weights) || (!is_raster(weights) && length(dim(weights)) > 2)) {
-    abort_input('{.arg weights} must be "area", or have one weight for each cell, not be {describe(weights)}.', call = call)
+    abort_input(
+      '{.arg weights} must be "area", or have one weight for each cell, not be {describe(weights)}.',
+      call = call
+    )
   }
   view <- read_loss_weights(weights, x, x, call)
   if (is.null(view)) 1 else c(view_values(set_fields(view, sizes = replace(view$sizes, 1:3, 1))))
@@ -133,7 +137,10 @@ score_maps <- function(fit, sums, cases) {
   scores <- scores_of(sums)$convlstm
   variables <- if (is.null(fit$data$classes)) forecast_variables(fit, cases$x) else new_variables(fit$data$classes$name)
   lapply(stats::setNames(nm = setdiff(names(scores), "count")), function(name) {
-    values <- array(scores[[name]], c(1, cases$horizon, 1, fit_outputs(fit) / values_per_target(fit), grid_sizes(cases$x$view)))
+    values <- array(
+      scores[[name]],
+      c(1, cases$horizon, 1, fit_outputs(fit) / values_per_target(fit), grid_sizes(cases$x$view))
+    )
     in_units <- name %in% c("rmse", "mae", "bias", "crps")
     restore_frames(values, cases$x, NULL, 0.5, new_variables(variables$names, if (in_units) variables$units))
   })

@@ -1,9 +1,9 @@
 #' Fit a ConvLSTM forecaster to arrays or rasters
 #'
 #' Trains a ConvLSTM to forecast the frames that follow a sequence, with Adam and
-#' without a training loop to write. A batch goes through the model a few samples
-#' at a time, so working memory does not grow with `batch_size`. By default it
-#' fits the model of [nn_convlstm()]'s tutorial, one step ahead.
+#' without a training loop to write. A raster or a series needs no other argument.
+#' Samples get the model of [nn_convlstm()]'s tutorial. A batch goes through the model a few samples
+#' at a time, so working memory does not grow with `batch_size`.
 #'
 #' It trains in C++, and needs no R torch runtime where torchmem was built against
 #' LibTorch. Every build and device runs the same network, so a fit moves between them.
@@ -14,26 +14,66 @@
 #' * **Samples**, `(sample, time, channel, height, width)`. The last `horizon`
 #'   frames of each are the targets, unless `y` gives them, shaped like `x` or,
 #'   for one frame, without the time.
-#' * **One series**, `(time, height, width)` or `(time, channel, height, width)`,
-#'   with `window`. Each frame is predicted from the `window` before it, and no
-#'   window is copied. `y` may be a second series, at the same times, to predict.
+#' * **One series**, `(time, height, width)`, or `(time, channel, height, width)`
+#'   with `window`. Each frame is predicted from the `window` before it.
+#'   `y` may be a second series, at the same times, to predict.
 #' * **A raster**, which is a series: a terra `SpatRaster` with a layer for each
-#'   time, a `SpatRasterDataset` of several variables, or a stars object. Its times
-#'   must rise in even steps. `y` and all other grids are then rasters too, on the
-#'   same grid, and are matched to `x` by their times.
+#'   time, a `SpatRasterDataset` of several variables, or a stars object. `y` and all other grids
+#'   are then rasters too, on the same grid, and are matched to `x` by their times.
+#' * **A list of series**, such as storms, on grids of one size. Each is cut into its own windows.
+#'   `y` has an element for each, and there is no `season` or `future`.
 #'
 #' An array in any other order needs `layout`, such as `c("lon", "lat", "time")`,
 #' or dimensions that have such names. Forecasts come back in the same order.
 #' Dates in a series' `dimnames`, such as `"2001-03-15"` or `"2001-03"`, count as a raster's times do.
 #'
+#' Times may be even steps, steps that start afresh each year or month, as 16-day composites and dekads do, or days
+#' without 29 February. The calendars of climate models, such as `360_day`, need the CFtime package. A missing date is
+#' a frame of `NA`.
+#'
 #' `NA` targets are left out of the loss, and cells that never have a target are
-#' `NA` in forecasts. `NA` inputs count as zero, or as the mean after scaling. A
+#' `NA` in forecasts. An `NA` input keeps its cell's last valid value, and the network is told how old that is. A
 #' value that seems to stand for `NA`, such as -9999, gets a warning.
 #'
 #' The fit remembers its variables' names, units and ranges, and its grid, CRS and time step. Data that
 #' come later, to [predict()][predict.convlstm_fit()], [convlstm_score()] or `resume`, are refused
 #' where they say that they differ. Values far outside the range get a warning, and so does another
 #' name for a raster's only variable.
+#'
+#' @section Other targets:
+#' * **An index** has no grid. For a series, `y` is a vector with a value for each time step, or a matrix
+#'   `(time, variable)`. Dates in its names, and the months of a `ts`, are matched to those of `x`. For samples it has a
+#'   value for each, or is a matrix `(sample, lead)`.
+#' * **Classes** are a factor or text in any of those shapes, a factor with the dimensions of frames, or a categorical
+#'   raster. There may be 256. The network gives their probabilities, which sum to one.
+#' * **A whole series** may have one target: a map of classes beside one series, or a class, a number or a map for each
+#'   series of a list. The window is then the shortest series. Cells without a label get a forecast too.
+#'
+#' @section What it chooses:
+#' For a series, and for those other targets, the arguments that are `NULL` are chosen from the data, and a message says
+#' how. With `head = FALSE`, a series is treated as samples are.
+#'
+#' | Argument | A series, or other targets | Samples |
+#' |---|---|---|
+#' | `window` | 3, or 6 for an index, and at most a quarter of the series | All their frames |
+#' | `season` | The year or else the day, if dated data hold two and show a cycle | None |
+#' | `scale`, `head` | `TRUE` | Only where another argument needs them |
+#' | `hidden_dims` | `c(16, 8)` | 64, and without a head the target's channels |
+#' | `patch` | The least, up to 4, that leaves about 1500 patches | 1 |
+#' | `dilations` | In the last of several layers, a sixth of the grid | 1 |
+#' | `batch_size`, `learning_rate` | 8 and 0.003, on a cosine `schedule` | 100 and 0.001, constant |
+#' | `teacher_epochs` | 0 | Half of `epochs`, and at most 10 |
+#' | `epochs` | By a trial. For labels of samples or whole series, 600 updates | 100 |
+#'
+#' Unless you give `residual`, the network of a series learns to correct a baseline: the best of persistence, damped
+#' persistence and climatology. The fit never reads the past of `y`, so the baseline of a second series is its
+#' climatology, and that of an index is a ridge regression on the window. Probabilities have none.
+#'
+#' A second fit trains without the last `calibration` of the samples, and is tested on them. It finds the epochs, and
+#' the share of the correction that can be trusted at each lead. Forecasts use only that share, so where the network
+#' adds nothing they are the baseline's, and the fit says so. The trial takes about as long as the fit itself. With
+#' fewer than 3 samples to hold out, the network is not trusted at all. If `validation` is at least `calibration`, it
+#' serves instead.
 #'
 #' @section Several leads:
 #' With a `horizon` above 1, the loss covers all leads. The network reads the
@@ -47,14 +87,11 @@
 #'
 #' @section Bands:
 #' Quantiles that are learned from training errors lie too close together, so they
-#' are calibrated. A second fit, with the same settings, trains without the last
-#' `calibration` of the samples and forecasts them. For each lead and channel, each
-#' quantile of your fit is then moved from the median by the factor that would have
+#' are calibrated on the second fit's held-out samples. For each lead and channel, each
+#' quantile of your fit is moved from the median by the factor that would have
 #' made it right on those samples, unless that narrows it and raises the loss. The
-#' median stays as it is. The default adds about two thirds to the training time.
+#' median stays as it is.
 #'
-#' * If `validation` is at least `calibration`, the fit's own errors on that part
-#'   serve, and there is no second fit.
 #' * A resumed fit is calibrated afresh on those samples of its `validation` part that it
 #'   never trained on. Without enough of them it keeps its factors, with a message.
 #' * With fewer than 10 samples to hold out, or too few left to train on, the bands are
@@ -73,22 +110,21 @@
 #' A fit that forecasts no better than a constant says so when it is printed, and
 #' warns if it has had 20 epochs.
 #'
-#' @param x,y Numeric or logical arrays, or rasters. See Data.
+#' @param x,y Numeric or logical arrays, or rasters. See Data, and Other targets.
 #' @param hidden_dims The hidden channels of each layer. Without a `head` the last
-#'   must be the target's number of channels. `NULL` means 64, and then that
-#'   last layer if it is needed.
-#' @param epochs The number of passes over the data. `NULL` means 100. With `resume` and fewer
-#'   samples than the fit was trained on, it means as many times fewer.
+#'   must be the target's number of channels.
+#' @param epochs The number of passes over the data. With `resume`, `NULL` means as many as a series was trained for,
+#'   or else 100, and with fewer samples than before as many times fewer.
 #' @param batch_size The number of samples for each update.
 #' @param layout The names of the dimensions of `x`: `"time"`; `"height"`, `"y"` or
 #'   `"lat"`; `"width"`, `"x"` or `"lon"`; and optionally `"sample"` and `"channel"`.
 #' @param window For a series, the number of frames that a forecast sees.
 #' @param horizon The number of leads to train on. `NULL` means 1, or the number of
 #'   frames that `y` has for each sample.
-#' @param season The period of a series' cycle, in steps, such as 12 or 365.25.
-#'   Each cell's mean in each phase, over the training part, is taken out of the data
-#'   and added back to forecasts, and the network is told the phase. Under
-#'   cross-entropy it is only told the phase.
+#' @param season The period of a series' cycle, in steps, such as 12 or 365.25, or `FALSE` for none.
+#'   Each cell's cycle over the training part is taken out of the data and added back to forecasts, and the network is
+#'   told the phase. The cycle has as many harmonics as predict left-out years best, so it is smooth where they are few.
+#'   Probabilities are only told the phase. Where `NULL` finds no cycle, cells that differ still lose their means.
 #' @param start For a fit with a `season`, the position of the first frame of `x`,
 #'   where 1 is the first step of a cycle. The training series begins at 1 by default.
 #'   A later `x` is placed by its times, or by having the same first frames as the
@@ -103,14 +139,15 @@
 #' @param quantiles Probabilities, such as `c(0.05, 0.5, 0.95)`, whose quantiles to
 #'   forecast, under the pinball loss. They never cross. The median is always among
 #'   them, and is what is fed back.
-#' @param calibration With `quantiles`, the share of samples, from the end, on which
-#'   to calibrate them. 0 leaves them as they were learned. See Bands.
+#' @param calibration The share of samples, from the end, on which a second fit is tested. With 0 there is none:
+#'   the whole correction is trusted, the bands stay as they were learned, and `epochs = NULL` means 10 for a series.
 #' @param weights How much each target counts in the loss: a matrix or raster with
 #'   a weight for each cell, `"area"` for a raster in longitude and latitude, an
 #'   array shaped like `y` (or else `x`), or a function from the targets' values to
 #'   their weights, such as `function(rain) 1 + (rain > 5)`.
-#' @param residual Whether to learn the change from the last frame, so that
-#'   training starts from persistence.
+#' @param bounds `c(lower, upper)`, which forecasts and bands keep to. For a series, `NULL` means a lower bound of 0
+#'   on each channel that is never negative and often near zero, as rain is.
+#' @param residual Whether to learn the change from the last frame, with no other baseline.
 #' @param patch The side of the squares of pixels to fold into channels. The
 #'   network then runs on a coarser grid, where it is faster and sees further.
 #' @param scale Whether to standardise each channel, by its training data.
@@ -122,8 +159,7 @@
 #' @param learning_rate Adam's step size.
 #' @param schedule `"constant"`, or `"cosine"` to lower the learning rate to zero
 #'   over this call's `epochs`.
-#' @param teacher_epochs See Several leads. Resumed epochs count towards them. `NULL` means
-#'   half of `epochs`, and at most 10.
+#' @param teacher_epochs See Several leads. Resumed epochs count towards them.
 #' @param clip The largest norm of all gradients together, or `NULL`.
 #' @param validation The share of samples, from the end, to hold out. They share no
 #'   target with the training samples.
@@ -158,10 +194,7 @@
 #' wave <- outer(outer(1:12, 1:8, "+"), 1:60, function(place, month) {
 #'   288 + 5 * cospi(month / 6) + sin((place - month) / 1.3)
 #' })
-#' fit <- convlstm_fit(wave,
-#'   layout = c("lon", "lat", "time"), window = 3, horizon = 3, season = 12,
-#'   hidden_dims = 8, epochs = 20, learning_rate = 0.03, validation = 0.2
-#' )
+#' fit <- convlstm_fit(wave, layout = c("lon", "lat", "time"), horizon = 3, season = 12, epochs = 20)
 #' plot(fit)
 convlstm_fit <- function(
   x,
@@ -254,7 +287,9 @@ most_leads <- 100000
 # How to train, from the arguments with their defaults chosen.
 fit_settings <- function(chosen, resumed, call = caller_env()) {
   is_positive <- function(x) x > 0 && is.finite(x)
-  checked <- function(name, check, ...) if (!is.null(chosen[[name]])) check(chosen[[name]], ..., arg = name, call = call)
+  checked <- function(name, check, ...) {
+    if (!is.null(chosen[[name]])) check(chosen[[name]], ..., arg = name, call = call)
+  }
   settings <- list(
     epochs = checked("epochs", check_count),
     batch_size = checked("batch_size", check_count),

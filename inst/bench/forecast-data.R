@@ -1,5 +1,5 @@
-# The data sets of forecasts.R. Each gives list(x, last, horizon): a series, and its last frame to train on. An index adds
-# `y`. They need the packages bfast, metR, remote, stars and terra.
+# The data sets of forecasts.R. Each gives list(x, last, horizon): a series, and its last frame to train on. An index
+# adds `y`. They need the packages bfast, metR, remote, stars and terra.
 
 dated <- function(x, times) {
   x <- terra::rast(x)
@@ -21,7 +21,10 @@ stars_data <- function(file, variable) {
 # Smooth noise that wraps around, with a variance of 1.
 random_field <- function(side, width) {
   wavenumbers <- pmin(0:(side - 1), side:1) / side
-  field <- Re(stats::fft(stats::fft(matrix(stats::rnorm(side^2), side)) * exp(-outer(wavenumbers^2, wavenumbers^2, "+") * width^2), TRUE))
+  field <- Re(stats::fft(
+    stats::fft(matrix(stats::rnorm(side^2), side)) * exp(-outer(wavenumbers^2, wavenumbers^2, "+") * width^2),
+    TRUE
+  ))
   field / stats::sd(field)
 }
 
@@ -37,7 +40,11 @@ forecast_data <- list(
   australia = function() list(x = remote_data("australiaGPCP"), last = 288, horizon = 3),
   # NOAA's Stage IV analysis of one storm, by the hour.
   radar = function() {
-    list(x = stars_data("test_stageiv_xyt.nc", "Total_precipitation_surface_1_Hour_Accumulation"), last = 18, horizon = 2)
+    list(
+      x = stars_data("test_stageiv_xyt.nc", "Total_precipitation_surface_1_Hour_Accumulation"),
+      last = 18,
+      horizon = 2
+    )
   },
   # The monthly temperatures of 1999 in the south-east of the United States (Maurer et al. 2002).
   one_year = function() list(x = stars_data("bcsd_obs_1999.nc", "tas"), last = 9, horizon = 1),
@@ -74,5 +81,11 @@ forecast_data <- list(
 )
 
 first_frames <- function(x, count) {
-  if (inherits(x, "stars")) x[, , , seq_len(count)] else if (is.array(x)) x[seq_len(count), , ] else x[[seq_len(count)]]
+  if (inherits(x, "stars")) {
+    x[,,, seq_len(count)]
+  } else if (is.array(x)) {
+    x[seq_len(count), , ]
+  } else {
+    x[[seq_len(count)]]
+  }
 }

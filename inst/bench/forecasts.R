@@ -18,7 +18,9 @@ run_seeds <- function(data, ...) {
     scores <- convlstm_score(fit, data$x, from = data$last + 1, y = data$y)
     if (!is.null(y)) {
       past <- convlstm_hindcast(fit, data$x, from = data$last + 1, y = data$y)
-      anomalies <- lapply(past[c("forecast", "truth")], function(values) drop(values) - drop(past$baselines$climatology))
+      anomalies <- lapply(past[c("forecast", "truth")], function(values) {
+        drop(values) - drop(past$baselines$climatology)
+      })
       scores$correlation <- diag(stats::cor(anomalies$forecast, anomalies$truth, use = "pairwise.complete.obs"))
     }
     scores

@@ -1,4 +1,4 @@
-// Fits between R and either host. The values come from R/fit-engine.R.
+// Fits between R and either host. The values come from R/fit-train-engine.R.
 #pragma once
 
 #include "core/fit/trainer.h"

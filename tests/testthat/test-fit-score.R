@@ -13,7 +13,25 @@ test_that("scores are those of predict() and of the baselines, on the same frame
     future = data$index[1:11]
   )
   scores <- convlstm_score(fit, series, future = data$index[1:16], thresholds = 280.5)
-  expect_named(scores, c("method", "lead", "rmse", "mae", "csi_280.5", "coverage", "crps", "fss_280.5", "bias", "acc", "skill", "skill_low", "skill_high", "count"))
+  expect_named(
+    scores,
+    c(
+      "method",
+      "lead",
+      "rmse",
+      "mae",
+      "csi_280.5",
+      "coverage",
+      "crps",
+      "fss_280.5",
+      "bias",
+      "acc",
+      "skill",
+      "skill_low",
+      "skill_high",
+      "count"
+    )
+  )
   expect_equal(
     scores$method,
     rep(c("convlstm", "persistence", "damped persistence", "climatology"), each = 2)
@@ -111,7 +129,10 @@ test_that("a hindcast holds the forecasts of predict(), and the scores are its w
   mean_of <- function(values) stats::weighted.mean(values, rep(cells, each = 8))
   scores <- convlstm_score(fit, x, weights = cells)
   expect_equal(scores$bias[[2]], mean_of(second[[1]] - second[[2]]))
-  expect_equal(scores$acc[[2]], mean_of(second[[1]] * second[[2]]) / sqrt(mean_of(second[[1]]^2) * mean_of(second[[2]]^2)))
+  expect_equal(
+    scores$acc[[2]],
+    mean_of(second[[1]] * second[[2]]) / sqrt(mean_of(second[[1]]^2) * mean_of(second[[2]]^2))
+  )
   expect_equal(scores$skill[[2]], 1 - scores$rmse[[2]] / min(scores$rmse[c(4, 6, 8)]))
   maps <- convlstm_score(fit, x, by = "cell")
   expect_equal(maps$rmse[2, , ], sqrt(colMeans((second[[1]] - second[[2]])^2)), ignore_attr = TRUE)
@@ -123,7 +144,8 @@ test_that("the CRPS is that of the distribution with its mass on the quantiles",
   mass <- c(0.3, 0.4, 0.3)
   truth <- stats::rnorm(20, sd = 2)
   # Gneiting and Raftery (2007): E|X - y| - E|X - X'| / 2.
-  expected <- colSums(mass * abs(outer(quantiles, truth, "-"))) - sum(outer(mass, mass) * abs(outer(quantiles, quantiles, "-"))) / 2
+  expected <- colSums(mass * abs(outer(quantiles, truth, "-"))) -
+    sum(outer(mass, mass) * abs(outer(quantiles, quantiles, "-"))) / 2
   expect_equal(c(band_terms(lapply(quantiles, rep, 20), c(0.1, 0.5, 0.9), truth)$crps), expected)
 })
 

@@ -49,7 +49,15 @@ test_that("a ConvGRU refuses what is an LSTM's", {
 
 test_that("a ConvGRU with any options is saved whole, and traced", {
   skip_without_torch()
-  model <- nn_convgru(1, 3, 3, strides = 2, activation = "relu", recurrent_activation = "hard_sigmoid", returns = "last")
+  model <- nn_convgru(
+    1,
+    3,
+    3,
+    strides = 2,
+    activation = "relu",
+    recurrent_activation = "hard_sigmoid",
+    returns = "last"
+  )
   x <- torch::torch_randn(2, 3, 1, 7, 6)
   path <- withr::local_tempfile()
   torch::torch_save(model, path)

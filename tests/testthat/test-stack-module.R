@@ -18,7 +18,9 @@ test_that("each activation, stride and dropout gives what plain operations give 
     run <- function(forward) with_gradients(torch::with_torch_manual_seed(forward(), seed = 1), c(x, model$parameters))
     fused <- run(function() model(x))
     model$to(dtype = torch::torch_float64())
-    plain <- run(function() plain_convlstm(module_stack(model), x$to(dtype = torch::torch_float64()), list(), NULL, NULL))
+    plain <- run(function() {
+      plain_convlstm(module_stack(model), x$to(dtype = torch::torch_float64()), list(), NULL, NULL)
+    })
     expect_close(fused, plain)
   }
 })
@@ -44,7 +46,10 @@ test_that("activations and strides that a layer cannot have are refused", {
   expect_input_error(nn_convgru(1, 2, 3, recurrent_dropout = 1), "`recurrent_dropout` must be")
   for (dtype in list(torch::torch_float32(), torch::torch_float64())) {
     model <- nn_convlstm(1, 2, 3, strides = 2, circular = TRUE)$to(dtype = dtype)
-    expect_input_error(model(torch::torch_zeros(1, 2, 1, 4, 5, dtype = dtype)), "must divide the axis that wraps around")
+    expect_input_error(
+      model(torch::torch_zeros(1, 2, 1, 4, 5, dtype = dtype)),
+      "must divide the axis that wraps around"
+    )
     state <- list(rep(list(torch::torch_zeros(1, 2, 4, 4, dtype = dtype)), 2))
     expect_input_error(model(torch::torch_zeros(1, 2, 1, 4, 4, dtype = dtype), state), "shape \\(1, 2, 2, 2\\)")
   }

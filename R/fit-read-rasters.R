@@ -55,7 +55,7 @@ read_terra <- function(x, arg, call) {
     # Layers may give one class different values.
     for (layer in seq_along(tables)) {
       numbers <- match(tables[[layer]][[2]], classes$labels)
-      values[, , layer, ] <- numbers[match(values[, , layer, ], tables[[layer]][[1]])]
+      values[,, layer, ] <- numbers[match(values[,, layer, ], tables[[layer]][[1]])]
     }
     classes$values <- if (anyDuplicated(classes$values)) as.double(seq_along(classes$values)) else classes$values
   }
@@ -108,7 +108,9 @@ terra_model_times <- function(x) {
     calendar <- tolower(entry(paste0("^", name, "#calendar=")))
     own <- layers$source == source
     bands <- layers$bands[own]
-    if (calendar %in% names(model_calendars) && identical(terra::time(terra::rast(source))[bands], terra::time(x)[own])) {
+    if (
+      calendar %in% names(model_calendars) && identical(terra::time(terra::rast(source))[bands], terra::time(x)[own])
+    ) {
       offsets <- as.double(sub("^[^=]*=", "", grep(paste0("^NETCDF_DIM_", name, "="), lines, value = TRUE)))
       list(layers = which(own), times = cf_times(entry(paste0("^", name, "#units=")), calendar, offsets[bands]))
     }
@@ -130,7 +132,11 @@ with_quantile_axis <- function(x, levels) {
 
 # With `classes`, the values are their numbers.
 terra_layers <- function(template, values, labels, classes) {
-  layers <- terra::rast(template, nlyrs = length(labels), vals = if (is.null(classes)) values else classes$values[values])
+  layers <- terra::rast(
+    template,
+    nlyrs = length(labels),
+    vals = if (is.null(classes)) values else classes$values[values]
+  )
   if (!is.null(classes)) {
     table <- stats::setNames(data.frame(classes$values, classes$labels), c("value", classes$name))
     levels(layers) <- rep(list(table), length(labels))
@@ -180,7 +186,9 @@ stars_values <- function(x, name, ...) {
   values <- stars::st_get_dimension_values(x, name, ...)
   if (inherits(values, "PCICt")) {
     calendar <- model_calendars[attr(values, "cal")]
-    return(if (is.na(calendar)) .POSIXct(c(unclass(values)), "UTC") else new_model_times(unclass(values), calendar[[1]]))
+    return(
+      if (is.na(calendar)) .POSIXct(c(unclass(values)), "UTC") else new_model_times(unclass(values), calendar[[1]])
+    )
   }
   if (isTRUE(grepl(" since ", array_units(values)))) as.POSIXct(values, tz = "UTC") else values
 }
@@ -349,8 +357,8 @@ stars_restorer <- function(dimensions, roles, rows, attributes, known_units) {
   }
 }
 
-# From (sample, time, level, channel, height, width) to an object like the one that `frames` came from. `variables` may add
-# the `classes` whose numbers the values are, and a `label` for a map that has no time.
+# From (sample, time, level, channel, height, width) to an object like the one that `frames` came from. `variables` may
+# add the `classes` whose numbers the values are, and a `label` for a map that has no time.
 restore_frames <- function(values, frames, times, levels, variables, is_index = FALSE) {
   if (is_index || is.null(frames$restore)) {
     values <- (if (is_index) restore_index else restore_array)(values, frames, times, levels, variables)

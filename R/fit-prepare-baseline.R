@@ -3,7 +3,7 @@
 #   method       "climatology", "persistence", "damped persistence" or "linear regression"
 #   damping      where the targets are the inputs, the share of the last anomaly that remains:
 #                (lead, channel, height or 1, width or 1)
-#   regression   for an index, see fit-regression.R
+#   regression   for an index, see fit-prepare-regression.R
 #   trust        (lead): the share of the network's correction that forecasts use
 #   gain         how much that lowered the RMSE on held-out samples, or NULL if it was not measured
 
@@ -38,11 +38,17 @@ choose_baseline <- function(fit, samples, rows) {
   } else {
     list(method = "climatology")
   }
-  list(method = own$method, damping = own$damping, regression = own$regression, trust = rep(1, fit$model$horizon), gain = NULL)
+  list(
+    method = own$method,
+    damping = own$damping,
+    regression = own$regression,
+    trust = rep(1, fit$model$horizon),
+    gain = NULL
+  )
 }
 
-# Learns each baseline from the first two thirds of `rows`, and takes the one that is best on the rest. Only a fit that is
-# tied to its grid may have a slope for each cell.
+# Learns each baseline from the first two thirds of `rows`, and takes the one that is best on the rest. Only a fit that
+# is tied to its grid may have a slope for each cell.
 choose_damping <- function(samples, rows, is_tied) {
   channels <- samples$x$sizes[["channel"]]
   damped <- function(own) function(sums) damping_slopes(sums, channels, own)
@@ -70,7 +76,7 @@ choose_damping <- function(samples, rows, is_tied) {
   damping <- array(damping, c(nrow(sums$squares), frame_sizes(samples$x)))
   list(
     method = if (name %in% baseline_methods) name else "damped persistence",
-    damping = if (is_tied) damping else damping[, , 1, 1, drop = FALSE]
+    damping = if (is_tied) damping else damping[,, 1, 1, drop = FALSE]
   )
 }
 
@@ -120,6 +126,10 @@ baseline_line <- function(fit) {
   } else if (baseline$gain < least_gain) {
     sprintf("The network adds nothing to %s on held-out samples, so the forecasts stay with that.", baseline$method)
   } else {
-    sprintf("The network lowers the RMSE of %s by %.0f%% on held-out samples.", baseline$method, max(100 * baseline$gain, 1))
+    sprintf(
+      "The network lowers the RMSE of %s by %.0f%% on held-out samples.",
+      baseline$method,
+      max(100 * baseline$gain, 1)
+    )
   }
 }

@@ -8,7 +8,11 @@ is_series_list <- function(x) {
 # come as samples, which need no window. `data` is that of the fit, if there is one yet.
 read_examples <- function(x, y, layout, window, horizon, data, call) {
   is_list <- is_series_list(x)
-  all <- if (is_list) read_series_list(x, layout, data, call) else list(read_frames(x, layout, !is.null(window), data, call))
+  all <- if (is_list) {
+    read_series_list(x, layout, data, call)
+  } else {
+    list(read_frames(x, layout, !is.null(window), data, call))
+  }
   targets <- if (is.null(y)) {
     NULL
   } else if (is_list) {
@@ -25,11 +29,13 @@ read_examples <- function(x, y, layout, window, horizon, data, call) {
   }
   horizon <- horizon %||% 1
   counts <- vapply(all, frame_count, 0)
-  window <- window %||% data$steps %||% if (is_whole) min(counts) else default_window(min(counts), horizon, targets[[1]])
+  window <- window %||%
+    data$steps %||%
+    if (is_whole) min(counts) else default_window(min(counts), horizon, targets[[1]])
   steps <- window + if (is_whole) 0 else horizon
   if (any(counts < steps)) {
     abort_input(
-      "Each series must have the {steps} frames of a window and its targets, but series {which.min(counts)} has {min(counts)}.",
+      "Each series must have the {steps} frames of one sample, but series {which.min(counts)} has {min(counts)}.",
       call = call
     )
   }
@@ -44,7 +50,10 @@ read_examples <- function(x, y, layout, window, horizon, data, call) {
 # `y` has an element for each of `all`, the series of `x`.
 read_target_list <- function(y, all, classes, call) {
   if (is_raster(y) || !is.null(dim(y)) || length(y) != length(all)) {
-    abort_input("{.arg y} must be a vector or a list, with an element for each of the {length(all)} series.", call = call)
+    abort_input(
+      "{.arg y} must be a vector or a list, with an element for each of the {length(all)} series.",
+      call = call
+    )
   }
   if (is.character(y)) {
     y <- factor(y, union(classes$labels, sort(y, method = "radix")))
@@ -70,7 +79,7 @@ read_series_list <- function(x, layout, data, call) {
     arg <- sprintf("x[[%d]]", i)
     if (!is_series(all[[i]]) || !identical(frame_sizes(all[[i]]$view), frame_sizes(first$view))) {
       abort_input(
-        "{.arg {arg}} must be one series, with the channels and the size of grid of the first: {frame_sizes(first$view)}.",
+        "{.arg {arg}} must be one series, with the channels and the size of grid of the first.",
         call = call
       )
     }
@@ -82,8 +91,8 @@ read_series_list <- function(x, layout, data, call) {
   all
 }
 
-# Frames with `counts` samples from each series. Each has the `steps` frames that follow its first `skip`, or else the one
-# target of its whole series. `series_layout` says what they came from.
+# Frames with `counts` samples from each series. Each has the `steps` frames that follow its first `skip`, or else the
+# one target of its whole series. `series_layout` says what they came from.
 cut_into_samples <- function(all, counts, skip, steps) {
   first <- all[[1]]
   windows <- Map(all, counts, f = function(series, count) {

@@ -251,10 +251,8 @@ match_times <- function(times, x, steps, arg, call) {
   first <- steps_between(times[1], x$times[1], x$clock) + 1
   if (is.na(first) || first < 1 || first + steps - 1 > length(times)) {
     wanted <- format(times_after(x$times[1], c(0, steps - 1), x$clock, x$times)) # nolint: object_usage_linter.
-    abort_input(
-      "{.arg {arg}} must cover the times from {wanted[[1]]} to {wanted[[2]]}, not {format(times[c(1, length(times))])}.",
-      call = call
-    )
+    own <- format(times[c(1, length(times))]) # nolint: object_usage_linter.
+    abort_input("{.arg {arg}} must cover the times from {wanted[[1]]} to {wanted[[2]]}, not {own}.", call = call)
   }
   first
 }

@@ -1,6 +1,6 @@
-# The baseline of an index: a ridge regression on every cell of the window, whose weights may follow the season. They are
-# (lead, output, term, time, channel, height, width), between scaled values. There are more cells than samples, so it is
-# solved through the samples' inner products.
+# The baseline of an index: a ridge regression on every cell of the window, whose weights may follow the season. They
+# are (lead, output, term, time, channel, height, width), between scaled values. There are more cells than samples, so
+# it is solved through the samples' inner products.
 
 most_regression_rows <- 1000
 
@@ -28,7 +28,9 @@ ridge_path <- function(products, y) {
   lapply(ridge_penalties, function(penalty) {
     root <- parts$vectors * rep((pmax(parts$values, 0) + penalty)^-0.5, each = nrow(y))
     dual <- root %*% crossprod(root, y)
-    left_out <- lapply(blocks, function(block) solve(tcrossprod(root[block, , drop = FALSE]), dual[block, , drop = FALSE]))
+    left_out <- lapply(blocks, function(block) {
+      solve(tcrossprod(root[block, , drop = FALSE]), dual[block, , drop = FALSE])
+    })
     list(dual = dual, error = colSums(do.call(rbind, left_out)^2))
   })
 }
@@ -66,7 +68,13 @@ learn_regression <- function(samples, rows) {
   times <- seq_len(x$sizes[["time"]])
   # A frame is read one column of the grid at a time.
   columns_of <- function(time) {
-    lapply(seq_len(x$sizes[["width"]]), narrow_view, view = narrow_view(x, "time", time, 1), dimension = "width", count = 1)
+    lapply(
+      seq_len(x$sizes[["width"]]),
+      narrow_view,
+      view = narrow_view(x, "time", time, 1),
+      dimension = "width",
+      count = 1
+    )
   }
   products <- lapply(times, function(time) {
     Reduce(function(sum, column) sum + tcrossprod(regressors(column)), columns_of(time), 0)
@@ -74,14 +82,14 @@ learn_regression <- function(samples, rows) {
   targets <- matrix(scale_values(view_values(y), y), length(rows))
   coefficients <- best_coefficients(products, samples$terms[rows + 1, , drop = FALSE], targets)
   weights <- lapply(times, function(time) {
-    own <- matrix(coefficients[, , , time], length(rows))
+    own <- matrix(coefficients[,,, time], length(rows))
     lapply(columns_of(time), function(column) crossprod(own, regressors(column)))
   })
   aperm(array(unlist(weights), unname(c(y$sizes[2:3], ncol(samples$terms), x$sizes[c(3:5, 2)]))), c(1:3, 7, 4:6))
 }
 
-# The regression's scaled forecast, (sample, lead, 1, output, 1, 1), from a source or a tensor of scaled inputs. It is 0 past
-# the leads that it knows, and for a fit that has none.
+# The regression's scaled forecast, (sample, lead, 1, output, 1, 1), from a source or a tensor of scaled inputs. It is 0
+# past the leads that it knows, and for a fit that has none.
 regression_forecast <- function(weights, x, terms, leads, call) {
   if (is.null(weights)) {
     return(0)

@@ -1,6 +1,8 @@
 # Samples in which a wave runs east or west, (sample, time, channel, height, width).
 two_ways <- function(count) {
-  values <- vapply(seq_len(count), FUN.VALUE = wave(3, 2, 8), function(i) wave(40, 2, 8)[i + if (i %% 2 == 0) 0:2 else 2:0, , ])
+  values <- vapply(seq_len(count), FUN.VALUE = wave(3, 2, 8), function(i) {
+    wave(40, 2, 8)[i + if (i %% 2 == 0) 0:2 else 2:0, , ]
+  })
   array(aperm(values, c(4, 1:3)), c(count, 3, 1, 2, 8))
 }
 
@@ -12,7 +14,11 @@ fields <- function(is_early = outer(1:6, 1:8, "+") %% 3 == 0) {
 test_that("an index is forecast from the field, at its own dates", {
   skip_without_fits()
   withr::local_seed(1)
-  x <- array(stats::rnorm(120 * 12), c(120, 3, 4), list(format(seq(as.Date("2000-01-01"), by = "month", length.out = 120))))
+  x <- array(
+    stats::rnorm(120 * 12),
+    c(120, 3, 4),
+    list(format(seq(as.Date("2000-01-01"), by = "month", length.out = 120)))
+  )
   index <- 25 + c(0, 0, x[1:118, 1, 2] - x[1:118, 3, 3])
   run <- function(y) withr::with_seed(1, quiet_fit(x[1:100, , ], y, horizon = 2, hidden_dims = 2, epochs = 2))
   fit <- run(index[1:100])
@@ -107,12 +113,15 @@ test_that("a map of classes for a whole series is filled in, with its georeferen
 test_that("classes at each step are forecast, and scored beside baselines that are probabilities too", {
   skip_without_fits()
   y <- structure(cut(wave(40), c(-1, -0.2, 0.2, 1), c("low", "middle", "high")), dim = c(40, 5, 8))
-  fit <- withr::with_seed(1, quiet_fit(wave(30), y[1:30, , , drop = FALSE], horizon = 2, epochs = 40, learning_rate = 0.02))
+  fit <- withr::with_seed(
+    1,
+    quiet_fit(wave(30), y[1:30, , , drop = FALSE], horizon = 2, epochs = 40, learning_rate = 0.02)
+  )
   forecast <- predict(fit, wave(30))
   expect_identical(levels(forecast), levels(y))
   expect_gt(mean(forecast == y[31:32, , ]), 0.9)
   past <- convlstm_hindcast(fit, wave(40), y = y)
-  for (p in c(past$baselines, list(past$forecast[, , 1, , , ]))) {
+  for (p in c(past$baselines, list(past$forecast[,, 1, , , ]))) {
     expect_equal(range(apply(p, -3, sum)), c(1, 1), tolerance = 1e-6)
   }
   scores <- convlstm_score(fit, wave(40), y = y)

@@ -178,11 +178,17 @@ data_tests <- list(
   gaps = or_null(function(x, fit) is_one_of(x, c("filled", "marked"))),
   baseline = or_null(function(x, fit) {
     leads <- c(fit$model$horizon, fit_outputs(fit))
-    has_shape <- function(values, is_wanted, shape) if (is_wanted) is_numbers(values, shape, largest_float) else is.null(values)
+    has_shape <- function(values, is_wanted, shape) {
+      if (is_wanted) is_numbers(values, shape, largest_float) else is.null(values)
+    }
     is_record(x, c("method", "damping", "regression", "trust", "gain")) &&
       is_one_of(x$method, c(baseline_methods, "linear regression")) &&
       has_shape(x$damping, fit$model$residual, c(leads, if (is.null(fit$data$season)) c(1, 1) else fit_grid(fit))) &&
-      has_shape(x$regression, fit$model$pooled, c(leads, 1 + 2 * has_cycle(fit$data), fit$data$steps, fit_inputs(fit), fit_grid(fit))) &&
+      has_shape(
+        x$regression,
+        fit$model$pooled,
+        c(leads, 1 + 2 * has_cycle(fit$data), fit$data$steps, fit_inputs(fit), fit_grid(fit))
+      ) &&
       is_numbers(x$trust, leads[[1]], 1) &&
       (is.null(x$gain) || is_numbers(x$gain, 1, 1))
   }),

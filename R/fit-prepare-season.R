@@ -7,7 +7,12 @@ check_season <- function(season, clock, call = caller_env()) {
   if (is.null(season) || isFALSE(season)) {
     return(season)
   }
-  period <- check_number(season, function(p) p >= 2 && p < 2^31, "a period of at least 2 steps, FALSE or NULL", call = call)
+  period <- check_number(
+    season,
+    function(p) p >= 2 && p < 2^31,
+    "a period of at least 2 steps, FALSE or NULL",
+    call = call
+  )
   cycles <- clock_cycles(clock)
   c(cycles[abs(cycles / period - 1) < 0.02 & cycles %% 1 != 0], period)[[1]]
 }
@@ -46,8 +51,8 @@ phase_totals <- function(frames, phases, period) {
   list(sums = sums, counts = counts)
 }
 
-# Each cell's cycle, (cell, phase), from its mean and so many `harmonics`. Inf gives each phase its own mean, and -1 gives
-# each cell the mean of its channel, which also stands in for a cell without values.
+# Each cell's cycle, (cell, phase), from its mean and so many `harmonics`. Inf gives each phase its own mean, and -1
+# gives each cell the mean of its channel, which also stands in for a cell without values.
 smooth_cycle <- function(totals, harmonics, channels) {
   sums <- totals$sums
   counts <- totals$counts
@@ -120,15 +125,21 @@ climatology_at <- function(climatology, positions, period) {
   t(matrix(climatology, ncol = floor(period))[, season_phase(positions, period), drop = FALSE])
 }
 
-# The period of a new fit, which is 1 where only the cells' means differ, and NULL where not even those do. `given` is from
-# check_season(), and `count` is the number of frames in the training part.
+# The period of a new fit, which is 1 where only the cells' means differ, and NULL where not even those do. `given` is
+# from check_season(), and `count` is the number of frames in the training part.
 choose_period <- function(given, x, y, count, start, loss, call) {
   if (is.null(given)) {
     period <- dated_period(x, count)
     harmonics <- max(vapply(list(x, y), FUN.VALUE = 0, function(frames) {
       if (is.null(frames)) -1 else find_cycle(frames$view, count, period, start, least = -1)$harmonics
     }))
-    return(if (harmonics > 0) period else if (harmonics == 0 && !gives_probabilities(loss)) 1)
+    return(
+      if (harmonics > 0) {
+        period
+      } else if (harmonics == 0 && !gives_probabilities(loss)) {
+        1
+      }
+    )
   }
   if (isFALSE(given)) {
     return(NULL)

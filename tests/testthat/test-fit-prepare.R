@@ -37,12 +37,26 @@ test_that("the module goes through the same steps as predict()", {
   classes <- array(factor(x > 0.3), dim(x), NULL)
   for (y in list(NULL, 2 * x, rowMeans(x[, 1:2, ], na.rm = TRUE), classes, factor(1:40 %% 3))) {
     quantiles <- if (is.numeric(y %||% x)) 0.9
-    fit <- quiet_fit(x, y, window = 3, horizon = 2, season = 5, patch = 2, hidden_dims = 3, epochs = 3, quantiles = quantiles)
-    if (!is.null(fit$data$baseline)) fit$data$baseline$trust <- c(0.3, 0.8)
+    fit <- quiet_fit(
+      x,
+      y,
+      window = 3,
+      horizon = 2,
+      season = 5,
+      patch = 2,
+      hidden_dims = 3,
+      epochs = 3,
+      quantiles = quantiles
+    )
+    if (!is.null(fit$data$baseline)) {
+      fit$data$baseline$trust <- c(0.3, 0.8)
+    }
     module <- as_nn_module(fit)
     out <- tensor_values(module(torch::torch_tensor(array(x[38:40, , ], c(1, 3, 1, 5, 8))), start = 38))
     expected <- predict(fit, x, type = if (is.numeric(y %||% x)) "response" else "prob")
-    if (identical(y, classes)) expected <- aperm(expected, c(1, 4, 2, 3))
+    if (identical(y, classes)) {
+      expected <- aperm(expected, c(1, 4, 2, 3))
+    }
     expect_equal(c(out), unname(c(expected)), tolerance = 1e-4)
     expect_equal(predict(as_convlstm_fit(module), x), predict(fit, x), tolerance = 1e-5)
   }

@@ -1,6 +1,6 @@
 # What a fit learns from samples that it did not train on: how long to train, how far to trust its network, and how wide
-# its bands must be. Those samples are its validation part if that will do. Otherwise a second fit is trained without the
-# last ones.
+# its bands must be. Those samples are its validation part if that will do. Otherwise a second fit is trained without
+# the last ones.
 
 # Fewer than this say nothing of a correction, however large the grid.
 samples_to_test <- 3
@@ -30,7 +30,11 @@ needs_second_fit <- function(settings) {
 
 # The rows that can be held out, as list(train, validation). Where there are not `least` of them, it is an input error.
 held_out_rows <- function(fit, task, settings, least, call) {
-  rows <- if (needs_second_fit(settings)) split_rows(task$span, settings$calibration, "calibration", call) else task$rows
+  rows <- if (needs_second_fit(settings)) {
+    split_rows(task$span, settings$calibration, "calibration", call)
+  } else {
+    task$rows
+  }
   if (settings$resumed && length(rows$validation) > 0) {
     rows$validation <- untrained_rows(fit, task, rows$validation)
   }
@@ -81,7 +85,11 @@ choose_epochs <- function(setup, set_up, settings, engine, call) {
   }
   keeping_fit(second, call, signal_stop(second, "The trial fit", call))
   # A falling learning rate needs more epochs than the search's constant one.
-  set_fields(settings, epochs = ceiling(second$kept_epoch * if (settings$schedule == "cosine") 1.5 else 1), second = second)
+  set_fields(
+    settings,
+    epochs = ceiling(second$kept_epoch * if (settings$schedule == "cosine") 1.5 else 1),
+    second = second
+  )
 }
 
 # Measures the trust and the bands of a fit that has been trained.

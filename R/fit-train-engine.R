@@ -70,7 +70,13 @@ fit_network <- function(fit, engine, memory, call) {
     stack = new_stack(layers, architecture$circular, memory, outputs = "none", call = call),
     head_weight = fit$weights$head.weight,
     head_bias = fit$weights$head.bias,
-    rollout = new_rollout(fit, per_channel(fit$data$x_scaling), per_channel(fit$data$y_scaling), fit$data$baseline, identity)
+    rollout = new_rollout(
+      fit,
+      per_channel(fit$data$x_scaling),
+      per_channel(fit$data$y_scaling),
+      fit$data$baseline,
+      identity
+    )
   )
 }
 

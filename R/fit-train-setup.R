@@ -81,15 +81,19 @@ check_outputs <- function(outputs, task, call) {
   }
 }
 
-# list(fit, samples, task) for a new fit. `options` are from fit_options(). A second fit has the period of the one that it is
-# `like`, though it has fewer frames to find one in.
+# list(fit, samples, task) for a new fit. `options` are from fit_options(). A second fit has the period of the one that
+# it is `like`, though it has fewer frames to find one in.
 start_fit <- function(task, options, like, call) {
   task$variables <- list(
     x = admit_variables(task$x, NULL, "x", call),
     y = if (!is.null(task$y)) admit_variables(task$y, NULL, "y", call)
   )
   model <- task_model(task, options, call)
-  task$start <- if (is.null(options$start)) 1 else as.double(check_start(options$start, is.numeric(options$season), call))
+  task$start <- if (is.null(options$start)) {
+    1
+  } else {
+    as.double(check_start(options$start, is.numeric(options$season), call))
+  }
   trained_frames <- length(task$rows$train) + task$span$window + task$span$horizon - 1
   own_targets <- if (!options$residual) task$y
   period <- if (is.null(like)) {

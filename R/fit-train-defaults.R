@@ -50,7 +50,8 @@ runs_in_time <- function(task) {
   task$is_series && !isTRUE(task$y$is_whole)
 }
 
-# The arguments of a new fit, with none left to choose but the season, the epochs, and whether `residual` has a baseline.
+# The arguments of a new fit, with none left to choose but the season, the epochs, and whether `residual` has a
+# baseline.
 choose_model <- function(given, task, call) {
   for (name in c("residual", "scale", "head")) {
     if (!is.null(given[[name]])) check_flag(given[[name]], name, call)
@@ -63,7 +64,10 @@ choose_model <- function(given, task, call) {
   }
   if (!is.null(task$y$classes)) {
     if (given$loss == "mae" || !is.null(given$quantiles) || !is.null(given$bounds)) {
-      abort_input("Classes have a loss of their own, so leave out {.arg {c('loss', 'quantiles', 'bounds')}}.", call = call)
+      abort_input(
+        "Classes have a loss of their own, so leave out {.arg {c('loss', 'quantiles', 'bounds')}}.",
+        call = call
+      )
     }
     given$loss <- "categorical"
   }

@@ -19,7 +19,8 @@
 #'   of `x`, for all samples or for each.
 #'
 #' The result is `(batch, lead, channel, height, width)`, in the data's units, with
-#' a last dimension for the quantiles if there are several. A one-step fit that is
+#' a last dimension for the quantiles if there are several. An index has a grid of 1 x 1, and classes have a channel of
+#' probabilities each. A one-step fit that is
 #' called without `horizon` leaves out `lead`. As in `predict()`, bands beyond the
 #' fit's horizon are missing (`NaN`). Cells that have never had a target are not: there a `NaN`
 #' would spoil every gradient of a masked loss. They hold no forecast, so mask them in yours.
@@ -28,7 +29,7 @@
 #' @param module A module from `as_nn_module()`, [nn_convlstm()] or [nn_convgru()].
 #' @returns `as_nn_module()` returns an `nn_module` with the children `convlstm`,
 #'   which is the stack of either kind, and, if the fit has one, `head`. Its buffers hold the scaling, the climatology,
-#'   the static fields and the bands' calibration, so its state dict has them too.
+#'   the static fields, the baseline and the bands' calibration, so its state dict has them too.
 #'
 #'   `as_convlstm_fit()` returns a fit, for `predict()` or `convlstm_fit(resume = )`.
 #' @export
@@ -107,7 +108,9 @@ module_description <- function(module) {
 
 module_architecture <- function(module, call = caller_env()) {
   stack <- module_stack(module, call)
-  is_usual <- function(layer) all(layer$stride == 1, layer$activation == "tanh", layer$recurrent_activation == "sigmoid")
+  is_usual <- function(layer) {
+    all(layer$stride == 1, layer$activation == "tanh", layer$recurrent_activation == "sigmoid")
+  }
   if (!all(vapply(stack$layers, is_usual, TRUE))) {
     abort_input("A fit has no strides and the default activations, and this module differs.", call = call)
   }
@@ -155,7 +158,7 @@ as_convlstm_fit <- function(module) {
   is_forecaster <- inherits(module, "nn_convlstm_forecaster")
   if (!is_module(module) || !(is_forecaster || inherits(module, stack_classes))) {
     abort_input(
-      "{.arg module} must come from {.fn nn_convlstm}, {.fn nn_convgru} or {.fn as_nn_module}, not be {describe(module)}."
+      "{.arg module} must come from {.fn nn_convlstm}, {.fn nn_convgru} or {.fn as_nn_module}, not {describe(module)}."
     )
   }
   architecture <- module_architecture(if (is_forecaster) module$convlstm else module)

@@ -18,8 +18,8 @@ where <- function(condition, yes, no) {
   if (is_tensor(no)) torch::torch_where(condition, yes, no) else replace(no, condition, yes[condition])
 }
 
-# `data$gaps` is "filled", "marked" where the network is also told of them, or NULL in a fit of format 1 or 2, whose missing
-# values count as the centre.
+# `data$gaps` is "filled", "marked" where the network is also told of them, or NULL in a fit of format 1 or 2, whose
+# missing values count as the centre.
 marks_gaps <- function(data) {
   identical(data$gaps, "marked")
 }
@@ -33,8 +33,8 @@ has_gaps <- function(view) {
   any(missing > 0 & missing < view$sizes[["time"]])
 }
 
-# A list of frames in which each cell keeps its last valid value, and the `staleness` of each: 0 for a value of that time,
-# 1/2 for one step old, 3/4 for two, and 1 before the first.
+# A list of frames in which each cell keeps its last valid value, and the `staleness` of each: 0 for a value of that
+# time, 1/2 for one step old, 3/4 for two, and 1 before the first.
 fill_gaps <- function(frames) {
   staleness <- frames
   for (time in seq_along(frames)) {
@@ -56,10 +56,14 @@ remove_season <- function(view, climatology, period, start) {
   dim(climatology) <- c(prod(frame_sizes(view)), floor(period))
   phases <- season_phase(start + seq_len(view$sizes[["time"]]) - 1, period)
   samples <- view$sizes[["sample"]]
-  view_of_frames(Map(function(frame, phase) frame - rep(climatology[, phase], each = samples), frames_of(view), phases), view)
+  view_of_frames(
+    Map(function(frame, phase) frame - rep(climatology[, phase], each = samples), frames_of(view), phases),
+    view
+  )
 }
 
-# list(x, staleness): views of the anomalies with their gaps filled, and of what the network is told of that, if anything.
+# list(x, staleness): views of the anomalies with their gaps filled, and of what the network is told of that, if
+# anything.
 fill_view <- function(anomalies, data) {
   if (is.null(data$gaps) || !anyNA(anomalies$data)) {
     fresh <- if (marks_gaps(data)) repeat_view(new_view(0, "time"), anomalies$sizes)
@@ -86,7 +90,8 @@ first_needed <- function(view, first, data) {
 }
 
 # From the network's output, (sample, lead, level, channel, height, width), to the data's units. `learned` has the
-# `centre` and `scale` of the targets, the bands' `stretch`, and the `regression` and the `normal` values to add, which may be 0.
+# `centre` and `scale` of the targets, the bands' `stretch`, and the `regression` and the `normal` values to add, which
+# may be 0.
 restore_forecast <- function(values, fit, learned) {
   on_tensors <- is_tensor(values)
   by_channel <- function(each) if (on_tensors) each else rep(each, each = prod(dim(values)[1:3]))
@@ -109,7 +114,10 @@ keep_within <- function(values, bounds, each) {
     side <- function(i) torch::torch_tensor(bounds[i, ], dtype = values$dtype, device = values$device)$view(c(-1, 1, 1))
     return(values$maximum(side(1))$minimum(side(2)))
   }
-  pmin(pmax(values, rep_len(rep(bounds[1, ], each = each), length(values))), rep_len(rep(bounds[2, ], each = each), length(values)))
+  pmin(
+    pmax(values, rep_len(rep(bounds[1, ], each = each), length(values))),
+    rep_len(rep(bounds[2, ], each = each), length(values))
+  )
 }
 
 check_bounds <- function(bounds, call) {
@@ -119,8 +127,8 @@ check_bounds <- function(bounds, call) {
   bounds
 }
 
-# (2, channel), or NULL for none. Without `given` bounds, a channel that is never negative and often near zero, as rain is,
-# stays at zero or above.
+# (2, channel), or NULL for none. Without `given` bounds, a channel that is never negative and often near zero, as rain
+# is, stays at zero or above.
 describe_bounds <- function(given, view, range, call) {
   if (!is.null(given) && (min(range) < given[[1]] || max(range) > given[[2]])) {
     abort_input("The targets must lie within {.arg bounds}, but run from {min(range)} to {max(range)}.", call = call)

@@ -24,7 +24,14 @@ read_targets <- function(y, x, classes, call, may_be_whole = FALSE) {
   frames <- if (is_series(x)) {
     read_series_targets(y, x, !is.null(own), may_be_whole, call)
   } else if (is_raster(y) || length(dim(y)) > 2) {
-    read_beside(y, x, list(setdiff(x$layout, "time"), x$layout), x$view$sizes[c("sample", "height", "width")], "y", call)
+    read_beside(
+      y,
+      x,
+      list(setdiff(x$layout, "time"), x$layout),
+      x$view$sizes[c("sample", "height", "width")],
+      "y",
+      call
+    )
   } else {
     read_sample_index(y, x, call)
   }
@@ -69,7 +76,10 @@ read_sample_index <- function(y, x, call) {
   frames <- read_index(y, c("sample", "time"), call)
   counts <- c(x$view$sizes[["sample"]], frames$view$sizes[["sample"]])
   if (counts[[1]] != counts[[2]]) {
-    abort_input("{.arg y} must have a value or a row for each of the {counts[[1]]} sample{?s}, not {counts[[2]]}.", call = call)
+    abort_input(
+      "{.arg y} must have a value or a row for each of the {counts[[1]]} sample{?s}, not {counts[[2]]}.",
+      call = call
+    )
   }
   check_label_order(frame_labels(frames, "sample"), frame_labels(x, "sample"), "y", "`x`", call)
   frames
@@ -107,7 +117,14 @@ likeliest_class <- function(probabilities) {
 }
 
 as_classes <- function(numbers, classes) {
-  structure(as.integer(numbers), dim = dim(numbers), dimnames = dimnames(numbers), names = names(numbers), levels = classes$labels, class = "factor")
+  structure(
+    as.integer(numbers),
+    dim = dim(numbers),
+    dimnames = dimnames(numbers),
+    names = names(numbers),
+    levels = classes$labels,
+    class = "factor"
+  )
 }
 
 # From (sample, lead, level, channel, 1, 1) to a vector or an array of those dimensions that vary. A series has leads.
@@ -115,6 +132,10 @@ restore_index <- function(values, frames, times, levels, variables) {
   sizes <- stats::setNames(dim(values)[c(1, 2, 4, 3)], c("sample", "lead", "channel", "quantile"))
   labels <- list(frame_labels(frames, "sample")$sample, if (!is.null(times)) format(times), variables$names, levels)
   is_kept <- sizes > 1 | c(!is_series(frames), is_series(frames), FALSE, FALSE)
-  values <- array(aperm(values, c(1, 2, 4, 3, 5, 6)), unname(sizes[is_kept]), stats::setNames(labels, names(sizes))[is_kept])
+  values <- array(
+    aperm(values, c(1, 2, 4, 3, 5, 6)),
+    unname(sizes[is_kept]),
+    stats::setNames(labels, names(sizes))[is_kept]
+  )
   if (sum(is_kept) == 1) stats::setNames(c(values), dimnames(values)[[1]]) else values
 }

@@ -30,7 +30,10 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
   anomalies <- x - in_season(self$x_climatology, seq_len(window))
   filled <- if (!is.null(fit$data$gaps)) lapply(fill_gaps(anomalies$unbind(2)), torch::torch_stack, 2)
   scaled <- ((filled$frames %||% anomalies) - self$x_centre) / self$x_scale
-  known <- c(module_known(self, fit, scaled, leads, future, positions, call), if (marks_gaps(fit$data)) filled["staleness"])
+  known <- c(
+    module_known(self, fit, scaled, leads, future, positions, call),
+    if (marks_gaps(fit$data)) filled["staleness"]
+  )
   normal <- in_season(self$y_climatology, window + seq_len(leads))
   terms <- regression_terms(fit$data, positions[, window] %||% rep(NA, x$size(1)))
   out <- restore_forecast(

@@ -11,14 +11,14 @@
 #'   sample. `NULL` means the frame after the fit's data, or the start of its validation part if `x`
 #'   goes no further. For samples it means all.
 #' @param horizon The number of leads. `NULL` means the fit's.
-#' @param season The period of the baselines' cycle, or `FALSE` for none. `NULL` means the fit's, or else the year or the
-#'   day of a dated series that has two of them before `from`.
+#' @param season The period of the baselines' cycle, or `FALSE` for none. `NULL` means the fit's, or else the year or
+#'   the day of a dated series that has two of them before `from`.
 #' @param future The inputs known ahead, as [convlstm_fit()] takes them.
 #' @inheritParams predict.convlstm_fit
 #' @returns A list of arrays. `forecast` is `(origin, lead, quantile, channel, height, width)`. `truth`, and each of
-#'   the list `baselines`, lacks the quantile. An origin is named after the last frame that its forecast read: by its time if
-#'   there is one, and else by its number. Every lead covers the whole period, so the first origins lie before it, and
-#'   `truth` is `NA` outside it. A raster's rows run from north to south.
+#'   the list `baselines`, lacks the quantile. An origin is named after the last frame that its forecast read: by its
+#'   time if there is one, and else by its number. Every lead covers the whole period, so the first origins lie before
+#'   it, and `truth` is `NA` outside it. A raster's rows run from north to south.
 #' @export
 #' @examplesIf torchmem_sitrep()$native
 #' wave <- outer(1:60, outer(1:6, 1:8, "+"), function(time, place) sin((place - time) / 2))
@@ -62,9 +62,9 @@ convlstm_hindcast <- function(
   )
 }
 
-# Reads the arguments of convlstm_hindcast(). It gives the checked `fit`, `x` and `horizon`, the `origins`, and `runs` of
-# their numbers. For a run, `at(run, engine)` gives the `forecast` as forecast_samples() does, and the `truth` and each of
-# the `baselines` as (origin, lead, cell).
+# Reads the arguments of convlstm_hindcast(). It gives the checked `fit`, `x` and `horizon`, the `origins`, and `runs`
+# of their numbers. For a run, `at(run, engine)` gives the `forecast` as forecast_samples() does, and the `truth` and
+# each of the `baselines` as (origin, lead, cell).
 hindcast_cases <- function(fit, x, from, horizon, y, season, future, start, layout, what, call = caller_env()) {
   force(call)
   need_fit_engine(what, call)
@@ -81,7 +81,17 @@ hindcast_cases <- function(fit, x, from, horizon, y, season, future, start, layo
   admit_targets(fit, y, call)
   start <- locate_series(fit, x, start, call)
   horizon <- check_horizon(horizon %||% if (!is.null(y) && !is_series(x)) frame_count(y), fit, call)
-  cases <- (if (is_series(x)) series_hindcasts else sample_hindcasts)(fit, x, y, from, horizon, season, future, start, call)
+  cases <- (if (is_series(x)) series_hindcasts else sample_hindcasts)(
+    fit,
+    x,
+    y,
+    from,
+    horizon,
+    season,
+    future,
+    start,
+    call
+  )
   at_once <- max(8 * values_at_once %/% (horizon * prod(frame_sizes(x$view))), 1)
   c(cases, list(fit = fit, x = x, horizon = horizon, runs = runs_of(length(cases$origins), at_once)))
 }
@@ -174,8 +184,8 @@ summing_to_one <- function(values, cases, classes) {
   c(sweep(values, c(1, 3), colSums(aperm(values, c(2, 1, 3))), "/"))
 }
 
-# Each cell's slope at each lead, (lead, cell), from the first `count` frames of a view of anomalies. `carried` has their
-# gaps filled.
+# Each cell's slope at each lead, (lead, cell), from the first `count` frames of a view of anomalies. `carried` has
+# their gaps filled.
 cell_slopes <- function(anomalies, carried, count, horizon) {
   by_lead <- lapply(seq_len(horizon), function(lead) {
     span <- new_span(1, lead, max(count - lead, 1), is_series = anomalies$sizes[["sample"]] == 1)
@@ -253,7 +263,9 @@ sample_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
   baselines <- if (forecasts_its_inputs(fit)) {
     sample_baselines(fit, some(span_view(x$view, span, 0, span$window), seq_len(count)), horizon)
   } else if (!is.null(fit$data$classes)) {
-    function(run) list(climatology = rep(rep(fit$data$classes$shares, each = length(run) * horizon), prod(grid_sizes(truth))))
+    function(run) {
+      list(climatology = rep(rep(fit$data$classes$shares, each = length(run) * horizon), prod(grid_sizes(truth))))
+    }
   }
 
   at <- function(run, engine) {

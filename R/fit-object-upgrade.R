@@ -40,7 +40,12 @@ upgrade_fit <- function(fit) {
     # A field that was lost must not pass for an empty one.
     stopifnot(setdiff(names(new_data()), fields_of_format_3) %in% names(fit$data), is.list(fit$model))
   }
-  set_fields(fit, format_version = fit_format, model = upgrade_model(fit$model, fit$data), data = upgrade_data(fit$data))
+  set_fields(
+    fit,
+    format_version = fit_format,
+    model = upgrade_model(fit$model, fit$data),
+    data = upgrade_data(fit$data)
+  )
 }
 
 fields_of_format_3 <- c(

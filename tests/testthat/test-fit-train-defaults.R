@@ -32,7 +32,10 @@ test_that("an argument that is given wins, and one at its default is as one left
   expect_identical(rlang::exec(run, !!!defaults[setdiff(names(defaults), c("...", "epochs", "progress"))]), run())
   expect_identical(run(window = 3, season = 12, patch = 1, hidden_dims = c(16, 8), batch_size = 8), run())
   given <- run(window = 2, season = FALSE, residual = FALSE, patch = 2)
-  expect_equal(list(given$data$window, given$data$season, given$data$baseline, given$model$patch), list(2, NULL, NULL, 2))
+  expect_equal(
+    list(given$data$window, given$data$season, given$data$baseline, given$model$patch),
+    list(2, NULL, NULL, 2)
+  )
 })
 
 test_that("where there is nothing to learn, or too few data, the forecasts are the baseline's", {
@@ -70,7 +73,10 @@ test_that("a correction is trusted as far as it is both right and certain", {
 test_that("a climatology is smooth where the years are few, and sharp where they are clear", {
   withr::local_seed(1)
   error_of <- function(cycle, years, noise) {
-    values <- array(rep(cycle, years) + stats::rnorm(length(cycle) * years * 12, sd = noise), c(length(cycle) * years, 3, 4))
+    values <- array(
+      rep(cycle, years) + stats::rnorm(length(cycle) * years * 12, sd = noise),
+      c(length(cycle) * years, 3, 4)
+    )
     found <- measure_climatology(new_view(values, c("time", "height", "width")), nrow(values), length(cycle), 1)
     sqrt(mean((found - rep(cycle, each = 12))^2))
   }

@@ -160,7 +160,10 @@ resolve_layout <- function(x, layout, remembered, is_series, call) {
 # From (sample, time, level, channel, height, width) to the order and the names of the array that
 # `frames` came from. Several channels, if it has none, and several levels make last dimensions.
 restore_array <- function(values, frames, times, levels, variables) {
-  added <- c(channel = if (dim(values)[[4]] > 1 && !"channel" %in% frames$layout) "channel", quantile = if (length(levels) > 1) "level")
+  added <- c(
+    channel = if (dim(values)[[4]] > 1 && !"channel" %in% frames$layout) "channel",
+    quantile = if (length(levels) > 1) "level"
+  )
   layout <- c(frames$layout, unname(added))
   internal <- append(all_dimensions, "level", after = 2)
   dim(values) <- dim(values)[internal %in% layout]
@@ -170,7 +173,10 @@ restore_array <- function(values, frames, times, levels, variables) {
     dim(values) <- stats::setNames(dim(values), c(frames$dimension_names, names(added)))
   }
   if (!is.null(frames$dimnames) || length(added) > 0) {
-    labels <- c(frames$dimnames %||% vector("list", length(frames$layout)), lapply(added, function(name) as.character(levels)))
+    labels <- c(
+      frames$dimnames %||% vector("list", length(frames$layout)),
+      lapply(added, function(name) as.character(levels))
+    )
     labels[layout == "time"] <- list(if (!is.null(times)) format(times))
     labels[layout == "channel"] <- list(variables$names)
     dimnames(values) <- labels

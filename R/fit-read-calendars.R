@@ -76,7 +76,12 @@ cf_times <- function(definition, calendar, offsets) {
 time_parts <- function(times) {
   if (!is_model_times(times)) {
     at <- as.POSIXlt(times)
-    return(list(year = 1900 + at$year, month = 1 + at$mon, day = at$mday, second = 3600 * at$hour + 60 * at$min + at$sec))
+    return(list(
+      year = 1900 + at$year,
+      month = 1 + at$mon,
+      day = at$mday,
+      second = 3600 * at$hour + 60 * at$min + at$sec
+    ))
   }
   stamps <- CFtime::as_timestamp(as_cf_time(times), "date")
   number <- function(group) as.integer(sub("^(-?[0-9]+)-([0-9]+)-([0-9]+)$", group, stamps))
