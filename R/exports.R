@@ -176,12 +176,20 @@ native_trainer_is_finite <- function(trainer) {
     .Call('_torchmem_native_trainer_is_finite', PACKAGE = 'torchmem', trainer)
 }
 
-native_trainer_keep <- function(trainer) {
-    invisible(.Call('_torchmem_native_trainer_keep', PACKAGE = 'torchmem', trainer))
+native_trainer_gradients <- function(trainer) {
+    .Call('_torchmem_native_trainer_gradients', PACKAGE = 'torchmem', trainer)
 }
 
-native_trainer_kept <- function(trainer) {
-    .Call('_torchmem_native_trainer_kept', PACKAGE = 'torchmem', trainer)
+native_trainer_set_gradients <- function(trainer, gradients) {
+    invisible(.Call('_torchmem_native_trainer_set_gradients', PACKAGE = 'torchmem', trainer, gradients))
+}
+
+native_trainer_weights <- function(trainer) {
+    .Call('_torchmem_native_trainer_weights', PACKAGE = 'torchmem', trainer)
+}
+
+native_trainer_moments <- function(trainer) {
+    .Call('_torchmem_native_trainer_moments', PACKAGE = 'torchmem', trainer)
 }
 
 native_trainer_free <- function(trainer) {
@@ -194,6 +202,10 @@ native_forecast <- function(network, samples, sizes, piece) {
 
 native_roll_out <- function(rollout, read, x, known, horizon) {
     .Call('_torchmem_native_roll_out', PACKAGE = 'torchmem', rollout, read, x, known, horizon)
+}
+
+native_view_values <- function(view) {
+    .Call('_torchmem_native_view_values', PACKAGE = 'torchmem', view)
 }
 
 native_point_losses <- function(loss, output, target, level) {

@@ -5,13 +5,18 @@
 #' fit slides each forecast into the input window and reads that afresh. If its targets
 #' had other channels, names, units or ranges than its inputs, it forecasts one step only.
 #'
+#' @section Large grids:
+#' A large grid is forecast in tiles, each with a halo as wide as the network can see, so the result is that of the whole
+#' to rounding. The tiles are smaller where a `limit` or the free memory is. An index needs whole frames. Of a large file,
+#' only the window's layers are read, and earlier ones where it has gaps. mirai's daemons share the tiles.
+#'
 #' @param object A fit from [convlstm_fit()].
 #' @param x Input frames only: samples, or a series or raster, of which the last
 #'   `window` frames are used. It must hold the variables that the fit was trained on,
-#'   in the same units, CRS and resolution, as far as both say what those are. Its grid may have
-#'   another size and place, unless the fit has a climatology, static fields or cells that were
-#'   always missing. A cell that is `NA` keeps its last valid value, also from before the window. Where no cell
-#'   has had one, the forecast is `NA`.
+#'   in the same units, CRS and resolution, as far as both say what those are. Its grid may be
+#'   any part of the fit's, if both have coordinates. Near the edges of a part the network sees less. It may lie
+#'   elsewhere too, unless the fit has a climatology, static fields or cells that were always missing. A cell that is `NA`
+#'   keeps its last valid value, for up to 64 steps. Where no cell has one, the forecast is `NA`.
 #' @param newdata Another name for `x`.
 #' @param horizon The number of frames to forecast, at most 100,000. `NULL` means
 #'   the fit's.
@@ -22,6 +27,9 @@
 #' @param type For a fit of classes, `"response"` gives the likeliest class, and `"prob"` the probability of each.
 #' @param layout The names of the dimensions of `x`. By default its own, if it has
 #'   any, and else the fit's.
+#' @param filename For a terra raster, a file to write the forecast to, some rows at a time. It appears only once it is
+#'   whole. The result is then a `SpatRaster` of that file, with the layers of one variable after those of another.
+#' @param overwrite,wopt Whether to replace a file that exists, and a list of the options of [terra::writeRaster()].
 #' @inheritParams convlstm_fit
 #' @returns An object like `x`, with `horizon` time steps: an array in its layout,
 #'   or a raster on its grid, at the times that follow its own. Several quantiles
@@ -48,6 +56,9 @@ predict.convlstm_fit <- function(
   quantiles = NULL,
   type = c("response", "prob"),
   layout = NULL,
+  filename = NULL,
+  overwrite = FALSE,
+  wopt = list(),
   device = "cpu",
   threads = NULL
 ) {
@@ -64,9 +75,13 @@ predict.convlstm_fit <- function(
     abort_input("{.arg x} must be the frames to forecast from, but is {if (missing(x)) 'missing' else 'given twice'}.")
   }
   x <- read_frames(if (missing(x)) newdata else x, layout, has_window = FALSE, fit$data)
-  admit_frames(fit, x)
+  fit <- fit_for_part(fit, x)
   steps <- frame_count(x)
   window <- if (is_series(x)) fit$data$steps %||% steps else steps
+  admit_frames(fit, x, last = window)
+  if (!is.null(filename)) {
+    check_destination(filename, overwrite, wopt, x, fit)
+  }
   if (steps < window) {
     abort_input("{.arg x} must have at least the fit's window of {window} steps, not {steps}.")
   }
@@ -76,7 +91,7 @@ predict.convlstm_fit <- function(
   start <- locate_series(fit, x, start)
   engine <- local_engine(device, threads)
 
-  values <- forecast_span(fit, x, future, span, start, engine)
+  plan <- plan_forecasts(fit, x, future, span, start, engine)
   if (any(withheld_bands(fit, horizon)[, match(levels, fit_levels(fit))])) {
     cli::cli_inform(
       c(
@@ -86,17 +101,25 @@ predict.convlstm_fit <- function(
       class = "torchmem_message_bands"
     )
   }
-  if (!identical(levels, fit_levels(fit))) {
-    values <- take_along(values, 3, match(levels, fit_levels(fit)))
-  }
   variables <- forecast_variables(fit, x)
-  classes <- fit$data$classes
-  if (!is.null(classes) && type == "response") {
-    values <- likeliest_class(values)
-    variables <- c(new_variables(classes$name), list(classes = classes))
+  if (!is.null(fit$data$classes) && type == "response") {
+    variables <- c(new_variables(fit$data$classes$name), list(classes = fit$data$classes))
   }
+  variables$label <- if (fit$data$is_whole) fit$data$classes$name %||% "y"
   times <- if (!fit$data$is_whole) later_times(x$times, x$clock, horizon)
-  variables$label <- if (fit$data$is_whole) classes$name %||% "y"
+  select <- function(values) {
+    values <- take_along(values, 3, match(levels, fit_levels(fit)))
+    if (is.null(variables$classes)) values else likeliest_class(values)
+  }
+  sizes <- replace(plan$sizes, 3:4, c(length(levels), if (is.null(variables$classes)) fit_outputs(fit) else 1))
+  if (!is.null(filename)) {
+    empty <- x$restore(sizes[c(6, 5, 2:4)], times, levels, variables)
+    return(write_forecasts(plan, select, empty, variables$classes, filename, wopt))
+  }
+  values <- array(NA_real_, sizes)
+  for_each_forecast(plan, function(part, task) {
+    values[task$rows + 1, , , , task$tile$height$at, task$tile$width$at] <<- select(part)
+  })
   restore_frames(values, x, times, levels, variables, is_index = fit$model$pooled)
 }
 
@@ -130,61 +153,6 @@ choose_levels <- function(quantiles, fit, call = caller_env()) {
     )
   }
   levels
-}
-
-# Forecasts for the samples of a span of `x`, whose first frame is at position `start`.
-forecast_span <- function(fit, x, future, span, start, engine, call = caller_env()) {
-  data <- fit$data
-  earliest <- first_needed(x$view, span$first, data)
-  used <- narrow_view(x$view, "time", earliest, span$first - earliest + span_steps(span) - span$horizon)
-  used <- remove_season(used, data$season$x, data$season$period, start + earliest - 1)
-  windows <- window_views(used, data, set_fields(span, first = span$first - earliest + 1))
-  samples <- input_samples(fit, windows, future, span, start)
-  forecast_samples(fit, samples, span$horizon, start + span$first - 1, engine, call)
-}
-
-# (sample, lead, level, channel, height, width), in the data's units. `first` is the position of the first
-# frame of the first sample.
-forecast_samples <- function(fit, samples, horizon, first, engine, call) {
-  in_pieces <- piece_runner(samples_at_once(fit, samples, horizon, engine), call)
-  values <- in_pieces(function(piece) run_network(fit, samples, horizon, piece, engine, call))
-  data <- fit$data
-  sizes <- dim(values)
-  each <- prod(sizes[1:3])
-  normal <- if (!is.null(data$season$y)) {
-    targets <- first + samples$x$sizes[["time"]] + outer(seq_len(sizes[[1]]) - 1, seq_len(horizon) - 1, "+")
-    c(climatology_at(data$season$y, rep(targets, sizes[[3]]), data$season$period))
-  }
-  regression <- regression_forecast(data$baseline$regression, samples$x, samples$terms, horizon, call)
-  if (is.array(regression)) {
-    regression <- take_along(regression, 3, rep(1, sizes[[3]]))
-  }
-  values <- restore_forecast(values, fit, c(data$y_scaling, list(normal = normal %||% 0, regression = regression)))
-  if (anyNA(values)) {
-    values[is.nan(values)] <- NA
-  }
-  if (!is.null(data$never_seen)) {
-    values[rep(data$never_seen, each = each)] <- NA
-  }
-  values[is_blind(samples$x), , , , , ] <- NA
-  if (data$is_whole && !fit$model$pooled) {
-    # Gaps have been filled, so these cells never had a value.
-    last <- aperm(frame_at(samples$x, samples$x$sizes[["time"]]), c(1, 2, 4, 5, 3))
-    is_empty <- array(rowSums(!is.na(last), dims = 4) == 0, dim(last)[1:4])
-    values[is_empty[, rep(1, prod(sizes[2:4])), , ]] <- NA
-  }
-  values[rep(withheld_bands(fit, horizon), each = sizes[[1]])] <- NA
-  values
-}
-
-# Whether each sample's input frames are all missing.
-is_blind <- function(view) {
-  if (!anyNA(view$data)) {
-    return(FALSE)
-  }
-  fold_rows(list(view), seq_len(view$sizes[["sample"]]) - 1, function(blind, values) {
-    c(blind, rowSums(!is.na(values[[1]])) == 0)
-  })
 }
 
 #' @exportS3Method stats::fitted

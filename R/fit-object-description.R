@@ -34,17 +34,23 @@ join_variables <- function(given, old) {
 }
 
 # Refuses frames that are not of the kind that a fit was trained on. Returns their variables.
-admit_frames <- function(fit, x, call = caller_env()) {
+# Of a series in files, only the `last` frames are read.
+admit_frames <- function(fit, x, call = caller_env(), last = frame_count(x)) {
   data <- fit$data
   channels <- x$view$sizes[["channel"]]
   if (channels != fit_inputs(fit)) {
     abort_input("{.arg x} must have {fit_inputs(fit)} channel{?s}, not {channels}.", call = call)
   }
   check_maps_suit(fit_maps(fit), grid_sizes(x$view), call)
-  check_patch_suits(fit$model$patch, fit$architecture$circular, grid_sizes(x$view), call)
+  if (is.null(fit$patch_shift)) {
+    check_patch_suits(fit$model$patch, fit$architecture$circular, grid_sizes(x$view), call)
+  }
   check_grid(x, data, is_tied = length(fit_maps(fit)) > 0, "x", "the fit", call)
   if (has_cycle(data) && !is_series(x)) {
     abort_input("A fit with a {.arg season} needs one series as {.arg x}, not samples.", call = call)
+  }
+  if (is_lazy(x$view) && last < frame_count(x)) {
+    x$view <- narrow_view(x$view, "time", frame_count(x) - last + 1, last)
   }
   admit_variables(x, data$x_variables, "x", call)
 }
@@ -190,16 +196,14 @@ forecast_variables <- function(fit, x) {
 target_marks <- function(task, rows) {
   view <- target_view((task$y %||% task$x)$view, task$span, !is.null(task$y))
   leads <- task$span$horizon
-  marks_of <- function(frames) {
-    frames <- matrix(replace(frames, is.na(frames), 0), ncol = prod(frame_sizes(view)))
-    signif(drop(frames %*% sin(seq_len(ncol(frames)))), 7)
-  }
-  if (task$span$is_series) {
+  view <- narrow_view(view, "sample", rows[[1]] + 1, length(rows))
+  marks <- if (task$span$is_series) {
     # Neighbouring rows share their frames.
-    marks <- fold_frames(view, rows, function(marks, frames) c(marks, marks_of(frames)))
-    return(matrix(marks[outer(seq_along(rows), seq_len(leads) - 1, "+")], ncol = leads))
+    frame_marks(view)[outer(seq_along(rows), seq_len(leads) - 1, "+")]
+  } else {
+    vapply(seq_len(leads), function(lead) frame_marks(narrow_view(view, "time", lead, 1)), double(length(rows)))
   }
-  fold_rows(list(view), rows, function(marks, values) rbind(marks, matrix(marks_of(values[[1]]), ncol = leads)))
+  matrix(signif(marks, 7), ncol = leads)
 }
 
 # What a fit has been trained on, in all its runs: the most samples of any run, the last position in a series

@@ -3,7 +3,7 @@
 #' `print()` gives the model, its last losses and the sizes of its data. `summary()` adds the layers,
 #' the course of the losses and the memory used. `plot()` draws the losses, and
 #' one sample's truth beside its forecast one step ahead: the last held-out sample if there is
-#' one, and else the first.
+#' one, and else the first. Of a large grid it draws one crop, without coordinates.
 #'
 #' @param x,object A fit from [convlstm_fit()].
 #' @param y,... Not used.
@@ -204,13 +204,14 @@ plot.convlstm_fit <- function(x, y, ..., which = c("truth", "forecast", "loss"))
     )
   }
   local_panels(is_map, dim(fit$example$truth))
+  grid <- if (all(dim(fit$example$truth) == fit_grid(fit))) fit$data$grid
   title <- function(what) toString(c(what, variable_text(fit$data$y_variables, 1), fit$example_time))
   for (panel in panels) {
     graphics::par(mar = c(4, 4, 3, 1))
     switch(
       panel,
-      truth = draw_map(fit$example$truth, fit$example, fit$data$grid, title("Truth")),
-      forecast = draw_map(fit$example$forecast, fit$example, fit$data$grid, title("Forecast")),
+      truth = draw_map(fit$example$truth, fit$example, grid, title("Truth")),
+      forecast = draw_map(fit$example$forecast, fit$example, grid, title("Forecast")),
       loss = draw_losses(fit$history, fit$kept_epoch, fit$loss),
       memory = plot(mem_report(fit), main = "Memory")
     )

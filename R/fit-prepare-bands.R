@@ -64,7 +64,7 @@ stretch_tensor <- function(values, fit, stretch) {
 # A target of no weight is NA. Large data are thinned evenly.
 held_out_values <- function(fit, samples, rows, engine, call) {
   horizon <- fit$model$horizon
-  share <- 64 * values_at_once / (length(rows) * prod(samples$y$sizes[-1]))
+  share <- 64 * values_at_once / (length(rows) * prod(samples$y$sizes[2:3], part_grid(fit, samples)))
   runs <- fold_forecasts(fit, samples, rows, engine, call, function(runs, output, truth, ...) {
     levels <- lapply(seq_along(fit_levels(fit)), function(i) take_along(output, 3, i))
     thinned <- lapply(c(list(truth), levels), function(values) {

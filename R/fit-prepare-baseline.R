@@ -13,12 +13,19 @@ baseline_methods <- c("persistence", "damped persistence", "climatology")
 lag_sums <- function(x, y, rows) {
   last <- narrow_view(x, "time", x$sizes[["time"]], 1)
   leads <- y$sizes[["time"]]
-  fold_rows(list(last, y), rows, result = list(products = 0, squares = 0), function(sums, values) {
-    before <- scale_values(values[[1]], x)[, rep(1, leads), , , , drop = FALSE]
-    products <- before * scale_values(values[[2]], x)
-    total <- function(each) matrix(colSums(each, na.rm = TRUE), leads)
-    list(products = sums$products + total(products), squares = sums$squares + total(before^2 + 0 * products))
+  sums <- measure_by_strip(x, leading = c(leads, x$sizes[["channel"]]), function(strip) {
+    views <- lapply(list(y, last), narrow_to_strip, strip)
+    fold_rows(views, rows, result = list(products = 0, squares = 0), function(sums, values) {
+      before <- scale_values(values[[2]], x)
+      if (leads > 1) {
+        before <- before[, rep(1, leads), , , , drop = FALSE]
+      }
+      products <- before * scale_values(values[[1]], x)
+      total <- function(each) colSums(each, na.rm = TRUE)
+      list(products = sums$products + total(products), squares = sums$squares + total(before^2 + 0 * products))
+    })
   })
+  lapply(sums, matrix, leads)
 }
 
 # The least-squares slopes, (lead, cell). With `own` below 1, each cell's is drawn towards that of its whole channel.
@@ -47,6 +54,10 @@ choose_baseline <- function(fit, samples, rows) {
   )
 }
 
+# On fewer held-out samples than this, the best baseline is a matter of luck. The first is then used, which has one slope
+# for each lead and channel.
+samples_to_choose <- 8
+
 # Learns each baseline from the first two thirds of `rows`, and takes the one that is best on the rest. Only a fit that
 # is tied to its grid may have a slope for each cell.
 choose_damping <- function(samples, rows, is_tied) {
@@ -57,7 +68,7 @@ choose_damping <- function(samples, rows, is_tied) {
     persistence = function(sums) 0 * sums$squares + 1,
     climatology = function(sums) 0 * sums$squares
   )
-  is_early <- seq_along(rows) <= ceiling(length(rows) * 2 / 3)
+  is_early <- seq_along(rows) <= ceiling(length(rows) * 2 / 3) | length(rows) < 3 * samples_to_choose
   sums <- lag_sums(samples$x, samples$y, rows[is_early])
   best <- 1
   if (!all(is_early)) {
@@ -95,11 +106,12 @@ measure_trust <- function(fit, samples, rows, engine, call) {
   baseline <- fit$data$baseline
   leads <- length(baseline$trust)
   fit$data$baseline$trust[] <- 1
-  sums <- fold_forecasts(fit, samples, rows, engine, call, function(sums, output, truth, x) {
+  sums <- fold_forecasts(fit, samples, rows, engine, call, function(sums, output, truth, part) {
     simple <- 0
     if (!is.null(baseline$damping)) {
+      x <- part$samples$x
       last <- scale_values(frame_at(x, x$sizes[["time"]]), x)
-      damping <- rep(rep_len(baseline$damping, prod(dim(truth)[-1])), each = nrow(truth))
+      damping <- rep(rep_len(part$fit$data$baseline$damping, prod(dim(truth)[-1])), each = nrow(truth))
       simple <- replace(last, is.na(last), 0)[, rep(1, leads), , , , drop = FALSE] * damping
     }
     error <- truth - simple

@@ -73,16 +73,20 @@ no_scaling <- function(channels) {
 
 # Each channel's mean and standard deviation.
 measure_scaling <- function(view, rows) {
-  mean_of <- function(transform) {
-    sums <- fold_frames(view, rows, result = 0, function(sums, frames) {
-      values <- transform(frames)
-      sums + rbind(rowSums(colSums(values, na.rm = TRUE)), rowSums(colSums(!is.na(values))))
-    })
-    sums[1, ] / pmax(sums[2, ], 1)
-  }
-  centre <- mean_of(identity)
-  scale <- sqrt(mean_of(function(frames) (frames - rep(centre, each = nrow(frames)))^2))
-  list(centre = centre, scale = ifelse(scale > 1e-12 * abs(centre), scale, 1))
+  # Chan's update joins the counts, the means and the sums of squared deviations of the parts.
+  all <- fold_frames(view, rows, result = list(count = 0, mean = 0, squares = 0), function(all, frames) {
+    total <- function(values) rowSums(colSums(values, na.rm = TRUE))
+    count <- total(!is.na(frames))
+    mean <- total(frames) / pmax(count, 1)
+    share <- count / pmax(all$count + count, 1)
+    list(
+      count = all$count + count,
+      mean = all$mean + share * (mean - all$mean),
+      squares = all$squares + total((frames - rep(mean, each = nrow(frames)))^2) + all$count * share * (mean - all$mean)^2
+    )
+  })
+  scale <- sqrt(all$squares / pmax(all$count, 1))
+  list(centre = all$mean, scale = ifelse(scale > 1e-12 * abs(all$mean), scale, 1))
 }
 
 # A view with the scaling through which the network sees it. A target's scale of 0 marks a channel that
@@ -93,21 +97,20 @@ new_source <- function(view, scaling = no_scaling(view$sizes[["channel"]])) {
 
 # Values of a source, (sample, time, channel, height, width), as the network sees them.
 scale_values <- function(values, source) {
-  each <- prod(dim(values)[1:2])
+  each <- if (length(source$centre) > 1) prod(dim(values)[1:2]) else 1
   (values - rep(source$centre, each = each)) / rep(source$scale, each = each)
 }
 
 # Each channel's least and greatest target, and the cells that have a value in none of them.
 measure_targets <- function(view, rows, part, call) {
-  start <- list(least = Inf, greatest = -Inf, never_seen = TRUE)
-  targets <- fold_frames(view, rows, result = start, function(seen, frames) {
-    ranges <- channel_ranges(frames)
-    list(
-      least = pmin(seen$least, ranges[1, ]),
-      greatest = pmax(seen$greatest, ranges[2, ]),
-      never_seen = seen$never_seen & colSums(!is.na(frames)) == 0
-    )
+  range <- NULL
+  targets <- measure_by_strip(view, leading = view$sizes[["channel"]], function(strip) {
+    list(never_seen = fold_frames(narrow_to_strip(view, strip), rows, result = TRUE, function(never_seen, frames) {
+      range <<- join_ranges(range, channel_ranges(frames))
+      never_seen & colSums(!is.na(frames)) == 0
+    }))
   })
+  targets <- list(least = range[1, ], greatest = range[2, ], never_seen = targets$never_seen)
   if (all(targets$never_seen)) {
     abort_input("The {part} targets must have some values, but all are NA.", call = call)
   }
@@ -154,12 +157,12 @@ training_views <- function(data, task) {
   season <- data$season
   x <- remove_season(task$x$view, season$x, season$period, task$start)
   y <- if (is.null(task$y)) x else remove_season(task$y$view, season$y, season$period, task$start)
-  c(window_views(x, data, task$span), list(y = target_view(y, task$span, !is.null(task$y))))
+  c(window_views(x, data, task$gaps, task$span), list(y = target_view(y, task$span, !is.null(task$y))))
 }
 
 # As fill_view(), for the windows of a span.
-window_views <- function(anomalies, data, span) {
-  lapply(fill_view(anomalies, data), function(view) if (!is.null(view)) span_view(view, span, 0, span$window))
+window_views <- function(anomalies, data, gaps, span) {
+  lapply(fill_view(anomalies, data, gaps), function(view) if (!is.null(view)) span_view(view, span, 0, span$window))
 }
 
 # The scalings of a new fit. A change from the last frame needs both in the same units.
@@ -191,9 +194,9 @@ training_samples <- function(fit, views, task, call = caller_env()) {
   samples$weights <- if (!is.null(task$weights)) {
     new_source(target_view(task$weights, task$span, !is.null(task$y)))
   }
-  samples$row_weights <- row_weights(samples) / values_per_target(fit)
-  for (part in names(which(lengths(task$rows) > 0))) {
-    if (sum(samples$row_weights[task$rows[[part]] + 1]) == 0) {
+  totals <- if (!is.null(samples$weights)) row_weights(samples)
+  for (part in if (!is.null(totals)) names(which(lengths(task$rows) > 0))) {
+    if (sum(totals[task$rows[[part]] + 1]) == 0) {
       abort_input(
         "{.arg weights} must be above 0 for some of the {sub('^train$', 'training', part)} targets.",
         call = call

@@ -36,18 +36,15 @@ season_waves <- function(positions, period) {
   cbind(sin(angles), cos(angles))
 }
 
-frame_at <- function(view, time) {
-  view_values(narrow_view(view, "time", time, 1))
-}
-
-# The sums and the counts of each cell's values in each phase, (cell, phase).
-phase_totals <- function(frames, phases, period) {
-  sums <- counts <- matrix(0, length(frames[[1]]), floor(period))
-  for (time in seq_along(phases)) {
-    is_seen <- !is.na(frames[[time]])
-    counts[, phases[[time]]] <- counts[, phases[[time]]] + is_seen
-    sums[, phases[[time]]] <- sums[, phases[[time]]] + replace(frames[[time]], !is_seen, 0)
-  }
+# The sums and the counts of each cell's values in each phase, (cell, phase). `each(visit)` visits the frames.
+phase_totals <- function(each, cells, phases, period) {
+  sums <- counts <- matrix(0, cells, floor(period))
+  each(function(frame, time) {
+    is_seen <- !is.na(frame)
+    counts[, phases[[time]]] <<- counts[, phases[[time]]] + is_seen
+    sums[, phases[[time]]] <<- sums[, phases[[time]]] + replace(frame, !is_seen, 0)
+    NULL
+  })
   list(sums = sums, counts = counts)
 }
 
@@ -77,19 +74,33 @@ smooth_cycle <- function(totals, harmonics, channels) {
   cycle
 }
 
-# The number of harmonics, from `least` up, that best predicts whole cycles that are left out, on some of the cells.
+# The frames of a series, at about 500 places that are spread over its grid.
+sample_places <- function(view) {
+  channels <- view$sizes[["channel"]]
+  fold_strips(view, function(frames, strip) {
+    places <- spread_over(length(strip) * view$sizes[["width"]], ceiling(500 * length(strip) / view$sizes[["height"]]))
+    cells <- c(outer(seq_len(channels), (places - 1) * channels, "+"))
+    frames <- frames %||% vector("list", view$sizes[["time"]])
+    for_each_frame(narrow_to_strip(view, strip), function(frame, time) frames[[time]] <<- c(frames[[time]], frame[cells]))
+    frames
+  })
+}
+
+# The number of harmonics, from `least` up, that best predicts whole cycles that are left out. `frames` are from
+# sample_places().
 choose_harmonics <- function(frames, phases, period, channels, least) {
-  places <- spread_over(length(frames[[1]]) / channels, 500)
-  frames <- lapply(frames, `[`, c(outer(seq_len(channels), (places - 1) * channels, "+")))
+  totals_of <- function(times) {
+    phase_totals(function(visit) Map(visit, frames[times], times), length(frames[[1]]), phases, period)
+  }
   folds <- (seq_along(frames) - 1) %/% (period * ceiling(length(frames) / period / 8))
   if (max(folds) == 0) {
     return(max(least, 0))
   }
   tried <- c(-1:4, 6, 8, 12, 24, Inf)
   tried <- tried[tried >= least & (2 * tried + 1 < floor(period) | tried <= 0 | (tried == Inf & period > 1))]
-  all <- phase_totals(frames, phases, period)
+  all <- totals_of(seq_along(frames))
   errors <- lapply(split(seq_along(frames), folds), function(fold) {
-    left_out <- phase_totals(frames[fold], phases[fold], period)
+    left_out <- totals_of(fold)
     rest <- Map(`-`, all, left_out)
     vapply(tried, FUN.VALUE = 0, function(harmonics) {
       cycle <- smooth_cycle(rest, harmonics, channels)
@@ -99,19 +110,33 @@ choose_harmonics <- function(frames, phases, period, channels, least) {
   tried[[which.min(Reduce(`+`, errors))]]
 }
 
-# The first `count` frames of a series, their phases, and the harmonics of their cycle, from `least` up.
-find_cycle <- function(view, count, period, start, least) {
-  frames <- frames_of(narrow_view(view, "time", 1, count))
+find_harmonics <- function(view, count, period, start, least) {
+  if (period == 1 && least == 0) {
+    return(0)
+  }
   phases <- season_phase(start + seq_len(count) - 1, period)
-  harmonics <- choose_harmonics(frames, phases, period, view$sizes[["channel"]], least)
-  list(frames = frames, phases = phases, harmonics = harmonics)
+  choose_harmonics(sample_places(narrow_view(view, "time", 1, count)), phases, period, view$sizes[["channel"]], least)
 }
 
 # Each cell's cycle, (channel, height, width, phase), over the first `count` frames of a series.
 measure_climatology <- function(view, count, period, start) {
-  found <- find_cycle(view, count, period, start, least = 0)
-  cycle <- smooth_cycle(phase_totals(found$frames, found$phases, period), found$harmonics, view$sizes[["channel"]])
-  array(cycle, c(frame_sizes(view), floor(period)))
+  harmonics <- find_harmonics(view, count, period, start, least = 0)
+  phases <- season_phase(start + seq_len(count) - 1, period)
+  channels <- view$sizes[["channel"]]
+  overall <- matrix(0, channels, 2) # sums and counts
+  # The totals of a strip have a value for each phase.
+  strips <- strips_of(view, min(cells_per_strip, values_per_read / channels / period))
+  found <- measure_by_strip(view, leading = channels, trailing = floor(period), strips = strips, function(strip) {
+    own <- narrow_to_strip(narrow_view(view, "time", 1, count), strip)
+    totals <- phase_totals(function(visit) for_each_frame(own, visit), prod(frame_sizes(own)), phases, period)
+    overall <<- overall + vapply(totals, function(each) rowSums(matrix(each, channels)), double(channels))
+    list(cycle = smooth_cycle(totals, harmonics, channels) + ifelse(rowSums(totals$counts) > 0, 0, NA))
+  })
+  if (anyNA(found$cycle)) {
+    empty <- which(is.na(found$cycle))
+    found$cycle[empty] <- (overall[, 1] / pmax(overall[, 2], 1))[(empty - 1) %% channels + 1]
+  }
+  found$cycle
 }
 
 # The longest cycle of a series' clock that `count` frames hold twice, or else 1.
@@ -120,9 +145,12 @@ dated_period <- function(x, count) {
   c(cycles[2 * cycles <= count], 1)[[1]]
 }
 
-# The climatology at some positions, (position, cell).
-climatology_at <- function(climatology, positions, period) {
-  t(matrix(climatology, ncol = floor(period))[, season_phase(positions, period), drop = FALSE])
+# The climatology of a tile's kept cells at some positions, (position, cell).
+climatology_at <- function(climatology, positions, period, tile) {
+  phases <- season_phase(positions, period)
+  needed <- unique(phases)
+  part <- climatology[, tile$height$at, tile$width$at, needed]
+  t(matrix(part, ncol = length(needed)))[match(phases, needed), , drop = FALSE]
 }
 
 # The period of a new fit, which is 1 where only the cells' means differ, and NULL where not even those do. `given` is
@@ -131,7 +159,7 @@ choose_period <- function(given, x, y, count, start, loss, call) {
   if (is.null(given)) {
     period <- dated_period(x, count)
     harmonics <- max(vapply(list(x, y), FUN.VALUE = 0, function(frames) {
-      if (is.null(frames)) -1 else find_cycle(frames$view, count, period, start, least = -1)$harmonics
+      if (is.null(frames)) -1 else find_harmonics(frames$view, count, period, start, least = -1)
     }))
     return(
       if (harmonics > 0) {
@@ -167,8 +195,19 @@ describe_season <- function(period, x, y, count, start, loss) {
 
 # Numbers by which the first frames of a series are known again.
 fingerprint <- function(view, count) {
-  marks <- sin(seq_len(prod(frame_sizes(view))))
-  vapply(seq_len(count), function(time) sum(frame_at(view, time) * marks, na.rm = TRUE), 0)
+  frame_marks(narrow_view(view, "time", 1, count))
+}
+
+# For each of the distinct frames of a view, a sum of its values that depends on where they lie. An empty frame has 0.
+frame_marks <- function(view) {
+  sizes <- frame_sizes(view)
+  fold_strips(view, result = 0, function(marks, strip) {
+    cells <- outer(outer(seq_len(sizes[[1]]), sizes[[1]] * (strip - 1), "+"), prod(sizes[1:2]) * (seq_len(sizes[[3]]) - 1), "+")
+    factors <- sin(c(cells))
+    marks + fold_frames(narrow_to_strip(view, strip), seq_len(view$sizes[["sample"]]) - 1, function(own, frames) {
+      c(own, matrix(replace(frames, is.na(frames), 0), nrow(frames)) %*% factors)
+    })
+  })
 }
 
 # What a fit remembers of where its series lay: from position `start` to `end`.

@@ -197,9 +197,11 @@ known_sources <- function(fit, future, span, start, staleness) {
   fed_back <- if (fit$model$horizon > 1) {
     repeat_view(new_view(as.double(seq_len(steps) > span$window), "time"), c(sample = span$count))
   }
-  future <- Map(function(view, scaling) new_source(known_view(view, span), scaling), future, data$future)
+  future <- Map(future, data$future, f = function(view, input) {
+    c(new_source(known_view(view, span), input), has_no_grid = input$uniform)
+  })
   unscaled <- function(...) lapply(Filter(Negate(is.null), list(...)), new_source)
-  unname(c(unscaled(static), future, unscaled(waves, fed_back, staleness)))
+  unname(c(unscaled(static), future, lapply(unscaled(waves, fed_back), c, has_no_grid = TRUE), unscaled(staleness)))
 }
 
 # The channels of the stack's input: those on the grid are folded into patches.

@@ -95,17 +95,21 @@ read_series_list <- function(x, layout, data, call) {
 # one target of its whole series. `series_layout` says what they came from.
 cut_into_samples <- function(all, counts, skip, steps) {
   first <- all[[1]]
-  windows <- Map(all, counts, f = function(series, count) {
-    view <- if (isTRUE(series$is_whole)) {
+  views <- Map(all, counts, f = function(series, count) {
+    if (isTRUE(series$is_whole)) {
       repeat_view(series$view, c(sample = count))
     } else {
       span_view(series$view, new_span(steps, 0, count, is_series = TRUE), skip, steps)
     }
-    aperm(view_values(view), c(2:5, 1))
   })
+  view <- views[[1]]
+  if (sum(counts) > 1) {
+    values <- unlist(lapply(views, function(view) aperm(view_values(view), c(2:5, 1))))
+    view <- new_view(array(values, c(steps, frame_sizes(view), sum(counts))), all_dimensions[c(2:5, 1)])
+  }
   set_fields(
     first,
-    view = new_view(array(unlist(windows), c(steps, frame_sizes(first$view), sum(counts))), all_dimensions[c(2:5, 1)]),
+    view = view,
     layout = c(first$layout, "sample"),
     dimnames = NULL,
     times = NULL,

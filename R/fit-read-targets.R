@@ -97,15 +97,29 @@ one_hot <- function(frames, own, classes, call) {
       call = call
     )
   }
-  numbers <- view_values(frames$view)
-  unknown <- setdiff(own$labels[unique(numbers[!is.na(numbers)])], classes$labels)
-  if (length(unknown) > 0) {
-    abort_input("{.arg y} must have only the classes {.val {classes$labels}}, not {.val {unknown}}.", call = call)
-  }
-  values <- outer(match(own$labels, classes$labels)[numbers], seq_len(count), "==") + 0
-  dim(values) <- c(dim(numbers)[-3], count)
-  view <- new_view(values, all_dimensions[c(1, 2, 4, 5, 3)])
+  view <- one_hot_view(frames$view, own$labels, classes$labels, call)
   set_fields(frames, view = view, classes = classes, channels = classes$labels, units = NULL, layer_units = NULL)
+}
+
+one_hot_view <- function(view, own, labels, call) {
+  if (is_lazy(view) || (view$sizes[["sample"]] == 1 && prod(view$sizes) * length(labels) > most_values_in_memory)) {
+    return(change_lazily(view, one_hot_block(own, labels, NULL), length(labels)))
+  }
+  one_hot_block(own, labels, call)(view)
+}
+
+one_hot_block <- function(own, labels, call) {
+  force(list(own, labels, call))
+  function(block, ...) {
+    numbers <- view_values(block)
+    unknown <- setdiff(own[unique(numbers[!is.na(numbers)])], labels)
+    if (length(unknown) > 0) {
+      abort_input("{.arg y} must have only the classes {.val {labels}}, not {.val {unknown}}.", call = call)
+    }
+    values <- outer(match(own, labels)[numbers], seq_along(labels), "==") + 0
+    dim(values) <- c(dim(numbers)[-3], length(labels))
+    new_view(values, all_dimensions[c(1, 2, 4, 5, 3)])
+  }
 }
 
 # The number of each cell's likeliest class, for an array that ends in (class, height, width).

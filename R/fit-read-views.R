@@ -1,4 +1,5 @@
-# Views of an array as (sample, time, channel, height, width), which copy nothing.
+# Views of an array as (sample, time, channel, height, width), which copy nothing. fit-read-lazy.R has
+# those of data that are not in memory.
 
 all_dimensions <- c("sample", "time", "channel", "height", "width")
 
@@ -26,18 +27,18 @@ repeat_view <- function(view, sizes) {
 
 # A copy of what a view shows.
 view_values <- function(view) {
-  steps <- Map(function(size, stride) (seq_len(size) - 1) * stride, view$sizes, view$strides)
-  steps[[1]] <- steps[[1]] + view$offset + 1
-  values <- view$data[Reduce(function(a, b) rep(b, each = length(a)) + a, steps)]
-  dim(values) <- unname(view$sizes)
-  values
+  native_view_values(load_view(view))
+}
+
+frame_at <- function(view, time) {
+  view_values(narrow_view(view, "time", time, 1))
 }
 
 # The frames of a view as a list, each a vector of (sample, channel, height, width); and back, to a view with the other
 # sizes of `like`.
 frames_of <- function(view) {
-  first <- view_values(set_fields(narrow_view(view, "time", 1, 1), data = seq_along(view$data)))
-  lapply(seq_len(view$sizes[["time"]]) - 1, function(time) view$data[c(first) + time * view$strides[["time"]]])
+  view <- load_view(view)
+  lapply(seq_len(view$sizes[["time"]]), function(time) `dim<-`(frame_at(view, time), NULL))
 }
 
 view_of_frames <- function(frames, like) {
@@ -51,14 +52,39 @@ spread_view <- function(view, at, steps) {
   if (length(at) == steps) {
     return(view)
   }
+  if (is_lazy(view)) {
+    return(spread_lazily(view, at, steps))
+  }
   frames <- rep(list(rep(NA_real_, prod(view$sizes[-2]))), steps)
   frames[at] <- frames_of(view)
   view_of_frames(frames, view)
 }
 
-# Part of an array along one axis, which stays.
+may_have_na <- function(view) {
+  is_lazy(view) || anyNA(view$data)
+}
+
+# Some samples of a view, in memory. `rows` count from zero.
+take_samples <- function(view, rows) {
+  if (is_lazy(view)) {
+    load_view(view, rows)
+  } else if (view$strides[["sample"]] == 0 || all(diff(rows) == 1)) {
+    narrow_view(view, "sample", rows[[1]] + 1, length(rows))
+  } else {
+    values <- unlist(lapply(rows + 1, function(row) view_values(narrow_view(view, "sample", row, 1))))
+    dim(values) <- unname(c(view$sizes[-1], length(rows)))
+    with_values(view, new_view(values, all_dimensions[c(2:5, 1)]))
+  }
+}
+
+# A view or a source that shows what `other` does, and keeps its other fields.
+with_values <- function(view, other) {
+  set_fields(view, !!!other[c("data", "sizes", "strides", "offset")], read = other[["read"]])
+}
+
+# Part of an array along one axis, or along several with a list of indices. The axes stay.
 take_along <- function(values, axis, index) {
-  indices <- replace(lapply(dim(values), seq_len), axis, list(index))
+  indices <- replace(lapply(dim(values), seq_len), axis, if (is.list(index)) index else list(index))
   do.call(`[`, c(list(quote(values)), indices, drop = FALSE))
 }
 
@@ -90,33 +116,6 @@ span_view <- function(view, span, skip, steps) {
 # The positions from 1 to `count`, in consecutive runs of at most `size`.
 runs_of <- function(count, size) {
   lapply(seq(1, count, by = size), function(first) first:min(first + size - 1, count))
-}
-
-# R copies about this many values at a time out of a view.
-values_at_once <- 2^16
-
-# Folds `combine(result, values)` over some consecutive rows, which count from zero, a few at a time.
-# `values` has an array for each of `views`.
-fold_rows <- function(views, rows, combine, result = NULL) {
-  size <- max(values_at_once %/% prod(views[[1]]$sizes[-1]), 1)
-  for (run in runs_of(length(rows), size)) {
-    parts <- lapply(views, narrow_view, "sample", rows[[run[[1]]]] + 1, length(run))
-    result <- combine(result, lapply(parts, view_values))
-  }
-  result
-}
-
-# The same over the distinct frames of those rows, which come as (frame, channel, height, width).
-fold_frames <- function(view, rows, combine, result = NULL) {
-  view <- narrow_view(view, "sample", rows[[1]] + 1, length(rows))
-  if (view$strides[["sample"]] == view$strides[["time"]]) {
-    view$sizes[1:2] <- c(sum(view$sizes[1:2]) - 1, 1)
-  }
-  fold_rows(list(view), seq_len(view$sizes[["sample"]]) - 1, result = result, function(result, values) {
-    frames <- values[[1]]
-    dim(frames) <- c(prod(dim(frames)[1:2]), dim(frames)[3:5])
-    combine(result, frames)
-  })
 }
 
 # At most `count` of the positions from 1 to `size`, evenly spread.

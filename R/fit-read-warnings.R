@@ -35,6 +35,7 @@ find_fill_value <- function(frames, extremes) {
 # from all over the array. Returns whether it has warned.
 warn_of_fill_values <- function(view, arg, range = measure_range(view)) {
   force(range)
+  view <- middle_strip(view)
   sizes <- view$sizes
   if (is_uniform(view)) {
     view$sizes[c("time", "width")] <- c(1, sizes[["time"]])

@@ -40,9 +40,10 @@ convlstm_hindcast <- function(
   threads = NULL
 ) {
   check_no_dots(...)
-  cases <- hindcast_cases(fit, x, from, horizon, y, season, future, start, layout, "`convlstm_hindcast()`")
+  need_fit_engine("`convlstm_hindcast()`")
+  engine <- local_engine(device, threads)
+  cases <- hindcast_cases(fit, x, from, horizon, y, season, future, start, layout, engine)
   fit <- cases$fit
-  parts <- lapply(cases$runs, cases$at, local_engine(device, threads))
   labels <- list(
     origin = cases$origins,
     lead = seq_len(cases$horizon),
@@ -51,23 +52,30 @@ convlstm_hindcast <- function(
     height = if (!fit$model$pooled) cases$x$grid$y %||% cases$x$labels$height,
     width = if (!fit$model$pooled) cases$x$grid$x %||% cases$x$labels$width
   )
-  join <- function(path, axes) {
-    rows <- Map(function(part, run) matrix(part[[path]], length(run)), parts, cases$runs)
-    array(do.call(rbind, rows), replace(dim(parts[[1]]$forecast), 1, length(cases$origins))[axes], labels[axes])
-  }
-  list(
-    forecast = join("forecast", 1:6),
-    truth = join("truth", -3),
-    baselines = lapply(stats::setNames(nm = names(parts[[1]]$baselines)), function(name) join(c("baselines", name), -3))
-  )
+  sizes <- cases$plan$sizes
+  all <- list(forecast = array(NA_real_, sizes, labels))
+  for_each_case(cases, function(case, task) {
+    at <- lapply(task$tile, `[[`, "at")
+    all$forecast[task$rows + 1, , , , at$height, at$width] <<- case$forecast
+    others <- c(case["truth"], case$baselines)
+    for (name in names(others)) {
+      if (is.null(all[[name]])) all[[name]] <<- array(NA_real_, sizes[-3], labels[-3])
+      all[[name]][task$rows + 1, , , at$height, at$width] <<- others[[name]]
+    }
+  })
+  c(all[1:2], list(baselines = all[-(1:2)]))
 }
 
-# Reads the arguments of convlstm_hindcast(). It gives the checked `fit`, `x` and `horizon`, the `origins`, and `runs`
-# of their numbers. For a run, `at(run, engine)` gives the `forecast` as forecast_samples() does, and the `truth` and
-# each of the `baselines` as (origin, lead, cell).
-hindcast_cases <- function(fit, x, from, horizon, y, season, future, start, layout, what, call = caller_env()) {
+# Calls `visit(case, task)` for each task of the hindcasts. A case has the `forecast`, as forecast_tile() gives it, and the
+# values of the `truth` and of each of the `baselines`, in the order (origin, lead, cell).
+for_each_case <- function(cases, visit) {
+  for_each_forecast(cases$plan, function(values, task) visit(c(list(forecast = values), cases$observe(task)), task))
+}
+
+# Reads the arguments of convlstm_hindcast(). It gives the checked `fit`, `x` and `horizon`, the `origins`, the `plan` of
+# their forecasts, and `observe(task)` for the rest of a case.
+hindcast_cases <- function(fit, x, from, horizon, y, season, future, start, layout, engine, overlap = 0, call = caller_env()) {
   force(call)
-  need_fit_engine(what, call)
   fit <- check_fit(fit, call = call)
   if (missing(x)) {
     abort_input("{.arg x} must be the frames to score on, but is missing.", call = call)
@@ -77,23 +85,15 @@ hindcast_cases <- function(fit, x, from, horizon, y, season, future, start, layo
   x <- examples$x
   y <- examples$y
   season <- check_season(season, x$clock, call) %||% if (has_cycle(fit$data)) fit$data$season$period
+  fit <- fit_for_part(fit, x)
   admit_frames(fit, x, call)
   admit_targets(fit, y, call)
   start <- locate_series(fit, x, start, call)
   horizon <- check_horizon(horizon %||% if (!is.null(y) && !is_series(x)) frame_count(y), fit, call)
-  cases <- (if (is_series(x)) series_hindcasts else sample_hindcasts)(
-    fit,
-    x,
-    y,
-    from,
-    horizon,
-    season,
-    future,
-    start,
-    call
-  )
-  at_once <- max(8 * values_at_once %/% (horizon * prod(frame_sizes(x$view))), 1)
-  c(cases, list(fit = fit, x = x, horizon = horizon, runs = runs_of(length(cases$origins), at_once)))
+  read_cases <- if (is_series(x)) series_hindcasts else sample_hindcasts
+  cases <- read_cases(fit, x, y, from, horizon, season, future, start, call)
+  plan <- plan_forecasts(fit, cases$inputs, cases$future, cases$span, start, engine, overlap, call)
+  c(cases[c("origins", "observe")], list(fit = fit, x = x, horizon = horizon, plan = plan))
 }
 
 # The first held-out frame of a series whose first frame is at position `start`.
@@ -169,37 +169,6 @@ frame_of_time <- function(time, x, call) {
   frame
 }
 
-# `normal` is (case, lead, cell), `anomaly` (case, cell), and `slopes` (lead, cell).
-baseline_forecasts <- function(fit, normal, anomaly, slopes) {
-  anomaly[is.na(anomaly)] <- 0
-  carried <- c(anomaly[rep(seq_len(nrow(anomaly)), nrow(slopes)), ])
-  forecasts <- list(c(normal) + carried, c(normal) + carried * rep(slopes, each = nrow(anomaly)), c(normal))
-  bounds <- if (gives_probabilities(fit$loss)) matrix(0:1, 2, fit_outputs(fit)) else fit$data$bounds
-  lapply(stats::setNames(forecasts, baseline_methods), keep_within, bounds, nrow(anomaly) * nrow(slopes))
-}
-
-# Probabilities, (case, class, cell), scaled so that those of each case and cell do.
-summing_to_one <- function(values, cases, classes) {
-  values <- array(values, c(cases, classes, length(values) / cases / classes))
-  c(sweep(values, c(1, 3), colSums(aperm(values, c(2, 1, 3))), "/"))
-}
-
-# Each cell's slope at each lead, (lead, cell), from the first `count` frames of a view of anomalies. `carried` has
-# their gaps filled.
-cell_slopes <- function(anomalies, carried, count, horizon) {
-  by_lead <- lapply(seq_len(horizon), function(lead) {
-    span <- new_span(1, lead, max(count - lead, 1), is_series = anomalies$sizes[["sample"]] == 1)
-    steps <- if (span$is_series) 1 else seq_len(span$count)
-    sums <- lapply(steps, function(step) {
-      source <- function(view, skip) new_source(span_view(view, span, step - 1 + skip, 1))
-      before <- source(carried, 0)
-      lag_sums(before, source(anomalies, min(lead, count - 1)), seq_len(before$sizes[["sample"]]) - 1)
-    })
-    damping_slopes(Reduce(function(a, b) Map(`+`, a, b), sums), anomalies$sizes[["channel"]])
-  })
-  do.call(rbind, by_lead)
-}
-
 # Each lead is scored on all frames from `from` on, so the first origins lie before it.
 series_hindcasts <- function(fit, x, y, from, horizon, season, future, start, call) {
   steps <- frame_count(x)
@@ -219,34 +188,18 @@ series_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
     )
   }
   truth <- (y %||% x)$view
-  climatology <- measure_climatology(truth, from - 1, period, 1)
-  anomalies <- remove_season(truth, climatology, period, 1)
-  carried <- fill_view(anomalies, list(gaps = "filled"))$x
-  last_class <- if (!is.null(fit$data$classes)) fill_view(truth, list(gaps = "filled"))$x
-  slopes <- cell_slopes(anomalies, carried, from - 1, horizon)
-  frames_at <- function(view, times) {
-    cells <- prod(frame_sizes(view))
-    t(vapply(times, function(time) if (is.na(time)) rep(NA_real_, cells) else c(frame_at(view, time)), double(cells)))
-  }
-
   origins <- seq(from - horizon, steps - 1)
-  at <- function(run, engine) {
-    targets <- c(outer(origins[run], seq_len(horizon), "+"))
-    span <- new_span(window, horizon, length(run), TRUE, first = origins[[run[[1]]]] - window + 1)
-    last <- matrix(frames_at(carried, origins[run]), length(run))
-    baselines <- baseline_forecasts(fit, climatology_at(climatology, targets, period), last, slopes)
-    if (!is.null(last_class)) {
-      observed <- frames_at(last_class, rep(origins[run], horizon))
-      baselines$persistence <- ifelse(is.na(c(observed)), baselines$climatology, c(observed))
-      baselines <- lapply(baselines, summing_to_one, length(targets), fit_outputs(fit))
-    }
-    list(
-      forecast = forecast_span(fit, x, future, span, start, engine, call),
-      truth = frames_at(truth, replace(targets, targets < from | targets > steps, NA)),
-      baselines = baselines
-    )
-  }
-  list(origins = if (is.null(x$times)) origins else format(x$times[origins]), at = at)
+  baselines <- series_baselines(fit, truth, origins, from - 1, horizon, period)
+  held_out <- spread_view(as_lazy(narrow_view(truth, "time", from, steps - from + 1)), from:steps, steps + horizon - 1)
+  span <- new_span(window, horizon, length(origins), TRUE, first = origins[[1]] - window + 1)
+  targets <- span_view(held_out, span, window, horizon)
+  list(
+    inputs = x,
+    future = future,
+    span = span,
+    origins = if (is.null(x$times)) origins else format(x$times[origins]),
+    observe = function(task) list(truth = kept_values(targets, task$rows, task$tile), baselines = baselines(task))
+  )
 }
 
 sample_hindcasts <- function(fit, x, y, from, horizon, season, future, start, call) {
@@ -258,46 +211,23 @@ sample_hindcasts <- function(fit, x, y, from, horizon, season, future, start, ca
   future <- read_future(future, x, span_steps(span), "the times of the inputs and of the targets", call)
   future <- match_future(future, fit$data$future, call)
   count <- span$count - from + 1
-  some <- function(view, run) narrow_view(view, "sample", from - 1 + run[[1]], length(run))
-  truth <- target_view((y %||% x)$view, span, !is.null(y))
+  scored <- function(view) narrow_view(view, "sample", from, count)
+  truth <- scored(target_view((y %||% x)$view, span, !is.null(y)))
   baselines <- if (forecasts_its_inputs(fit)) {
-    sample_baselines(fit, some(span_view(x$view, span, 0, span$window), seq_len(count)), horizon)
+    sample_baselines(fit, scored(span_view(x$view, span, 0, span$window)), horizon)
   } else if (!is.null(fit$data$classes)) {
-    function(run) {
-      list(climatology = rep(rep(fit$data$classes$shares, each = length(run) * horizon), prod(grid_sizes(truth))))
+    function(task) {
+      cells <- length(task$tile$height$at) * length(task$tile$width$at)
+      list(climatology = rep(rep(fit$data$classes$shares, each = length(task$rows) * horizon), cells))
     }
   }
-
-  at <- function(run, engine) {
-    inputs <- set_fields(x, view = some(x$view, run))
-    list(
-      forecast = forecast_span(
-        fit,
-        inputs,
-        lapply(future, some, run),
-        set_fields(span, count = length(run)),
-        start,
-        engine,
-        call
-      ),
-      truth = view_values(some(truth, run)),
-      baselines = if (!is.null(baselines)) baselines(run)
-    )
-  }
-  list(origins = from - 1 + seq_len(count), at = at)
-}
-
-# A function that gives the baselines' forecasts for a run of the samples whose inputs `view` shows.
-sample_baselines <- function(fit, view, horizon) {
-  steps <- view$sizes[["time"]]
-  values <- matrix(view_values(view), view$sizes[["sample"]] * steps)
-  means <- colSums(values, na.rm = TRUE) / pmax(colSums(!is.na(values)), 1)
-  anomalies <- remove_season(view, means, 1, 1)
-  carried <- fill_view(anomalies, list(gaps = "filled"))$x
-  slope <- if (steps > 1) c(cell_slopes(anomalies, carried, steps, 1)) else 0 * means
-  slopes <- outer(seq_len(horizon), slope, function(lead, slope) slope^lead)
-  function(run) {
-    last <- frame_at(narrow_view(carried, "sample", run[[1]], length(run)), steps)
-    baseline_forecasts(fit, rep(means, each = length(run) * horizon), matrix(last, length(run)), slopes)
-  }
+  list(
+    inputs = set_fields(x, view = scored(x$view)),
+    future = lapply(future, scored),
+    span = set_fields(span, count = count),
+    origins = from - 1 + seq_len(count),
+    observe = function(task) {
+      list(truth = kept_values(truth, task$rows, task$tile), baselines = if (!is.null(baselines)) baselines(task))
+    }
+  )
 }

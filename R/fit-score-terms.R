@@ -1,15 +1,17 @@
 # The arithmetic of the scores. Each is made of sums of terms, which have a value for each target. Arrays here are
 # (origin, lead, channel, height, width).
 
-# For the fit and each baseline, what `total` makes of each of its terms. `case` is from hindcast_cases().
-method_terms <- function(fit, case, how, total) {
+# For the fit and each baseline, what `total` makes of each of its terms. `case` is from for_each_case(). Only
+# the tile's own cells count.
+method_terms <- function(fit, case, how, tile, total) {
   sizes <- dim(case$forecast)[-3]
   levels <- lapply(seq_along(fit_levels(fit)), function(i) array(take_along(case$forecast, 3, i), sizes))
   median <- levels[[median_level(fit)]]
   truth <- array(replace(c(case$truth), is.na(median), NA), sizes)
   has_classes <- !is.null(fit$data$classes)
   scored <- if (has_classes) take_along(truth, 3, 1) else truth
-  weight <- rep(how$weights, each = prod(dim(scored)[1:3])) + 0 * scored
+  cells <- ifelse(outer(tile$height$own, tile$width$own, "&"), how$weights[tile$height$at, tile$width$at] %||% 1, NA)
+  weight <- rep(cells, each = prod(dim(scored)[1:3])) + 0 * scored
   terms_of <- function(forecast, quantiles = NULL) {
     terms <- if (has_classes) {
       class_terms(forecast, truth)
@@ -22,7 +24,7 @@ method_terms <- function(fit, case, how, total) {
         if (is.null(quantiles)) list(crps = terms$absolute) else band_terms(quantiles, fit_levels(fit), truth)
       )
     }
-    c(lapply(terms, function(term) total(weight * term)), list(count = total(!is.na(scored))))
+    c(lapply(terms, function(term) total(weight * term)), list(count = total(!is.na(weight))))
   }
   c(list(convlstm = terms_of(median, levels)), lapply(case$baselines, function(values) terms_of(array(values, sizes))))
 }
@@ -79,8 +81,13 @@ band_terms <- function(quantiles, levels, truth) {
 neighbourhood_means <- function(values, side) {
   along_last <- function(values) {
     size <- dim(values)[[5]]
-    near <- abs(outer(seq_len(size), seq_len(size), "-")) <= side %/% 2
-    aperm(array(matrix(values, ncol = size) %*% near, dim(values)), c(1:3, 5, 4))
+    sums <- 0
+    for (shift in seq(-min(side %/% 2, size), min(side %/% 2, size))) {
+      near <- seq_len(size) + shift
+      is_inside <- near >= 1 & near <= size
+      sums <- sums + take_along(values, 5, ifelse(is_inside, near, 1)) * rep(is_inside, each = length(values) / size)
+    }
+    aperm(sums, c(1:3, 5, 4))
   }
   box_sums <- function(values) along_last(along_last(values))
   box_sums(replace(values, is.na(values), 0)) / box_sums(!is.na(values))

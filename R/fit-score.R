@@ -76,7 +76,10 @@ convlstm_score <- function(
   }
   check_number(neighbourhood, function(side) side >= 1 && side %% 2 == 1, "an odd number of cells")
   by_cell <- check_choice(by, c("lead", "cell")) == "cell"
-  cases <- hindcast_cases(fit, x, from, horizon, y, season, future, start, layout, "`convlstm_score()`")
+  need_fit_engine("`convlstm_score()`")
+  engine <- local_engine(device, threads)
+  overlap <- if (length(thresholds) > 0) neighbourhood %/% 2 else 0
+  cases <- hindcast_cases(fit, x, from, horizon, y, season, future, start, layout, engine, overlap)
   fit <- cases$fit
   if (fit$model$pooled && (by_cell || !is.null(weights))) {
     abort_input('The forecasts have no grid, so leave out {.arg weights} and {.code by = "cell"}.')
@@ -89,30 +92,42 @@ convlstm_score <- function(
     neighbourhood = neighbourhood,
     weights = read_cell_weights(weights, cases$x)
   )
-  engine <- local_engine(device, threads)
-
-  # Each method's sums of each term, by origin or by cell.
-  sums <- NULL
-  for (run in cases$runs) {
-    more <- method_terms(fit, cases$at(run, engine), how, if (by_cell) sum_over_origins else sum_over_cells)
-    sums <- if (is.null(sums)) more else Map(function(a, b) Map(if (by_cell) `+` else rbind, a, b), sums, more)
-  }
+  sums <- sum_terms(cases, how, by_cell)
   if (sum(sums$convlstm$count) == 0) {
     abort_input("The held-out frames must have some values where the fit forecasts, but all are NA.")
   }
   if (by_cell) score_maps(fit, sums, cases) else score_table(fit, sums, cases$horizon)
 }
 
-# Both take (origin, lead, channel, height, width). The first gives (origin, lead and channel), and the second a vector.
-sum_over_cells <- function(values) {
-  matrix(rowSums(values, na.rm = TRUE, dims = 3), nrow(values))
+# Each method's sums of each term: (origin, lead and channel), or `by_cell` (lead and channel, height, width).
+sum_terms <- function(cases, how, by_cell) {
+  sizes <- cases$plan$sizes
+  columns <- sizes[[2]] * sizes[[4]] / values_per_target(cases$fit)
+  total <- function(values) if (by_cell) colSums(values, na.rm = TRUE) else rowSums(values, na.rm = TRUE, dims = 3)
+  sums <- list()
+  for_each_case(cases, function(case, task) {
+    at <- lapply(task$tile, `[[`, "at")
+    rows <- task$rows + 1
+    more <- method_terms(cases$fit, case, how, task$tile, total)
+    for (method in names(more)) {
+      for (term in names(more[[method]])) {
+        own <- c(more[[method]][[term]])
+        if (is.null(sums[[method]][[term]])) {
+          sums[[method]] <<- sums[[method]] %||% list()
+          sums[[method]][[term]] <<- array(0, if (by_cell) c(columns, sizes[5:6]) else c(sizes[[1]], columns))
+        }
+        if (by_cell) {
+          sums[[method]][[term]][, at$height, at$width] <<- sums[[method]][[term]][, at$height, at$width] + own
+        } else {
+          sums[[method]][[term]][rows, ] <<- sums[[method]][[term]][rows, ] + own
+        }
+      }
+    }
+  })
+  sums
 }
 
-sum_over_origins <- function(values) {
-  c(colSums(values, na.rm = TRUE))
-}
-
-# One weight for each cell, or 1.
+# (height, width), or NULL for equal weights.
 read_cell_weights <- function(weights, x, call = caller_env()) {
   if (is.function(weights) || (!is_raster(weights) && length(dim(weights)) > 2)) {
     abort_input(
@@ -121,7 +136,7 @@ read_cell_weights <- function(weights, x, call = caller_env()) {
     )
   }
   view <- read_loss_weights(weights, x, x, call)
-  if (is.null(view)) 1 else c(view_values(set_fields(view, sizes = replace(view$sizes, 1:3, 1))))
+  if (!is.null(view)) array(view_values(set_fields(view, sizes = replace(view$sizes, 1:3, 1))), grid_sizes(view))
 }
 
 # The scores of each method from its sums, with the skill of the first.

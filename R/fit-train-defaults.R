@@ -81,8 +81,8 @@ choose_model <- function(given, task, call) {
   grid <- grid_sizes(task$x$view)
   patch <- given$patch %||% default_patch(grid, rep_len(given$circular %in% TRUE, 2))
   hidden_dims <- given$hidden_dims %||% c(16, 8)
-  # The first layer sees its neighbours, and the last a good part of the grid.
-  far <- pmin(pmax(round(grid / patch / 6), 1), most_spacing)
+  # The first layer sees its neighbours, and the last a good part of the grid, unless crops would then be all margin.
+  far <- pmin(pmax(round(grid / patch / 6), 1), if (is_cropped(grid) && !isTRUE(task$y$is_index)) 2 else most_spacing)
   has_baseline <- is.null(given$residual) &&
     runs_in_time(task) &&
     !gives_probabilities(given$loss) &&

@@ -20,9 +20,11 @@ need_fit_engine <- function(what, call = caller_env()) {
   }
 }
 
-# list(device, threads), with that thread count set until `frame` exits.
+# list(device, threads, asked), with that thread count set until `frame` exits. `asked` has the arguments.
 local_engine <- function(device, threads, frame = caller_env()) {
+  name <- device_name(device, frame)
   device <- find_device(device, frame)
+  asked <- threads
   threads <- local_threads(threads, frame)
   if (!the$build$linked) {
     if (device$name != "cpu" && native_is_forked()) {
@@ -33,7 +35,7 @@ local_engine <- function(device, threads, frame = caller_env()) {
       local_mem_manage(device = device$name, reset = FALSE, .env = frame)
     }
   }
-  list(device = device, threads = threads)
+  list(device = device, threads = threads, asked = list(device = name, threads = asked))
 }
 
 # The portable library calls this for a loss on a GPU.
@@ -42,10 +44,11 @@ backward_from <- function(loss) {
 }
 
 # The network's output, (sample, lead, level, channel, height, width).
-run_network <- function(fit, samples, horizon, piece, engine, call) {
+run_network <- function(fit, samples, horizon, engine, call) {
   sizes <- c(samples$x$sizes[["sample"]], horizon, length(fit_levels(fit)), fit_outputs(fit))
   sizes <- c(sizes, output_grid(fit, grid_sizes(samples$x)))
-  native_forecast(fit_network(fit, engine, "auto", call), samples, sizes, piece)
+  in_pieces <- piece_runner(samples_at_once(fit, samples, horizon, engine), call)
+  in_pieces(function(piece) native_forecast(fit_network(fit, engine, "auto", call), samples, sizes, piece))
 }
 
 # A Trainer of src/core/fit/trainer.h, for the native_trainer_*() functions.
@@ -102,16 +105,19 @@ new_rollout <- function(fit, x_scaling, y_scaling, baseline, convert) {
   rollout
 }
 
+# About what the network needs for one patch of one sample.
+patch_bytes <- function(fit, steps) {
+  floats_per_unit <- 7 # the tape's five at most, the output and its gradient
+  4 * steps * sum(floats_per_unit * fit$architecture$hidden_dims + layer_inputs(fit$architecture))
+}
+
 # How many samples to take through all layers together: enough to repay preparing the weights on a CPU,
 # and to fill a GPU.
 samples_at_once <- function(fit, samples, horizon, engine) {
   on_cpu <- engine$device$name == "cpu"
   budget <- (if (on_cpu) 36 else 256) * 2^20
-  floats_per_unit <- 7 # the tape's five at most, the output and its gradient
-  steps <- samples$x$sizes[["time"]] + horizon - 1
-  pixels <- prod(ceiling(grid_sizes(samples$x) / fit$model$patch))
-  channels <- sum(floats_per_unit * fit$architecture$hidden_dims + layer_inputs(fit$architecture))
-  fitting <- max(budget %/% (4 * steps * pixels * channels), 1)
+  bytes <- prod(ceiling(grid_sizes(samples$x) / fit$model$patch)) * patch_bytes(fit, samples$x$sizes[["time"]] + horizon - 1)
+  fitting <- max(budget %/% bytes, 1)
   threads <- if (on_cpu) engine$threads else 1
   min(if (fitting > threads) fitting %/% threads * threads else fitting, samples$x$sizes[["sample"]])
 }

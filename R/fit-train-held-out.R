@@ -5,21 +5,19 @@
 # Fewer than this say nothing of a correction, however large the grid.
 samples_to_test <- 3
 
-# Folds `combine(result, output, truth, x)` over some rows, a few at a time. The network's output and the targets are
-# scaled, and a target of no weight is NA. `x` is the source of their inputs.
+# Folds `combine(result, output, truth, part)` over some rows, a few at a time. The network's output and the targets are
+# scaled, and a target of no weight is NA. `part` is from take_part().
 fold_forecasts <- function(fit, samples, rows, engine, call, combine) {
-  horizon <- fit$model$horizon
-  in_pieces <- piece_runner(samples_at_once(fit, samples, horizon, engine), call)
   result <- NULL
-  for (run in runs_of(length(rows), max(16 * values_at_once %/% prod(samples$y$sizes[-1]), 1))) {
-    some <- function(view) narrow_view(view, "sample", rows[[run[[1]]]] + 1, length(run))
-    inputs <- list(x = some(samples$x), known = lapply(samples$known, some))
-    output <- in_pieces(function(piece) run_network(fit, inputs, horizon, piece, engine, call))
-    truth <- scale_values(view_values(some(samples$y)), samples$y)
-    if (!is.null(samples$weights)) {
-      truth[view_values(some(samples$weights)) == 0] <- NA
+  for (task in plan_parts(fit, samples, rows, is_random = FALSE)) {
+    part <- take_part(fit, samples, task)
+    own <- part$samples
+    output <- run_network(part$fit, own, fit$model$horizon, engine, call)
+    truth <- scale_values(view_values(own$y), own$y)
+    if (!is.null(own$weights)) {
+      truth[view_values(own$weights) == 0] <- NA
     }
-    result <- combine(result, output, truth, inputs$x)
+    result <- combine(result, output, truth, part)
   }
   result
 }
@@ -61,7 +59,7 @@ run_second_fit <- function(setup, set_up, rows, settings, engine, call) {
   # What there is to say of the data has been said.
   setup <- suppressWarnings(suppressMessages(set_up(set_fields(setup$task, rows = rows), setup$fit)))
   watched <- if (is.finite(settings$patience)) rows else rows["train"]
-  run <- run_training(setup$fit, setup$samples, watched, set_fields(settings, title = "Testing"), engine, call)
+  run <- run_training(setup$fit, setup$samples, watched, set_fields(settings, is_second = TRUE), engine, call)
   run$samples <- setup$samples
   run
 }

@@ -13,14 +13,7 @@ read_loss_weights <- function(weights, x, targets, call = caller_env()) {
     )
   }
   if (is.function(weights)) {
-    values <- weights(view$data)
-    if (!(is.numeric(values) || is.logical(values)) || length(values) != length(view$data)) {
-      abort_input(
-        "{.arg weights} must return a number for each of the {length(view$data)} values, not {describe(values)}.",
-        call = call
-      )
-    }
-    view$data <- as.double(values)
+    view <- weigh_values(view, weights, call)
   } else if (identical(weights, "area")) {
     if (!isTRUE(x$grid$lonlat & x$grid$rectilinear)) {
       abort_input(
@@ -32,18 +25,49 @@ read_loss_weights <- function(weights, x, targets, call = caller_env()) {
   } else {
     view <- weights_view(weights, x, targets, call)
   }
-  if (anyNA(view$data)) {
-    view$data[is.na(view$data)] <- 0
-  }
-  if (min(view$data) < 0 || max(view$data) == 0 || max(view$data) == Inf) {
+  range <- if (is_lazy(view)) range(measure_range(view)) else range(replace(view$data, is.na(view$data), 0))
+  if (range[[1]] < 0 || range[[2]] == 0 || range[[2]] == Inf) {
     abort_input(
-      "{.arg weights} must be finite, not negative and not all 0, but range from {min(view$data)} to {max(view$data)}.",
+      "{.arg weights} must be finite, not negative and not all 0, but range from {range[[1]]} to {range[[2]]}.",
       call = call
     )
   }
-  # Only their ratios matter, and float32 must hold their sum.
-  view$data <- view$data / max(view$data)
-  view
+  relative_weights(view, range[[2]])
+}
+
+# Only their ratios matter, and float32 must hold their sum.
+relative_weights <- function(view, largest) {
+  force(largest)
+  if (is_lazy(view)) {
+    return(change_lazily(view, function(block, ...) relative_weights(block, largest)))
+  }
+  set_fields(view, data = replace(view$data, is.na(view$data), 0) / largest)
+}
+
+# The view of what a user's function makes of each value.
+weigh_values <- function(view, weigh, call) {
+  if (!is_lazy(view)) {
+    values <- weigh(view$data)
+    if (!(is.numeric(values) || is.logical(values)) || length(values) != length(view$data)) {
+      abort_input(
+        "{.arg weights} must return a number for each of the {length(view$data)} values, not {describe(values)}.",
+        call = call
+      )
+    }
+    return(set_fields(view, data = as.double(values)))
+  }
+  weights_of <- function(values) weigh_values(new_view(values, "time"), weigh, call)$data
+  some <- sort(frame_at(middle_strip(view), 1))
+  low <- seq_len(ceiling(length(some) / 2))
+  if (!isTRUE(all.equal(weights_of(some)[low], weights_of(some[low])))) {
+    abort_input("{.arg weights} must weigh each value by itself, since the data are read in blocks.", call = call)
+  }
+  lazily_weighed(view, weigh)
+}
+
+lazily_weighed <- function(view, weigh) {
+  force(weigh)
+  change_lazily(view, function(block, ...) weigh_values(block, weigh, NULL))
 }
 
 # A grid of weights, or one for each target.
@@ -63,12 +87,14 @@ weights_view <- function(weights, x, targets, call) {
 # a missing target is 0, with no weight.
 fold_targets <- function(samples, rows, combine, result = NULL) {
   views <- c(list(samples$y), if (!is.null(samples$weights)) list(samples$weights))
-  fold_rows(views, rows, result = result, function(result, values) {
-    by_channel <- function(values) matrix(aperm(values, c(1, 2, 4, 5, 3)), ncol = dim(values)[[3]])
-    y <- by_channel(scale_values(values[[1]], samples$y))
-    missing <- is.na(y)
-    y[missing] <- 0
-    combine(result, y, (!missing) * if (length(values) > 1) by_channel(values[[2]]) else 1)
+  by_channel <- function(values) matrix(aperm(values, c(1, 2, 4, 5, 3)), ncol = dim(values)[[3]])
+  fold_strips(samples$y, result = result, function(result, strip) {
+    fold_rows(lapply(views, narrow_to_strip, strip), rows, result = result, function(result, values) {
+      y <- by_channel(scale_values(values[[1]], samples$y))
+      missing <- is.na(y)
+      y[missing] <- 0
+      combine(result, y, (!missing) * if (length(values) > 1) by_channel(values[[2]]) else 1)
+    })
   })
 }
 
@@ -80,12 +106,15 @@ values_per_target <- function(fit) {
 # The total weight of each row's targets.
 row_weights <- function(samples) {
   sizes <- samples$y$sizes
-  if (is.null(samples$weights) && !anyNA(samples$y$data)) {
+  if (is.null(samples$weights) && !may_have_na(samples$y)) {
     return(rep(prod(sizes[-1]), sizes[["sample"]]))
   }
-  unlist(fold_targets(samples, seq_len(sizes[["sample"]]) - 1, result = list(), function(totals, y, weights) {
-    c(totals, list(rowSums(matrix(weights, ncol = prod(sizes[-1])))))
-  }))
+  views <- c(list(samples$y), if (!is.null(samples$weights)) list(samples$weights))
+  fold_strips(samples$y, result = 0, function(totals, strip) {
+    totals + fold_rows(lapply(views, narrow_to_strip, strip), seq_len(sizes[["sample"]]) - 1, function(own, values) {
+      c(own, rowSums(if (length(values) > 1) values[[2]] * !is.na(values[[1]]) else !is.na(values[[1]])))
+    })
+  })
 }
 
 # The output with the least loss over the training targets, (level, channel). Quantiles come from a

@@ -36,6 +36,7 @@ read_task <- function(
     rows = split_rows(span, validation, "validation", call),
     future = read_future(future, x, span_steps(span), "the times of the inputs and of the targets", call),
     weights = read_loss_weights(weights, x, y %||% x, call),
+    gaps = find_gaps(x$view),
     guessed = guessed
   )
 }
@@ -84,7 +85,7 @@ check_outputs <- function(outputs, task, call) {
 # list(fit, samples, task) for a new fit. `options` are from fit_options(). A second fit has the period of the one that
 # it is `like`, though it has fewer frames to find one in.
 start_fit <- function(task, options, like, call) {
-  task$variables <- list(
+  task$variables <- task$variables %||% list(
     x = admit_variables(task$x, NULL, "x", call),
     y = if (!is.null(task$y)) admit_variables(task$y, NULL, "y", call)
   )
@@ -103,7 +104,7 @@ start_fit <- function(task, options, like, call) {
   }
   data <- new_data(
     season = describe_season(period, task$x, own_targets, trained_frames, task$start, options$loss),
-    gaps = if (has_gaps(task$x$view)) "marked" else "filled",
+    gaps = if (task$gaps$any) "marked" else "filled",
     static = read_static(options$static, task$x, call),
     future = describe_future(task$future, task$span, task$rows$train, call),
     stretch = no_stretch(model, task_outputs(task)),
@@ -138,7 +139,7 @@ start_fit <- function(task, options, like, call) {
   range <- c(min(targets$least), max(targets$greatest))
   check_reachable(range, data$y_scaling, options$head, options$loss, call)
   if (!options$scale) {
-    warn_of_saturation(max(largest_magnitude(views$x$data), abs(range)))
+    warn_of_saturation(max(abs(Filter(is.finite, c(measure_range(views$x), range)))))
   }
   if (!is.null(layout_hint(data))) {
     cli::cli_inform(c(i = "{layout_hint(data)}"), class = "torchmem_message_layout")
@@ -147,7 +148,7 @@ start_fit <- function(task, options, like, call) {
   fit <- new_fit(architecture, NULL, options$loss, model, data)
   forget_bias <- check_forget_bias(options$forget_bias, architecture, call)
   fit$weights <- initial_weights(fit_shapes(fit, options$head), forget_bias)
-  setup <- finish_setup(fit, views, task, call)
+  setup <- finish_setup(fit, views, task, targets, options$has_baseline, call)
   if (options$has_baseline) {
     setup$fit$data$baseline <- choose_baseline(setup$fit, setup$samples, task$rows$train)
     setup$samples <- without_regression(setup$samples, setup$fit)
@@ -184,13 +185,15 @@ resume_fit <- function(fit, task, start, call = caller_env()) {
     fit$data$y_scaling <- Map(function(old, new) ifelse(has_varied, new, old), scaling, measured)
   }
   check_reachable(c(min(targets$least), max(targets$greatest)), scaling, has_head(fit), fit$loss, call)
-  finish_setup(fit, views, task, call)
+  finish_setup(fit, views, task, targets, !is.null(fit$data$baseline), call)
 }
 
-finish_setup <- function(fit, views, task, call) {
+# A fit with a baseline is not compared with a constant.
+finish_setup <- function(fit, views, task, targets, has_baseline, call) {
   samples <- training_samples(fit, views, task, call)
-  constant <- best_constant(fit, samples, task$rows$train)
+  samples$places <- crop_places(fit, targets$never_seen)
+  constant <- if (!has_baseline) best_constant(fit, samples, task$rows$train)
   parts <- Filter(length, list(loss = task$rows$train, validation_loss = task$rows$validation))
-  fit$constant_loss <- vapply(parts, function(rows) constant_loss(fit, samples, rows, constant), 0)
+  fit$constant_loss <- if (!has_baseline) vapply(parts, function(rows) constant_loss(fit, samples, rows, constant), 0)
   list(fit = fit, samples = without_regression(samples, fit), task = task, constant = constant)
 }

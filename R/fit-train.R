@@ -20,21 +20,21 @@ train_fit <- function(setup, settings, engine, finish, call = caller_env()) {
 
 # Returns the run, with the trained `fit`, the epochs `done`, and the `error` if one ended it.
 run_training <- function(fit, samples, rows, settings, engine, call) {
-  trainer <- with_native_errors(new_trainer(fit, samples, settings$memory, engine, call), call)
-  withr::defer(native_trainer_free(trainer))
   run <- rlang::env(
-    trainer = trainer,
-    in_pieces = piece_runner(samples_at_once(fit, samples, fit$model$horizon, engine), call),
-    row_weights = samples$row_weights,
-    # Only a forecast that is fed back can be replaced by the truth.
-    taught_leads = if (fit$model$feedback && fit$model$horizon > 1) fit$model$horizon else 0,
     first = nrow(fit$history),
     done = nrow(fit$history),
+    kept = fit[c("weights", "optimizer")],
     kept_epoch = fit$kept_epoch,
-    best = Inf,
+    best = NULL,
     history = list(),
-    memory = list()
+    memory = list(),
+    epoch = NULL # see train_epoch()
   )
+  state <- restore_run(settings, run) %||% run$kept
+  run$learner <- local_learner(set_fields(fit, !!!state), samples, settings$memory, engine, call)
+  run$keys <- names(fit$weights)
+  # Only a forecast that is fed back can be replaced by the truth.
+  run$taught_leads <- if (fit$model$feedback && fit$model$horizon > 1) fit$model$horizon else 0
   stopped <- tryCatch(
     with_native_errors(run_epochs(run, rows, settings, engine$device), call),
     interrupt = function(condition) "interrupted",
@@ -48,18 +48,22 @@ run_training <- function(fit, samples, rows, settings, engine, call) {
   )
   suspendInterrupts({
     run$fit <- record_run(fit, run, stopped, engine$device)
-    native_trainer_free(trainer)
+    run$learner <- NULL
   })
   run
 }
 
+# The trainer's `weights` and `optimizer`, as a fit holds them.
+trainer_state <- function(run) {
+  moments <- native_trainer_moments(run$learner$trainer)
+  moments[c("mean", "variance")] <- lapply(moments[c("mean", "variance")], stats::setNames, run$keys)
+  list(weights = stats::setNames(native_trainer_weights(run$learner$trainer), run$keys), optimizer = moments)
+}
+
 record_run <- function(fit, run, stopped, device) {
-  kept <- native_trainer_kept(run$trainer)
-  arrays <- lapply(kept[c("weights", "mean", "variance")], stats::setNames, names(fit$weights))
   set_fields(
     fit,
-    weights = arrays$weights,
-    optimizer = c(arrays[c("mean", "variance")], step = kept$step),
+    !!!run$kept,
     history = append_rows(fit$history, run$history),
     memory = append_rows(fit$memory, run$memory),
     exact = device$exact && (run$first == 0 || fit$exact),
@@ -79,20 +83,20 @@ append_rows <- function(table, rows) {
 # Returns why it stopped.
 run_epochs <- function(run, rows, settings, device) {
   keep_best <- is.finite(settings$patience)
-  if (keep_best && settings$resumed) {
-    run$best <- min(validation_loss(run, rows$validation), Inf, na.rm = TRUE)
-  }
+  run$best <- run$best %||%
+    min(if (keep_best && settings$resumed) validation_loss(run, rows$validation), Inf, na.rm = TRUE)
+  is_patient <- function() run$done - max(run$kept_epoch, run$first) < settings$patience
   take_peak <- watch_peak(device$name)
   mark <- epoch_mark(device)
   if (settings$progress) {
-    cli::cli_progress_bar(settings$title %||% "Fitting", total = settings$epochs)
+    cli::cli_progress_bar(if (isTRUE(settings$is_second)) "Testing" else "Fitting", total = settings$epochs)
   }
-  while (run$done - run$first < settings$epochs) {
-    losses <- list(loss = train_epoch(run, rows$train[sample.int(length(rows$train))], settings))
+  while (run$done - run$first < settings$epochs && is_patient()) {
+    losses <- list(loss = train_epoch(run, rows$train, settings))
     if (length(rows$validation) > 0) {
       losses$validation_loss <- validation_loss(run, rows$validation)
     }
-    if (!all(is.finite(unlist(losses))) || !native_trainer_is_finite(run$trainer)) {
+    if (!all(is.finite(unlist(losses))) || !native_trainer_is_finite(run$learner$trainer)) {
       return("diverged")
     }
     now <- epoch_mark(device)
@@ -100,41 +104,42 @@ run_epochs <- function(run, rows, settings, device) {
     memory$steps <- ceiling(length(rows$train) / settings$batch_size)
     mark <- now
     suspendInterrupts(record_epoch(run, losses, memory, keep_best))
+    save_run(settings, run)
     if (settings$progress) {
-      cli::cli_progress_update(status = sprintf("loss %.3g", losses$loss))
-    }
-    if (run$done - max(run$kept_epoch, run$first) >= settings$patience) {
-      return("early")
+      cli::cli_progress_update(set = run$done - run$first, status = sprintf("loss %.3g", losses$loss))
     }
   }
-  "completed"
+  if (is_patient()) "completed" else "early"
 }
 
-# One pass over `rows`, in that order. Returns the mean loss.
+# One pass over `rows`, in a random order. Returns the mean loss. `run$epoch` says how far it has come.
 train_epoch <- function(run, rows, settings) {
+  run$epoch <- run$epoch %||% list(order = rows[sample.int(length(rows))], batches = 0, sums = c(loss = 0, weight = 0))
   batches <- runs_of(length(rows), settings$batch_size)
-  total <- 0
-  for (i in seq_along(batches)) {
-    batch <- rows[batches[[i]]]
-    weight <- sum(run$row_weights[batch + 1])
-    if (weight == 0) {
-      next
-    }
-    done <- run$done + (i - 1) / length(batches)
+  while (run$epoch$batches < length(batches) && is.finite(run$epoch$sums[["loss"]])) {
+    batch <- run$epoch$order[batches[[run$epoch$batches + 1]]]
+    done <- run$done + run$epoch$batches / length(batches)
     teaching <- draw_teaching(length(batch), run$taught_leads, done, settings$teacher_epochs)
-    total <- total + run$in_pieces(function(piece) {
-      native_trainer_differentiate(run$trainer, batch, piece, teaching, weight)
-    })
-    if (!is.finite(total)) {
-      break
+    sums <- run$learner$sums(batch, learns = TRUE, teaching)
+    if (sums[["weight"]] > 0 && is.finite(sums[["loss"]])) {
+      rate <- scheduled_rate(settings, (done - run$first) / settings$epochs)
+      native_trainer_update(run$learner$trainer, rate, settings$clip)
     }
-    native_trainer_update(run$trainer, scheduled_rate(settings, (done - run$first) / settings$epochs), settings$clip)
+    run$epoch[c("batches", "sums")] <- list(run$epoch$batches + 1, run$epoch$sums + sums)
+    if (is.finite(sums[["loss"]]) && is_save_due(settings)) {
+      save_run(settings, run)
+    }
   }
-  total / sum(run$row_weights[rows + 1])
+  mean_loss(run$epoch$sums)
+}
+
+# Crops may hold no target at all.
+mean_loss <- function(sums) {
+  if (sums[["weight"]] > 0) sums[["loss"]] / sums[["weight"]] else 0
 }
 
 validation_loss <- function(run, rows) {
-  run$in_pieces(function(piece) native_trainer_evaluate(run$trainer, rows, piece)) / sum(run$row_weights[rows + 1])
+  mean_loss(run$learner$sums(rows, learns = FALSE))
 }
 
 # `progress` runs from 0 to 1.
@@ -156,35 +161,36 @@ draw_teaching <- function(samples, leads, done, teacher_epochs) {
 record_epoch <- function(run, losses, memory, keep_best) {
   epoch <- run$done + 1
   if (!keep_best || losses$validation_loss < run$best) {
-    native_trainer_keep(run$trainer)
-    run$best <- losses$validation_loss
+    run$kept <- trainer_state(run)
+    run$best <- losses$validation_loss %||% Inf
     run$kept_epoch <- epoch
   }
   run$history[[length(run$history) + 1]] <- c(epoch = epoch, losses)
   run$memory[[length(run$memory) + 1]] <- memory
   run$done <- epoch
+  run$epoch <- NULL
 }
 
 # Adds one sample's truth and forecast at the first lead, (height, width), for plot(): the last held-out
-# sample if there is one, and else the first.
+# sample if there is one, and else the first. A grid that is cropped gives one crop.
 with_example <- function(fit, samples, task, engine, call) {
   if (fit$model$pooled) {
     return(fit)
   }
-  row <- max(0, task$rows$validation) + 1
-  one <- function(view) narrow_view(view, "sample", row, 1)
-  inputs <- list(x = one(samples$x), known = lapply(samples$known, one))
-  forecast <- forecast_samples(fit, inputs, 1, task$start + row - 1, engine, call)
-  truth <- frame_at(one(target_view((task$y %||% task$x)$view, task$span, !is.null(task$y))), 1)
+  row <- max(0, task$rows$validation)
+  tile <- plan_parts(fit, samples, row, is_random = FALSE)[[1]]$tile
+  context <- list(fit = fit, samples = samples, horizon = 1, first = task$start)
+  forecast <- forecast_tile(context, list(rows = row, tile = tile), engine, call)
+  truth <- kept_values(target_view((task$y %||% task$x)$view, task$span, !is.null(task$y)), row, tile)
   # In R's spatial order, (x, y), y points up, as image() draws it.
   layout <- fit$data$layout
   points_up <- is.null(fit$data$grid) && match("width", layout) < match("height", layout)
-  grid <- grid_sizes(samples$x)
+  grid <- dim(truth)[4:5]
   rows <- sort(seq_len(grid[[1]]), decreasing = points_up)
   fit$example <- list(
     truth = array(truth[1, 1, 1, rows, ], grid),
     forecast = array(forecast[1, 1, median_level(fit), 1, rows, ], grid)
   )
-  fit$example_time <- if (!is.null(task$x$times)) format(task$x$times[row + task$span$window])
+  fit$example_time <- if (!is.null(task$x$times)) format(task$x$times[row + 1 + task$span$window])
   fit
 }

@@ -227,6 +227,7 @@ convlstm_fit <- function(
   validation = 0,
   patience = NULL,
   resume = NULL,
+  checkpoint = NULL,
   cell = c("lstm", "gru"),
   bias = TRUE,
   dilations = NULL,
@@ -250,6 +251,9 @@ convlstm_fit <- function(
   if (!is.null(resume)) {
     resume <- check_resumable(resume, given)
   }
+  if (isFALSE(progress)) {
+    withr::local_options(cli.progress_show_after = Inf)
+  }
   task <- read_task(x, y, layout, window, horizon, future, weights, check_share(validation), resume)
   if (is.null(resume)) {
     chosen <- choose_model(given, task, call)
@@ -260,6 +264,7 @@ convlstm_fit <- function(
     set_up <- function(task, like) resume_fit(resume, task, start, call)
   }
   settings <- fit_settings(chosen, resumed = !is.null(resume))
+  settings$checkpoint <- open_checkpoint(checkpoint, given, task, resume, call)
   setup <- set_up(task)
   is_tested <- !is.null(setup$fit$data$stretch) || !is.null(setup$fit$data$baseline)
   chooses <- is.null(resume) && chooses_from_data(task, given)

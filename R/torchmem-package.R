@@ -27,7 +27,8 @@
 #' @section Errors:
 #' Every error has the class `torchmem_error`, and one of
 #' `torchmem_error_input`, `torchmem_error_memory`, `torchmem_error_build`
-#' (this build cannot do it) or `torchmem_error_torch`. One that ends a fit
+#' (this build cannot do it), `torchmem_error_file` (a file cannot be written),
+#' `torchmem_error_worker` or `torchmem_error_torch`. One that ends a fit
 #' after some epochs is a `torchmem_error_stopped`: see [convlstm_last_fit()].
 #'
 #' @importFrom Rcpp sourceCpp

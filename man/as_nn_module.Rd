@@ -17,7 +17,7 @@ as_convlstm_fit(module)
 \value{
 \code{as_nn_module()} returns an \code{nn_module} with the children \code{convlstm},
 which is the stack of either kind, and, if the fit has one, \code{head}. Its buffers hold the scaling, the climatology,
-the static fields and the bands' calibration, so its state dict has them too.
+the static fields, the baseline and the bands' calibration, so its state dict has them too.
 
 \code{as_convlstm_fit()} returns a fit, for \code{predict()} or \code{convlstm_fit(resume = )}.
 }
@@ -43,7 +43,8 @@ of \code{x}, for all samples or for each.
 }
 
 The result is \verb{(batch, lead, channel, height, width)}, in the data's units, with
-a last dimension for the quantiles if there are several. A one-step fit that is
+a last dimension for the quantiles if there are several. An index has a grid of 1 x 1, and classes have a channel of
+probabilities each. A one-step fit that is
 called without \code{horizon} leaves out \code{lead}. As in \code{predict()}, bands beyond the
 fit's horizon are missing (\code{NaN}). Cells that have never had a target are not: there a \code{NaN}
 would spoil every gradient of a masked loss. They hold no forecast, so mask them in yours.

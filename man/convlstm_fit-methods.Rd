@@ -27,7 +27,7 @@
 \code{print()} gives the model, its last losses and the sizes of its data. \code{summary()} adds the layers,
 the course of the losses and the memory used. \code{plot()} draws the losses, and
 one sample's truth beside its forecast one step ahead: the last held-out sample if there is
-one, and else the first.
+one, and else the first. Of a large grid it draws one crop, without coordinates.
 }
 \examples{
 \dontshow{if (torchmem_sitrep()$native) withAutoprint(\{ # examplesIf}

@@ -10,7 +10,7 @@ convlstm_fit(
   hidden_dims = NULL,
   kernel_sizes = 3,
   epochs = NULL,
-  batch_size = 100,
+  batch_size = NULL,
   ...,
   layout = NULL,
   window = NULL,
@@ -22,22 +22,23 @@ convlstm_fit(
   quantiles = NULL,
   calibration = 1/3,
   weights = NULL,
-  residual = FALSE,
-  patch = 1,
-  scale = !is.null(season),
-  head = scale || identical(loss, "cross_entropy") || !is.null(quantiles) || residual ||
-    patch > 1,
+  bounds = NULL,
+  residual = NULL,
+  patch = NULL,
+  scale = NULL,
+  head = NULL,
   loss = c("mse", "mae", "cross_entropy"),
-  learning_rate = 0.001,
-  schedule = c("constant", "cosine"),
+  learning_rate = NULL,
+  schedule = NULL,
   teacher_epochs = NULL,
   clip = NULL,
   validation = 0,
   patience = NULL,
   resume = NULL,
+  checkpoint = NULL,
   cell = c("lstm", "gru"),
   bias = TRUE,
-  dilations = 1,
+  dilations = NULL,
   circular = FALSE,
   peephole = FALSE,
   forget_bias = NULL,
@@ -48,17 +49,16 @@ convlstm_fit(
 )
 }
 \arguments{
-\item{x, y}{Numeric or logical arrays, or rasters. See Data.}
+\item{x, y}{Numeric or logical arrays, or rasters. See Data, and Other targets.}
 
 \item{hidden_dims}{The hidden channels of each layer. Without a \code{head} the last
-must be the target's number of channels. \code{NULL} means 64, and then that
-last layer if it is needed.}
+must be the target's number of channels.}
 
 \item{kernel_sizes}{The size of the kernel, for each layer. An element of a
 list may have a size for each axis: \code{list(c(2, 3))}.}
 
-\item{epochs}{The number of passes over the data. \code{NULL} means 100. With \code{resume} and fewer
-samples than the fit was trained on, it means as many times fewer.}
+\item{epochs}{The number of passes over the data. With \code{resume}, \code{NULL} means as many as a series was trained for,
+or else 100, and with fewer samples than before as many times fewer.}
 
 \item{batch_size}{The number of samples for each update.}
 
@@ -72,10 +72,10 @@ samples than the fit was trained on, it means as many times fewer.}
 \item{horizon}{The number of leads to train on. \code{NULL} means 1, or the number of
 frames that \code{y} has for each sample.}
 
-\item{season}{The period of a series' cycle, in steps, such as 12 or 365.25.
-Each cell's mean in each phase, over the training part, is taken out of the data
-and added back to forecasts, and the network is told the phase. Under
-cross-entropy it is only told the phase.}
+\item{season}{The period of a series' cycle, in steps, such as 12 or 365.25, or \code{FALSE} for none.
+Each cell's cycle over the training part is taken out of the data and added back to forecasts, and the network is
+told the phase. The cycle has as many harmonics as predict left-out years best, so it is smooth where they are few.
+Probabilities are only told the phase. Where \code{NULL} finds no cycle, cells that differ still lose their means.}
 
 \item{start}{For a fit with a \code{season}, the position of the first frame of \code{x},
 where 1 is the first step of a cycle. The training series begins at 1 by default.
@@ -95,16 +95,18 @@ or forecasts. Each is a vector with one value a time step, a matrix that is
 forecast, under the pinball loss. They never cross. The median is always among
 them, and is what is fed back.}
 
-\item{calibration}{With \code{quantiles}, the share of samples, from the end, on which
-to calibrate them. 0 leaves them as they were learned. See Bands.}
+\item{calibration}{The share of samples, from the end, on which a second fit is tested. With 0 there is none:
+the whole correction is trusted, the bands stay as they were learned, and \code{epochs = NULL} means 10 for a series.}
 
 \item{weights}{How much each target counts in the loss: a matrix or raster with
 a weight for each cell, \code{"area"} for a raster in longitude and latitude, an
 array shaped like \code{y} (or else \code{x}), or a function from the targets' values to
 their weights, such as \code{function(rain) 1 + (rain > 5)}.}
 
-\item{residual}{Whether to learn the change from the last frame, so that
-training starts from persistence.}
+\item{bounds}{\code{c(lower, upper)}, which forecasts and bands keep to. For a series, \code{NULL} means a lower bound of 0
+on each channel that is never negative and often near zero, as rain is.}
+
+\item{residual}{Whether to learn the change from the last frame, with no other baseline.}
 
 \item{patch}{The side of the squares of pixels to fold into channels. The
 network then runs on a coarser grid, where it is faster and sees further.}
@@ -123,8 +125,7 @@ whose forecasts are then probabilities.}
 \item{schedule}{\code{"constant"}, or \code{"cosine"} to lower the learning rate to zero
 over this call's \code{epochs}.}
 
-\item{teacher_epochs}{See Several leads. Resumed epochs count towards them. \code{NULL} means
-half of \code{epochs}, and at most 10.}
+\item{teacher_epochs}{See Several leads. Resumed epochs count towards them.}
 
 \item{clip}{The largest norm of all gradients together, or \code{NULL}.}
 
@@ -177,9 +178,9 @@ the losses by epoch, and \verb{$weights} the arrays under their state-dict keys.
 }
 \description{
 Trains a ConvLSTM to forecast the frames that follow a sequence, with Adam and
-without a training loop to write. A batch goes through the model a few samples
-at a time, so working memory does not grow with \code{batch_size}. By default it
-fits the model of \code{\link[=nn_convlstm]{nn_convlstm()}}'s tutorial, one step ahead.
+without a training loop to write. A raster or a series needs no other argument.
+Samples get the model of \code{\link[=nn_convlstm]{nn_convlstm()}}'s tutorial. A batch goes through the model a few samples
+at a time, so working memory does not grow with \code{batch_size}.
 }
 \details{
 It trains in C++, and needs no R torch runtime where torchmem was built against
@@ -192,27 +193,73 @@ LibTorch. Every build and device runs the same network, so a fit moves between t
 \item \strong{Samples}, \verb{(sample, time, channel, height, width)}. The last \code{horizon}
 frames of each are the targets, unless \code{y} gives them, shaped like \code{x} or,
 for one frame, without the time.
-\item \strong{One series}, \verb{(time, height, width)} or \verb{(time, channel, height, width)},
-with \code{window}. Each frame is predicted from the \code{window} before it, and no
-window is copied. \code{y} may be a second series, at the same times, to predict.
+\item \strong{One series}, \verb{(time, height, width)}, or \verb{(time, channel, height, width)}
+with \code{window}. Each frame is predicted from the \code{window} before it.
+\code{y} may be a second series, at the same times, to predict.
 \item \strong{A raster}, which is a series: a terra \code{SpatRaster} with a layer for each
-time, a \code{SpatRasterDataset} of several variables, or a stars object. Its times
-must rise in even steps. \code{y} and all other grids are then rasters too, on the
-same grid, and are matched to \code{x} by their times.
+time, a \code{SpatRasterDataset} of several variables, or a stars object. \code{y} and all other grids
+are then rasters too, on the same grid, and are matched to \code{x} by their times.
+\item \strong{A list of series}, such as storms, on grids of one size. Each is cut into its own windows.
+\code{y} has an element for each, and there is no \code{season} or \code{future}.
 }
 
 An array in any other order needs \code{layout}, such as \code{c("lon", "lat", "time")},
 or dimensions that have such names. Forecasts come back in the same order.
 Dates in a series' \code{dimnames}, such as \code{"2001-03-15"} or \code{"2001-03"}, count as a raster's times do.
 
+Times may be even steps, steps that start afresh each year or month, as 16-day composites and dekads do, or days
+without 29 February. The calendars of climate models, such as \verb{360_day}, need the CFtime package. A missing date is
+a frame of \code{NA}.
+
 \code{NA} targets are left out of the loss, and cells that never have a target are
-\code{NA} in forecasts. \code{NA} inputs count as zero, or as the mean after scaling. A
+\code{NA} in forecasts. An \code{NA} input keeps its cell's last valid value, and the network is told how old that is. A
 value that seems to stand for \code{NA}, such as -9999, gets a warning.
 
 The fit remembers its variables' names, units and ranges, and its grid, CRS and time step. Data that
 come later, to \link[=predict.convlstm_fit]{predict()}, \code{\link[=convlstm_score]{convlstm_score()}} or \code{resume}, are refused
 where they say that they differ. Values far outside the range get a warning, and so does another
 name for a raster's only variable.
+}
+
+\section{Other targets}{
+
+\itemize{
+\item \strong{An index} has no grid. For a series, \code{y} is a vector with a value for each time step, or a matrix
+\verb{(time, variable)}. Dates in its names, and the months of a \code{ts}, are matched to those of \code{x}. For samples it has a
+value for each, or is a matrix \verb{(sample, lead)}.
+\item \strong{Classes} are a factor or text in any of those shapes, a factor with the dimensions of frames, or a categorical
+raster. There may be 256. The network gives their probabilities, which sum to one.
+\item \strong{A whole series} may have one target: a map of classes beside one series, or a class, a number or a map for each
+series of a list. The window is then the shortest series. Cells without a label get a forecast too.
+}
+}
+
+\section{What it chooses}{
+
+For a series, and for those other targets, the arguments that are \code{NULL} are chosen from the data, and a message says
+how. With \code{head = FALSE}, a series is treated as samples are.\tabular{lll}{
+   Argument \tab A series, or other targets \tab Samples \cr
+   \code{window} \tab 3, or 6 for an index, and at most a quarter of the series \tab All their frames \cr
+   \code{season} \tab The year or else the day, if dated data hold two and show a cycle \tab None \cr
+   \code{scale}, \code{head} \tab \code{TRUE} \tab Only where another argument needs them \cr
+   \code{hidden_dims} \tab \code{c(16, 8)} \tab 64, and without a head the target's channels \cr
+   \code{patch} \tab The least, up to 4, that leaves about 1500 patches \tab 1 \cr
+   \code{dilations} \tab In the last of several layers, a sixth of the grid \tab 1 \cr
+   \code{batch_size}, \code{learning_rate} \tab 8 and 0.003, on a cosine \code{schedule} \tab 100 and 0.001, constant \cr
+   \code{teacher_epochs} \tab 0 \tab Half of \code{epochs}, and at most 10 \cr
+   \code{epochs} \tab By a trial. For labels of samples or whole series, 600 updates \tab 100 \cr
+}
+
+
+Unless you give \code{residual}, the network of a series learns to correct a baseline: the best of persistence, damped
+persistence and climatology. The fit never reads the past of \code{y}, so the baseline of a second series is its
+climatology, and that of an index is a ridge regression on the window. Probabilities have none.
+
+A second fit trains without the last \code{calibration} of the samples, and is tested on them. It finds the epochs, and
+the share of the correction that can be trusted at each lead. Forecasts use only that share, so where the network
+adds nothing they are the baseline's, and the fit says so. The trial takes about as long as the fit itself. With
+fewer than 3 samples to hold out, the network is not trusted at all. If \code{validation} is at least \code{calibration}, it
+serves instead.
 }
 
 \section{Several leads}{
@@ -230,14 +277,11 @@ fed back: those steps see only \code{static}, \code{future} and the season.
 \section{Bands}{
 
 Quantiles that are learned from training errors lie too close together, so they
-are calibrated. A second fit, with the same settings, trains without the last
-\code{calibration} of the samples and forecasts them. For each lead and channel, each
-quantile of your fit is then moved from the median by the factor that would have
+are calibrated on the second fit's held-out samples. For each lead and channel, each
+quantile of your fit is moved from the median by the factor that would have
 made it right on those samples, unless that narrows it and raises the loss. The
-median stays as it is. The default adds about two thirds to the training time.
+median stays as it is.
 \itemize{
-\item If \code{validation} is at least \code{calibration}, the fit's own errors on that part
-serve, and there is no second fit.
 \item A resumed fit is calibrated afresh on those samples of its \code{validation} part that it
 never trained on. Without enough of them it keeps its factors, with a message.
 \item With fewer than 10 samples to hold out, or too few left to train on, the bands are
@@ -271,10 +315,7 @@ forecast <- predict(fit, beams[, 1:5, , , , drop = FALSE], horizon = 2)
 wave <- outer(outer(1:12, 1:8, "+"), 1:60, function(place, month) {
   288 + 5 * cospi(month / 6) + sin((place - month) / 1.3)
 })
-fit <- convlstm_fit(wave,
-  layout = c("lon", "lat", "time"), window = 3, horizon = 3, season = 12,
-  hidden_dims = 8, epochs = 20, learning_rate = 0.03, validation = 0.2
-)
+fit <- convlstm_fit(wave, layout = c("lon", "lat", "time"), horizon = 3, season = 12, epochs = 20)
 plot(fit)
 \dontshow{\}) # examplesIf}
 }

@@ -161,8 +161,8 @@ plain torch operations.
 
 \code{\link[torch:jit_trace]{torch::jit_trace()}} records plain torch operations, so a traced module needs
 nothing of torchmem. It takes any batch size and grid, and refuses another
-number of steps, or another size along an axis with a stride. \code{lengths} are recorded as constants, so they cannot be a
-tensor there.
+number of steps, or another size along an axis with a stride. \code{lengths} are recorded as constants, so they cannot be
+a tensor there.
 
 The portable build (see \code{\link[=torchmem_sitrep]{torchmem_sitrep()}}) fuses all types but float64 on the
 CPU, and 2-D grids on a CUDA GPU. The rest runs on plain operations, which have

@@ -13,7 +13,11 @@
   future = NULL,
   start = NULL,
   quantiles = NULL,
+  type = c("response", "prob"),
   layout = NULL,
+  filename = NULL,
+  overwrite = FALSE,
+  wopt = list(),
   device = "cpu",
   threads = NULL
 )
@@ -23,9 +27,10 @@
 
 \item{x}{Input frames only: samples, or a series or raster, of which the last
 \code{window} frames are used. It must hold the variables that the fit was trained on,
-in the same units, CRS and resolution, as far as both say what those are. Its grid may have
-another size and place, unless the fit has a season, static fields or cells that were
-always missing. A sample whose window is all \code{NA} gets a forecast of \code{NA}.}
+in the same units, CRS and resolution, as far as both say what those are. Its grid may be
+any part of the fit's, if both have coordinates. Near the edges of a part the network sees less. It may lie
+elsewhere too, unless the fit has a climatology, static fields or cells that were always missing. A cell that is \code{NA}
+keeps its last valid value, for up to 64 steps. Where no cell has one, the forecast is \code{NA}.}
 
 \item{horizon}{The number of frames to forecast, at most 100,000. \code{NULL} means
 the fit's.}
@@ -45,8 +50,15 @@ training series. Where neither tells, it is an error to leave out \code{start}.}
 \item{quantiles}{Which of the fit's quantiles to return. \code{NULL} means all. Beyond
 the fit's own \code{horizon} nothing says how wide the bands are, so all but the median are \code{NA} there.}
 
+\item{type}{For a fit of classes, \code{"response"} gives the likeliest class, and \code{"prob"} the probability of each.}
+
 \item{layout}{The names of the dimensions of \code{x}. By default its own, if it has
 any, and else the fit's.}
+
+\item{filename}{For a terra raster, a file to write the forecast to, some rows at a time. It appears only once it is
+whole. The result is then a \code{SpatRaster} of that file, with the layers of one variable after those of another.}
+
+\item{overwrite, wopt}{Whether to replace a file that exists, and a list of the options of \code{\link[terra:writeRaster]{terra::writeRaster()}}.}
 
 \item{device}{\code{"cpu"}, or another device such as \code{"cuda"}.}
 
@@ -59,6 +71,10 @@ An object like \code{x}, with \code{horizon} time steps: an array in its layout,
 or a raster on its grid, at the times that follow its own. Several quantiles
 make a last dimension, \code{quantile}. A \code{SpatRaster} has all the leads of one
 quantile and then those of the next, in layers with names like \code{q0.05_2011-01-01}.
+
+Classes come as a factor or a categorical raster, with the levels of the fit's \code{y}. Their probabilities come as a
+channel or a variable for each. An index has no grid: it is a vector over the leads or the samples, or an array of
+\verb{(sample, lead, channel, quantile)} without those that do not vary.
 }
 \description{
 Predicts the frames that follow \code{x}. A fit that was trained with a \code{horizon}
@@ -66,6 +82,13 @@ above 1 carries its state from lead to lead, so each costs one step. A one-step
 fit slides each forecast into the input window and reads that afresh. If its targets
 had other channels, names, units or ranges than its inputs, it forecasts one step only.
 }
+\section{Large grids}{
+
+A large grid is forecast in tiles, each with a halo as wide as the network can see, so the result is that of the whole
+to rounding. The tiles are smaller where a \code{limit} or the free memory is. An index needs whole frames. Of a large file,
+only the window's layers are read, and earlier ones where it has gaps. mirai's daemons share the tiles.
+}
+
 \examples{
 \dontshow{if (torchmem_sitrep()$native) withAutoprint(\{ # examplesIf}
 beams <- moving_beams(30)

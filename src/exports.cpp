@@ -461,22 +461,43 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
-// native_trainer_keep
-void native_trainer_keep(SEXP trainer);
-RcppExport SEXP _torchmem_native_trainer_keep(SEXP trainerSEXP) {
-BEGIN_RCPP
-    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    native_trainer_keep(trainer);
-    return R_NilValue;
-END_RCPP
-}
-// native_trainer_kept
-Rcpp::List native_trainer_kept(SEXP trainer);
-RcppExport SEXP _torchmem_native_trainer_kept(SEXP trainerSEXP) {
+// native_trainer_gradients
+Rcpp::List native_trainer_gradients(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_gradients(SEXP trainerSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_trainer_kept(trainer));
+    rcpp_result_gen = Rcpp::wrap(native_trainer_gradients(trainer));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_set_gradients
+void native_trainer_set_gradients(SEXP trainer, SEXP gradients);
+RcppExport SEXP _torchmem_native_trainer_set_gradients(SEXP trainerSEXP, SEXP gradientsSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    Rcpp::traits::input_parameter< SEXP >::type gradients(gradientsSEXP);
+    native_trainer_set_gradients(trainer, gradients);
+    return R_NilValue;
+END_RCPP
+}
+// native_trainer_weights
+Rcpp::List native_trainer_weights(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_weights(SEXP trainerSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_weights(trainer));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_moments
+Rcpp::List native_trainer_moments(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_moments(SEXP trainerSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_moments(trainer));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -513,6 +534,16 @@ BEGIN_RCPP
     Rcpp::traits::input_parameter< const Rcpp::List& >::type known(knownSEXP);
     Rcpp::traits::input_parameter< int >::type horizon(horizonSEXP);
     rcpp_result_gen = Rcpp::wrap(native_roll_out(rollout, read, x, known, horizon));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_view_values
+Rcpp::NumericVector native_view_values(const Rcpp::List& view);
+RcppExport SEXP _torchmem_native_view_values(SEXP viewSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< const Rcpp::List& >::type view(viewSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_view_values(view));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -941,11 +972,14 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_trainer_differentiate", (DL_FUNC) &_torchmem_native_trainer_differentiate, 5},
     {"_torchmem_native_trainer_update", (DL_FUNC) &_torchmem_native_trainer_update, 3},
     {"_torchmem_native_trainer_is_finite", (DL_FUNC) &_torchmem_native_trainer_is_finite, 1},
-    {"_torchmem_native_trainer_keep", (DL_FUNC) &_torchmem_native_trainer_keep, 1},
-    {"_torchmem_native_trainer_kept", (DL_FUNC) &_torchmem_native_trainer_kept, 1},
+    {"_torchmem_native_trainer_gradients", (DL_FUNC) &_torchmem_native_trainer_gradients, 1},
+    {"_torchmem_native_trainer_set_gradients", (DL_FUNC) &_torchmem_native_trainer_set_gradients, 2},
+    {"_torchmem_native_trainer_weights", (DL_FUNC) &_torchmem_native_trainer_weights, 1},
+    {"_torchmem_native_trainer_moments", (DL_FUNC) &_torchmem_native_trainer_moments, 1},
     {"_torchmem_native_trainer_free", (DL_FUNC) &_torchmem_native_trainer_free, 1},
     {"_torchmem_native_forecast", (DL_FUNC) &_torchmem_native_forecast, 4},
     {"_torchmem_native_roll_out", (DL_FUNC) &_torchmem_native_roll_out, 5},
+    {"_torchmem_native_view_values", (DL_FUNC) &_torchmem_native_view_values, 1},
     {"_torchmem_native_point_losses", (DL_FUNC) &_torchmem_native_point_losses, 4},
     {"_torchmem_native_holdings", (DL_FUNC) &_torchmem_native_holdings, 3},
     {"_torchmem_native_open_journal", (DL_FUNC) &_torchmem_native_open_journal, 2},

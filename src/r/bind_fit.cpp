@@ -18,6 +18,13 @@ fit::Array borrow_strided(SEXP array, const fit::Sizes& sizes, const fit::Sizes&
   return {REAL(array) + offset, sizes, strides};
 }
 
+// From what new_view() in R makes.
+fit::Array borrow_view(SEXP view) {
+  const auto indices = [&](const char* name) { return as_indices(field(view, name)); };
+  return borrow_strided(field(view, "data"), indices("sizes"), indices("strides"),
+                        indices("offset").at(0));
+}
+
 Rcpp::NumericVector new_array(const fit::Sizes& sizes) {
   const auto count =
       std::accumulate(sizes.begin(), sizes.end(), fit::Index{1}, std::multiplies<>());
@@ -58,10 +65,8 @@ fit::Array r::borrow_array(SEXP array) {
 
 fit::Source r::read_source(SEXP source) {
   if (Rf_isNull(source)) return {};
-  const auto indices = [&](const char* name) { return as_indices(field(source, name)); };
-  return {borrow_strided(field(source, "data"), indices("sizes"), indices("strides"),
-                         indices("offset").at(0)),
-          get<std::vector<double>>(source, "centre"), get<std::vector<double>>(source, "scale")};
+  return {borrow_view(source), get<std::vector<double>>(source, "centre"),
+          get<std::vector<double>>(source, "scale")};
 }
 
 fit::Inputs r::read_inputs(const Rcpp::List& samples) {
@@ -122,18 +127,27 @@ bool native_trainer_is_finite(SEXP trainer) {
 }
 
 // [[Rcpp::export(rng = false)]]
-void native_trainer_keep(SEXP trainer) {
-  guarded([&] { as_trainer(trainer).keep(); });
+Rcpp::List native_trainer_gradients(SEXP trainer) {
+  return guarded([&] { return wrap_arrays(as_trainer(trainer).gradients()); });
 }
 
 // [[Rcpp::export(rng = false)]]
-Rcpp::List native_trainer_kept(SEXP trainer) {
+void native_trainer_set_gradients(SEXP trainer, SEXP gradients) {
+  guarded([&] { as_trainer(trainer).set_gradients(borrow_arrays(gradients)); });
+}
+
+// [[Rcpp::export(rng = false)]]
+Rcpp::List native_trainer_weights(SEXP trainer) {
+  return guarded([&] { return wrap_arrays(as_trainer(trainer).weights()); });
+}
+
+// [[Rcpp::export(rng = false)]]
+Rcpp::List native_trainer_moments(SEXP trainer) {
   return guarded([&] {
-    const fit::Snapshot& kept = as_trainer(trainer).kept();
-    return Rcpp::List::create(Rcpp::Named("weights") = wrap_arrays(kept.weights),
-                              Rcpp::Named("mean") = wrap_arrays(kept.moments.mean),
-                              Rcpp::Named("variance") = wrap_arrays(kept.moments.variance),
-                              Rcpp::Named("step") = kept.moments.step);
+    const fit::Moments<fit::Floats> moments = as_trainer(trainer).moments();
+    return Rcpp::List::create(Rcpp::Named("mean") = wrap_arrays(moments.mean),
+                              Rcpp::Named("variance") = wrap_arrays(moments.variance),
+                              Rcpp::Named("step") = moments.step);
   });
 }
 
@@ -156,6 +170,16 @@ Rcpp::NumericVector native_forecast(const Rcpp::List& network, const Rcpp::List&
 SEXP native_roll_out(const Rcpp::List& rollout, SEXP read, SEXP x, const Rcpp::List& known,
                      int horizon) {
   return guarded([&] { return fit_engine().roll_out(rollout, read, x, known, horizon); });
+}
+
+// [[Rcpp::export(rng = false)]]
+Rcpp::NumericVector native_view_values(const Rcpp::List& view) {
+  return guarded([&] {
+    const fit::Array from = borrow_view(view);
+    Rcpp::NumericVector values = new_array(from.sizes);
+    fit::copy_dense(from, values.begin());
+    return values;
+  });
 }
 
 // The loss of each target under one level of the output, which has a value for each.

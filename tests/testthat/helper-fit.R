@@ -62,3 +62,40 @@ interrupted_fit <- function(code, pattern) {
   testthat::expect_identical(outcome, "stopped")
   convlstm_last_fit()
 }
+
+# Until the test ends, every file counts as large, and is read a few rows and layers at a time.
+local_small_blocks <- function(frame = parent.frame()) {
+  testthat::local_mocked_bindings(
+    most_values_in_memory = 10,
+    cells_per_strip = 40,
+    values_per_read = 300,
+    .package = "torchmem",
+    .env = frame
+  )
+}
+
+# Two years and a half of months, (y, x, time), with a cycle, land and clouds.
+cloudy_values <- function(height = 12, width = 14, steps = 30) {
+  withr::local_seed(1)
+  values <- aperm(20 + wave(steps, height, width) + cospi(seq_len(steps) / 6), c(2, 3, 1))
+  values <- round(values + stats::rnorm(length(values), sd = 0.1), 2)
+  values[sample(length(values), length(values) / 10)] <- NA
+  values[2:3, 4, ] <- NA
+  values[7, 7, 5:steps] <- NA
+  values
+}
+
+monthly_raster <- function(values = cloudy_values()) {
+  x <- terra::rast(values, extent = terra::ext(0, ncol(values), 0, nrow(values)), crs = "EPSG:32633")
+  terra::time(x) <- seq(as.Date("2000-01-01"), by = "month", length.out = terra::nlyr(x))
+  x
+}
+
+# The same raster, from a file that lasts until the test ends.
+in_file <- function(x, frame = parent.frame()) {
+  path <- file.path(withr::local_tempdir(.local_envir = frame), "x.tif")
+  terra::writeRaster(x, path, datatype = if (any(terra::is.factor(x))) "INT1U" else "FLT8S")
+  saved <- terra::rast(path)
+  terra::time(saved) <- terra::time(x)
+  saved
+}

@@ -52,7 +52,7 @@ use_card() {
 use_card standalone "$build/main"
 export LIBTORCH_HOME=$card
 expect install-without-toolkit install_for_card standalone
-run_testthat standalone "libtorch card rasters" 'build|card|cuda|engine|self-check'
+run_testthat standalone "libtorch card rasters mirai" 'build|card|cuda|engine|self-check|workers'
 CUDA_HOME=$cuda expect install-with-toolkit install_for_card toolkit
 
 if [ -n "${runtime:-}" ]; then

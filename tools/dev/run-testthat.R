@@ -18,6 +18,7 @@ excuses <- c(
   torch_counters = "R torch was built without CUDA",
   rasters = "\\{(terra|stars|sf)\\} (is not installed|cannot be loaded)",
   netcdf = "\\{(CFtime|ncdf4|ncmeta)\\} (is not installed|cannot be loaded)|GDAL has no netCDF driver",
+  mirai = "\\{mirai\\} (is not installed|cannot be loaded)",
   luz = "\\{(luz|safetensors)\\} (is not installed|cannot be loaded)",
   linux = "On Windows|this system does not list open files"
 )

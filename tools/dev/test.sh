@@ -7,7 +7,7 @@ if r_has_torch; then
   if grep -q '^Kind: full' "$build/own-library/torchmem/build.dcf"; then run_testthat full "runtime libtorch"; fi
   TORCHMEM_BUILD=portable run_testthat portable runtime
 else
-  run_testthat standalone "libtorch rasters"
+  run_testthat standalone "libtorch rasters mirai"
 fi
 
 # on_mimalloc RUNTIME: the portable build's memory tests, with R torch's tensors allocated as on Windows.

@@ -33,6 +33,16 @@ void write_floats(const float* from, const Array& to) {
   for_each_value(to, 0, to.data, [&](double& value) { value = *from++; });
 }
 
+void copy_dense(const Array& from, double* to) {
+  Array reversed{from.data, {}, {}};
+  for (std::size_t i = from.sizes.size(); i-- > 0;) {
+    if (from.sizes[i] == 1 && (i > 0 || !reversed.sizes.empty())) continue;
+    reversed.sizes.push_back(from.sizes[i]);
+    reversed.strides.push_back(from.strides[i]);
+  }
+  for_each_value(reversed, 0, from.data, [&](double value) { *to++ = value; });
+}
+
 void gather(const Source& source, const Sizes& rows, float* to) {
   const Array& all = source.values;
   for (const Index row : rows) {

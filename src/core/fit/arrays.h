@@ -37,4 +37,7 @@ void read_floats(const Array& from, float* to);
 void write_floats(const float* from, const Array& to);
 void gather(const Source& source, const Sizes& rows, float* to);
 
+// Here the first dimension runs fastest, as it does in the host's own arrays.
+void copy_dense(const Array& from, double* to);
+
 }  // namespace torchmem::fit

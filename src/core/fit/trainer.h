@@ -21,12 +21,6 @@ struct Moments {
   double step = 0;
 };
 
-// All that an update changes.
-struct Snapshot {
-  std::vector<Floats> weights;
-  Moments<Floats> moments;
-};
-
 struct Batch {
   Sizes rows;
   Index piece = 1;  // the most samples that go through together
@@ -46,14 +40,17 @@ class Trainer {
   // Leaves the gradient of that sum, divided by `total_weight`, for update().
   virtual double differentiate(const Batch& batch, double total_weight, const Poll& poll) = 0;
 
+  // For a batch whose parts other trainers differentiate. Both follow Network::parameters().
+  virtual std::vector<Floats> gradients() const = 0;
+  virtual void set_gradients(const std::vector<Array>& gradients) = 0;
+
   // `clip_norm` is of all gradients together; zero for no clipping.
   virtual void update(double learning_rate, double clip_norm) = 0;
 
   virtual bool is_finite() const = 0;
 
-  // Copies the current state to kept(), where no later epoch, whole or cut short, can touch it.
-  virtual void keep() = 0;
-  virtual const Snapshot& kept() const = 0;
+  virtual std::vector<Floats> weights() const = 0;
+  virtual Moments<Floats> moments() const = 0;
 };
 
 template <class Tensor>
@@ -69,9 +66,8 @@ class TensorTrainer final : public Trainer {
         weights_(network_.parameters()) {
     for (std::size_t i = 0; i < weights_.size(); ++i) {
       const auto start = [&](const std::vector<Array>& saved) {
-        const Sizes sizes = Torch::sizes(weights_[i]);
-        return saved.empty() ? weights_[i].new_zeros(sizes)
-                             : upload<Tensor>(saved.at(i), network_.device).reshape(sizes);
+        return saved.empty() ? weights_[i].new_zeros(Torch::sizes(weights_[i]))
+                             : like_weight(i, saved.at(i));
       };
       moments_.mean.push_back(start(resumed.mean));
       moments_.variance.push_back(start(resumed.variance));
@@ -79,7 +75,6 @@ class TensorTrainer final : public Trainer {
     }
     moments_.step = resumed.step;
     Torch::keep_prepared_weights(network_.stack);
-    keep();
   }
 
   double evaluate(const Batch& batch, const Poll& poll) override {
@@ -121,17 +116,20 @@ class TensorTrainer final : public Trainer {
     return total(sums) == 0;
   }
 
-  void keep() override {
-    const auto copies = [](const Tensors& tensors) {
-      std::vector<Floats> all;
-      all.reserve(tensors.size());
-      for (const Tensor& tensor : tensors) all.push_back(download(tensor));
-      return all;
-    };
-    kept_ = {copies(weights_), {copies(moments_.mean), copies(moments_.variance), moments_.step}};
+  std::vector<Floats> gradients() const override { return download_each(gradients_); }
+
+  void set_gradients(const std::vector<Array>& gradients) override {
+    gradients_.clear();
+    for (std::size_t i = 0; i < weights_.size(); ++i) {
+      gradients_.push_back(like_weight(i, gradients.at(i)));
+    }
   }
 
-  const Snapshot& kept() const override { return kept_; }
+  std::vector<Floats> weights() const override { return download_each(weights_); }
+
+  Moments<Floats> moments() const override {
+    return {download_each(moments_.mean), download_each(moments_.variance), moments_.step};
+  }
 
  private:
   using Torch = Adapter<Tensor>;
@@ -143,6 +141,17 @@ class TensorTrainer final : public Trainer {
     const typename Torch::Autograd autograd;
     const memory::Manager::Aside aside{memory::manager()};
   };
+
+  Tensor like_weight(std::size_t i, const Array& values) const {
+    return upload<Tensor>(values, network_.device).reshape(Torch::sizes(weights_[i]));
+  }
+
+  static std::vector<Floats> download_each(const Tensors& tensors) {
+    std::vector<Floats> all;
+    all.reserve(tensors.size());
+    for (const Tensor& tensor : tensors) all.push_back(download(tensor));
+    return all;
+  }
 
   template <class Reduce>
   static Tensor stack_each(const Tensors& tensors, const Reduce& reduce) {
@@ -194,7 +203,6 @@ class TensorTrainer final : public Trainer {
   const Tensors weights_;
   Moments<Tensor> moments_;
   Tensors gradients_;
-  Snapshot kept_;
 };
 
 }  // namespace torchmem::fit

@@ -26,6 +26,7 @@ dependencies:
   - r-remotes=2
   - r-terra=1.9
   - r-stars=0.7
+  - r-mirai=2
   # The torch package imports these.
   - r-bit64
   - r-callr
