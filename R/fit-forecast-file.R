@@ -34,14 +34,20 @@ as_layers <- function(x) {
   layers
 }
 
-# `empty` is the forecast without its values, and `select(values)` gives those of a tile. It is written in a folder of its
-# own beside `filename`, so that the files that a format adds have their final names.
+# `empty` is the forecast without its values, and `select(values)` gives those of a tile. It is written in a folder of
+# its own beside `filename`, so that the files that a format adds have their final names.
 write_forecasts <- function(plan, select, empty, classes, filename, wopt, call = caller_env()) {
   folder <- withr::local_tempdir(".torchmem-", dirname(filename))
   out <- as_layers(empty)
   writing <- function(code) {
     rlang::try_fetch(code, error = function(error) {
-      abort_torchmem("file", "terra could not write {.file {filename}}.", parent = error, call = call, .envir = environment())
+      abort_torchmem(
+        "file",
+        "terra could not write {.file {filename}}.",
+        parent = error,
+        call = call,
+        .envir = environment()
+      )
     })
   }
   wopt$progress <- 0

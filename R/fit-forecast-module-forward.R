@@ -34,7 +34,7 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
     module_known(self, fit, scaled, leads, future, positions, call),
     if (marks_gaps(fit$data)) filled["staleness"]
   )
-  normal <- in_season(self$y_climatology, window + seq_len(leads))
+  normal <- in_season(self$y_climatology %||% self$x_climatology, window + seq_len(leads))
   terms <- regression_terms(fit$data, positions[, window] %||% rep(NA, x$size(1)))
   out <- restore_forecast(
     module_roll_out(self, fit, scaled, known, leads, call),

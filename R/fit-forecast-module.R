@@ -67,8 +67,8 @@ buffer_paths <- function(data) {
   for (name in c("damping", "regression", "trust")) {
     paths[[name]] <- if (!is.null(data$baseline[[name]])) c("baseline", name)
   }
-  if (!is.null(data$season$x)) {
-    paths[c("x_climatology", "y_climatology")] <- list(c("season", "x"), c("season", "y"))
+  for (side in c("x", "y")) {
+    paths[[paste0(side, "_climatology")]] <- if (!is.null(data$season[[side]])) c("season", side)
   }
   for (i in seq_along(data$future)) {
     for (part in c("centre", "scale")) {

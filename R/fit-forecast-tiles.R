@@ -1,12 +1,16 @@
 # Forecasts some samples at a time, on one tile at a time.
 
 # A task takes about this much memory on a CPU and on a GPU, or a quarter of what is left if that is less.
-task_bytes <- c(cpu = 64, other = 512) * 2^20
+task_bytes <- c(cpu = 48, other = 512) * 2^20
 
 # The cells of all samples that one task may have.
 cells_per_task <- function(fit, span, engine) {
   stats <- device_stats(engine$device)
-  left <- min(as.double(stats$limit) - as.double(stats$allocated), as.double(stats$free) + as.double(stats$cached), na.rm = TRUE)
+  left <- min(
+    as.double(stats$limit) - as.double(stats$allocated),
+    as.double(stats$free) + as.double(stats$cached),
+    na.rm = TRUE
+  )
   budget <- min(task_bytes[[if (engine$device$name == "cpu") "cpu" else "other"]], left / 4)
   # R holds several copies of the inputs and of the forecasts.
   values <- 4 * span$window * fit_inputs(fit) + 8 * span$horizon * length(fit_levels(fit)) * fit_outputs(fit)
@@ -14,8 +18,8 @@ cells_per_task <- function(fit, span, engine) {
 }
 
 # How to forecast the samples of a span of `x`, whose first frame is at position `start`. It has the `sizes` of all
-# forecasts, (sample, lead, level, channel, height, width), and `tasks`, each list(rows, tile). A tile keeps `overlap` cells
-# beyond its own.
+# forecasts, (sample, lead, level, channel, height, width), and `tasks`, each list(rows, tile). A tile keeps `overlap`
+# cells beyond its own.
 plan_forecasts <- function(fit, x, future, span, start, engine, overlap = 0, call = caller_env()) {
   data <- fit$data
   grid <- grid_sizes(x$view)
@@ -65,8 +69,9 @@ kept_values <- function(view, rows, tile) {
   view_values(take_samples(view, rows))
 }
 
-# (sample, lead, level, channel, height, width) on a tile's kept cells, in the data's units. The `context` has the `fit`,
-# its `samples`, the `horizon`, the position of the `first` frame of the first sample, and perhaps which `is_blind`.
+# (sample, lead, level, channel, height, width) on a tile's kept cells, in the data's units. The `context` has the
+# `fit`, its `samples`, the `horizon`, the position of the `first` frame of the first sample, and perhaps which
+# `is_blind`.
 forecast_tile <- function(context, task, engine, call) {
   fit <- context$fit
   data <- fit$data
@@ -78,9 +83,9 @@ forecast_tile <- function(context, task, engine, call) {
   values <- take_along(run_network(crop_network(fit, task$tile), inputs, horizon, engine, call), 5:6, kept)
   sizes <- dim(values)
 
-  normal <- if (!is.null(data$season$y)) {
+  normal <- if (!is.null(data$season$x)) {
     targets <- context$first + window + outer(task$rows, seq_len(horizon) - 1, "+")
-    c(climatology_at(data$season$y, rep(targets, sizes[[3]]), data$season$period, tile))
+    c(climatology_at(target_climatology(data$season), rep(targets, sizes[[3]]), data$season$period, tile))
   }
   terms <- context$samples$terms[task$rows + 1, , drop = FALSE]
   regression <- regression_forecast(data$baseline$regression, inputs$x, terms, horizon, call)
@@ -113,6 +118,9 @@ is_blind <- function(view) {
       return(blind)
     }
     all <- seq_len(view$sizes[["sample"]]) - 1
-    blind & fold_rows(list(narrow_to_strip(view, strip)), all, function(own, values) c(own, rowSums(!is.na(values[[1]])) == 0))
+    blind &
+      fold_rows(list(narrow_to_strip(view, strip)), all, function(own, values) {
+        c(own, rowSums(!is.na(values[[1]])) == 0)
+      })
   })
 }

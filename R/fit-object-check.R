@@ -172,7 +172,7 @@ data_tests <- list(
       is_numbers(x$period, 1) &&
       (x$period >= 2 || x$period == 1) &&
       is_climatology(x$x, fit_inputs(fit), fit_grid(fit)) &&
-      is_climatology(x$y, fit_outputs(fit), output_grid(fit, fit_grid(fit))) &&
+      is_climatology(target_climatology(x), fit_outputs(fit), output_grid(fit, fit_grid(fit))) &&
       !is.null(fit$data$origin)
   }),
   gaps = or_null(function(x, fit) is_one_of(x, c("filled", "marked"))),

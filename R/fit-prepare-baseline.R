@@ -13,19 +13,19 @@ baseline_methods <- c("persistence", "damped persistence", "climatology")
 lag_sums <- function(x, y, rows) {
   last <- narrow_view(x, "time", x$sizes[["time"]], 1)
   leads <- y$sizes[["time"]]
-  sums <- measure_by_strip(x, leading = c(leads, x$sizes[["channel"]]), function(strip) {
+  sums <- measure_by_strip(x, leading = leads * x$sizes[["channel"]], trailing = 2, function(strip) {
     views <- lapply(list(y, last), narrow_to_strip, strip)
-    fold_rows(views, rows, result = list(products = 0, squares = 0), function(sums, values) {
+    fold_rows(views, rows, result = 0, function(sums, values) {
       before <- scale_values(values[[2]], x)
       if (leads > 1) {
         before <- before[, rep(1, leads), , , , drop = FALSE]
       }
       products <- before * scale_values(values[[1]], x)
       total <- function(each) colSums(each, na.rm = TRUE)
-      list(products = sums$products + total(products), squares = sums$squares + total(before^2 + 0 * products))
+      sums + c(total(products), total(before^2 + 0 * products))
     })
   })
-  lapply(sums, matrix, leads)
+  list(products = matrix(sums[,,, 1], leads), squares = matrix(sums[,,, 2], leads))
 }
 
 # The least-squares slopes, (lead, cell). With `own` below 1, each cell's is drawn towards that of its whole channel.
@@ -54,8 +54,8 @@ choose_baseline <- function(fit, samples, rows) {
   )
 }
 
-# On fewer held-out samples than this, the best baseline is a matter of luck. The first is then used, which has one slope
-# for each lead and channel.
+# On fewer held-out samples than this, the best baseline is a matter of luck. The first is then used, which has one
+# slope for each lead and channel.
 samples_to_choose <- 8
 
 # Learns each baseline from the first two thirds of `rows`, and takes the one that is best on the rest. Only a fit that
@@ -101,19 +101,41 @@ trusted_share <- function(products, squares) {
   if (isTRUE(share > 0 && is.finite(variance))) min(max(share - variance / share, 0), 1) else 0
 }
 
+# The baseline's scaled forecasts for a part, as take_part() gives it. Those of a regression have left its targets
+# already.
+damped_forecast <- function(part) {
+  damping <- part$fit$data$baseline$damping
+  if (is.null(damping)) {
+    return(0)
+  }
+  x <- part$samples$x
+  last <- scale_values(frame_at(x, x$sizes[["time"]]), x)
+  last <- replace(last, is.na(last), 0)[, rep(1, nrow(damping)), , , , drop = FALSE]
+  last * rep(rep_len(damping, prod(dim(last)[-1])), each = nrow(last))
+}
+
+# For each lead, how many times larger the baseline's RMSE is on all samples than on the `held_out` ones, and at least
+# 1. Errors that were measured in a calm period understate those to come by as much.
+calmness <- function(fit, samples, held_out) {
+  mean_squares <- function(rows) {
+    sums <- Reduce(init = 0, x = plan_parts(fit, samples, rows, is_random = FALSE), function(sums, task) {
+      part <- take_part(fit, samples, task)
+      errors <- scaled_targets(part$samples) - damped_forecast(part)
+      sums + cbind(rowSums(colSums(errors^2, na.rm = TRUE)), rowSums(colSums(!is.na(errors))))
+    })
+    sums[, 1] / sums[, 2]
+  }
+  ratios <- sqrt(mean_squares(seq_len(samples$x$sizes[["sample"]]) - 1) / mean_squares(held_out))
+  ifelse(is.finite(ratios) & ratios > 1, ratios, 1)
+}
+
 # The fit's baseline, with the trust that its errors on some rows support.
 measure_trust <- function(fit, samples, rows, engine, call) {
   baseline <- fit$data$baseline
   leads <- length(baseline$trust)
   fit$data$baseline$trust[] <- 1
   sums <- fold_forecasts(fit, samples, rows, engine, call, function(sums, output, truth, part) {
-    simple <- 0
-    if (!is.null(baseline$damping)) {
-      x <- part$samples$x
-      last <- scale_values(frame_at(x, x$sizes[["time"]]), x)
-      damping <- rep(rep_len(part$fit$data$baseline$damping, prod(dim(truth)[-1])), each = nrow(truth))
-      simple <- replace(last, is.na(last), 0)[, rep(1, leads), , , , drop = FALSE] * damping
-    }
+    simple <- damped_forecast(part)
     error <- truth - simple
     correction <- c(take_along(output, 3, median_level(fit))) - simple + 0 * error
     each <- list(products = correction * error, squares = correction^2, errors = error^2)

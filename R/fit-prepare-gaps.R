@@ -15,18 +15,19 @@ marks_gaps <- function(data) {
   identical(data$gaps, "marked")
 }
 
-# list(any, empty): whether some cell is missing in some frames but not in all, and the cells of a series, (channel, height,
-# width), that are missing in all.
+# list(any, empty): whether some cell is missing in some frames but not in all, and the cells of a series, (channel,
+# height, width), that are missing in all.
 find_gaps <- function(view) {
   if (!may_have_na(view)) {
     return(list(any = FALSE))
   }
-  found <- measure_by_strip(view, leading = unname(view$sizes[c("sample", "channel")]), function(strip) {
-    missing <- 0L
-    for_each_frame(narrow_to_strip(view, strip), function(frame, time) missing <<- missing + is.na(frame))
-    list(some = missing > 0, all = missing == view$sizes[["time"]])
+  missing <- measure_by_strip(view, leading = unname(view$sizes[c("sample", "channel")]), function(strip) {
+    count <- 0L
+    for_each_frame(narrow_to_strip(view, strip), function(frame, time) count <<- count + is.na(frame))
+    count
   })
-  list(any = any(found$some != found$all), empty = if (nrow(found$all) == 1) array(found$all, frame_sizes(view)))
+  empty <- missing == view$sizes[["time"]]
+  list(any = any(missing > 0 & !empty), empty = if (nrow(empty) == 1) array(empty, frame_sizes(view)))
 }
 
 # A value is carried for at most this many steps, which bounds how far back a file is read.
@@ -72,7 +73,13 @@ fill_lazily <- function(view, empty) {
   read <- function(times, rows, columns) {
     if (!identical(last$asked, list(times, rows, columns))) {
       runs <- lapply(split(times, cumsum(c(1, diff(times) != 1))), function(run) {
-        frames <- frames_with_history(view, run, rows, columns, if (is.null(empty)) FALSE else c(empty[, rows, columns]))
+        frames <- frames_with_history(
+          view,
+          run,
+          rows,
+          columns,
+          if (is.null(empty)) FALSE else c(empty[, rows, columns])
+        )
         lapply(fill_gaps(frames), utils::tail, length(run))
       })
       like <- list(sizes = c(view$sizes[1:3], length(rows), length(columns)))

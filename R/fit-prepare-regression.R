@@ -4,8 +4,9 @@
 
 most_regression_rows <- 1000
 
-# For each lead and output, cross-validation picks a penalty, how much less each earlier frame counts, and whether the
-# season does.
+# Regressions differ in how much less each earlier frame counts, and in whether the season does. For each lead and
+# output, cross-validation picks the penalty of each, and they are averaged by its errors. That is steadier than picking
+# one.
 ridge_penalties <- 10^seq(-3, 4, by = 0.5)
 frame_discounts <- c(0, 0.5, 1)
 
@@ -20,43 +21,53 @@ regressors <- function(x, values = view_values(x)) {
   matrix(replace(values, is.na(values), 0), nrow(values))
 }
 
-# For each penalty, the coefficients of the samples for each column of `y`, and its `error` on blocks of neighbouring
-# samples that are left out.
-ridge_path <- function(products, y) {
+# For each column of `y`, the coefficients of the samples under the penalty with the least `error` on blocks of
+# neighbouring samples that are left out.
+best_ridge <- function(products, y) {
   blocks <- split(seq_len(nrow(y)), ceiling(seq_len(nrow(y)) / nrow(y) * 8))
   parts <- eigen(products, symmetric = TRUE)
-  lapply(ridge_penalties, function(penalty) {
+  best <- list(dual = 0 * y, error = rep(Inf, ncol(y)))
+  for (penalty in ridge_penalties) {
     root <- parts$vectors * rep((pmax(parts$values, 0) + penalty)^-0.5, each = nrow(y))
     dual <- root %*% crossprod(root, y)
-    left_out <- lapply(blocks, function(block) {
-      solve(tcrossprod(root[block, , drop = FALSE]), dual[block, , drop = FALSE])
-    })
-    list(dual = dual, error = colSums(do.call(rbind, left_out)^2))
-  })
+    left_out <- lapply(blocks, function(at) solve(tcrossprod(root[at, , drop = FALSE]), dual[at, , drop = FALSE]))
+    error <- colSums(do.call(rbind, left_out)^2)
+    best$dual[, error < best$error] <- dual[, error < best$error]
+    best$error <- pmin(best$error, error)
+  }
+  best
 }
 
-# The coefficients of the samples, (sample, target, term, time). `products` has the inner products of each frame.
+# The coefficients of the samples, (sample, target, term, time), for targets that are all known. `products` has the
+# inner products of each frame.
+average_ridges <- function(products, terms, targets) {
+  spread <- max(mean(diag(products[[1]])), 1e-12)
+  sum <- total <- 0
+  for (count in unique(c(1, ncol(terms)))) {
+    own <- terms * (col(terms) <= count)
+    for (discount in frame_discounts) {
+      shares <- prop.table(discount^(rev(seq_along(products)) - 1)) / spread
+      found <- best_ridge(Reduce(`+`, Map(`*`, products, shares)) * tcrossprod(own), targets)
+      weight <- pmax(found$error, 1e-12)^-2
+      dual <- found$dual * rep(weight, each = nrow(targets))
+      sum <- sum + outer(c(dual) * own[c(row(dual)), , drop = FALSE], shares)
+      total <- total + weight
+    }
+  }
+  sum / rep(total, each = nrow(targets))
+}
+
+# The same for any targets. Those that are missing in the same samples are solved together.
 best_coefficients <- function(products, terms, targets) {
   coefficients <- array(0, c(dim(targets), ncol(terms), length(products)))
-  least <- rep(Inf, ncol(targets))
-  spread <- max(mean(diag(products[[1]])), 1e-12)
-  # Targets that are missing in the same samples are solved together.
   groups <- split(seq_len(ncol(targets)), apply(is.na(targets), 2, function(missing) toString(which(missing))))
   for (group in Filter(function(group) !all(is.na(targets[, group])), groups)) {
     known <- which(!is.na(targets[, group[[1]]]))
-    for (count in unique(c(1, ncol(terms)))) {
-      own <- terms[known, seq_len(count), drop = FALSE]
-      for (discount in frame_discounts) {
-        shares <- prop.table(discount^(rev(seq_along(products)) - 1)) / spread
-        joint <- Reduce(`+`, Map(`*`, products, shares))[known, known] * tcrossprod(own)
-        for (found in ridge_path(joint, targets[known, group, drop = FALSE])) {
-          for (i in which(found$error < least[group])) {
-            coefficients[known, group[[i]], seq_len(count), ] <- outer(found$dual[, i] * own, shares)
-          }
-          least[group] <- pmin(least[group], found$error)
-        }
-      }
-    }
+    coefficients[known, group, , ] <- average_ridges(
+      lapply(products, function(each) each[known, known, drop = FALSE]),
+      terms[known, , drop = FALSE],
+      targets[known, group, drop = FALSE]
+    )
   }
   coefficients
 }

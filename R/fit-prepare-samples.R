@@ -82,7 +82,9 @@ measure_scaling <- function(view, rows) {
     list(
       count = all$count + count,
       mean = all$mean + share * (mean - all$mean),
-      squares = all$squares + total((frames - rep(mean, each = nrow(frames)))^2) + all$count * share * (mean - all$mean)^2
+      squares = all$squares +
+        total((frames - rep(mean, each = nrow(frames)))^2) +
+        all$count * share * (mean - all$mean)^2
     )
   })
   scale <- sqrt(all$squares / pmax(all$count, 1))
@@ -104,13 +106,13 @@ scale_values <- function(values, source) {
 # Each channel's least and greatest target, and the cells that have a value in none of them.
 measure_targets <- function(view, rows, part, call) {
   range <- NULL
-  targets <- measure_by_strip(view, leading = view$sizes[["channel"]], function(strip) {
-    list(never_seen = fold_frames(narrow_to_strip(view, strip), rows, result = TRUE, function(never_seen, frames) {
+  never_seen <- measure_by_strip(view, leading = view$sizes[["channel"]], function(strip) {
+    fold_frames(narrow_to_strip(view, strip), rows, result = TRUE, function(never_seen, frames) {
       range <<- join_ranges(range, channel_ranges(frames))
       never_seen & colSums(!is.na(frames)) == 0
-    }))
+    })
   })
-  targets <- list(least = range[1, ], greatest = range[2, ], never_seen = targets$never_seen)
+  targets <- list(least = range[1, ], greatest = range[2, ], never_seen = never_seen)
   if (all(targets$never_seen)) {
     abort_input("The {part} targets must have some values, but all are NA.", call = call)
   }
@@ -156,7 +158,7 @@ check_reachable <- function(range, scaling, head, loss, call) {
 training_views <- function(data, task) {
   season <- data$season
   x <- remove_season(task$x$view, season$x, season$period, task$start)
-  y <- if (is.null(task$y)) x else remove_season(task$y$view, season$y, season$period, task$start)
+  y <- if (is.null(task$y)) x else remove_season(task$y$view, target_climatology(season), season$period, task$start)
   c(window_views(x, data, task$gaps, task$span), list(y = target_view(y, task$span, !is.null(task$y))))
 }
 

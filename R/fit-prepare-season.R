@@ -81,7 +81,9 @@ sample_places <- function(view) {
     places <- spread_over(length(strip) * view$sizes[["width"]], ceiling(500 * length(strip) / view$sizes[["height"]]))
     cells <- c(outer(seq_len(channels), (places - 1) * channels, "+"))
     frames <- frames %||% vector("list", view$sizes[["time"]])
-    for_each_frame(narrow_to_strip(view, strip), function(frame, time) frames[[time]] <<- c(frames[[time]], frame[cells]))
+    for_each_frame(narrow_to_strip(view, strip), function(frame, time) {
+      frames[[time]] <<- c(frames[[time]], frame[cells])
+    })
     frames
   })
 }
@@ -126,17 +128,17 @@ measure_climatology <- function(view, count, period, start) {
   overall <- matrix(0, channels, 2) # sums and counts
   # The totals of a strip have a value for each phase.
   strips <- strips_of(view, min(cells_per_strip, values_per_read / channels / period))
-  found <- measure_by_strip(view, leading = channels, trailing = floor(period), strips = strips, function(strip) {
+  cycle <- measure_by_strip(view, leading = channels, trailing = floor(period), strips = strips, function(strip) {
     own <- narrow_to_strip(narrow_view(view, "time", 1, count), strip)
     totals <- phase_totals(function(visit) for_each_frame(own, visit), prod(frame_sizes(own)), phases, period)
     overall <<- overall + vapply(totals, function(each) rowSums(matrix(each, channels)), double(channels))
-    list(cycle = smooth_cycle(totals, harmonics, channels) + ifelse(rowSums(totals$counts) > 0, 0, NA))
+    smooth_cycle(totals, harmonics, channels) + ifelse(rowSums(totals$counts) > 0, 0, NA)
   })
-  if (anyNA(found$cycle)) {
-    empty <- which(is.na(found$cycle))
-    found$cycle[empty] <- (overall[, 1] / pmax(overall[, 2], 1))[(empty - 1) %% channels + 1]
+  if (anyNA(cycle)) {
+    empty <- which(is.na(cycle))
+    cycle[empty] <- (overall[, 1] / pmax(overall[, 2], 1))[(empty - 1) %% channels + 1]
   }
-  found$cycle
+  cycle
 }
 
 # The longest cycle of a series' clock that `count` frames hold twice, or else 1.
@@ -188,9 +190,13 @@ choose_period <- function(given, x, y, count, start, loss, call) {
 describe_season <- function(period, x, y, count, start, loss) {
   if (!is.null(period)) {
     measure <- function(frames) if (!gives_probabilities(loss)) measure_climatology(frames$view, count, period, start)
-    own <- measure(x)
-    list(period = period, x = own, y = if (is.null(y)) own else measure(y))
+    list(period = period, x = measure(x), y = if (!is.null(y)) measure(y))
   }
+}
+
+# Targets have a climatology of their own only if they are not the inputs.
+target_climatology <- function(season) {
+  season$y %||% season$x
 }
 
 # Numbers by which the first frames of a series are known again.
@@ -202,11 +208,16 @@ fingerprint <- function(view, count) {
 frame_marks <- function(view) {
   sizes <- frame_sizes(view)
   fold_strips(view, result = 0, function(marks, strip) {
-    cells <- outer(outer(seq_len(sizes[[1]]), sizes[[1]] * (strip - 1), "+"), prod(sizes[1:2]) * (seq_len(sizes[[3]]) - 1), "+")
+    cells <- outer(
+      outer(seq_len(sizes[[1]]), sizes[[1]] * (strip - 1), "+"),
+      prod(sizes[1:2]) * (seq_len(sizes[[3]]) - 1),
+      "+"
+    )
     factors <- sin(c(cells))
-    marks + fold_frames(narrow_to_strip(view, strip), seq_len(view$sizes[["sample"]]) - 1, function(own, frames) {
-      c(own, matrix(replace(frames, is.na(frames), 0), nrow(frames)) %*% factors)
-    })
+    marks +
+      fold_frames(narrow_to_strip(view, strip), seq_len(view$sizes[["sample"]]) - 1, function(own, frames) {
+        c(own, matrix(replace(frames, is.na(frames), 0), nrow(frames)) %*% factors)
+      })
   })
 }
 

@@ -1,6 +1,6 @@
-# Lazy views: those of a series that stays in its files. In place of `data` they have `read(times, rows, columns)`, which
-# gives a view in memory of those rising times, and of those consecutive rows and columns. Their strides are those that the
-# whole would have in memory, so they are narrowed and cut into windows as any view is.
+# Lazy views: those of a series that stays in its files. In place of `data` they have `read(times, rows, columns)`,
+# which gives a view in memory of those rising times, and of those consecutive rows and columns. Their strides are those
+# that the whole would have in memory, so they are narrowed and cut into windows as any view is.
 
 # Files with more values than this are not read whole.
 most_values_in_memory <- 2^23
@@ -83,20 +83,27 @@ terra_view <- function(parts, arg) {
   first <- parts[[1]]
   sizes <- as.double(c(1, terra::nlyr(first), length(parts), terra::nrow(first), terra::ncol(first)))
   files <- rlang::env(emptyenv(), open = parts, process = process_id(), packed = lapply(parts, pack_raster))
+  files$since_collection <- 0
   rm(parts, first)
   lazy_view(stats::setNames(sizes, all_dimensions), function(times, rows, columns) {
+    # R would let the copies of earlier blocks pile up, in proportion to all that is live.
+    files$since_collection <- files$since_collection + length(times) * length(rows) * length(columns)
+    if (files$since_collection > values_per_read) {
+      collect_garbage(full = FALSE)
+      files$since_collection <- 0
+    }
     values <- reading(arg, "terra", NULL, {
       if (files$process != process_id()) {
         files$open <- lapply(files$packed, unpack_raster)
         files$process <- process_id()
       }
-      unlist(lapply(files$open, read_layers, times, rows, columns))
+      lapply(files$open, read_layers, times, rows, columns)
     })
+    values <- if (length(values) == 1) values[[1]] else unlist(values)
     if (largest_magnitude(values) > largest_float) {
       abort_input("{.arg {arg}} must be finite in float32, but is not. Use NA for missing values.", call = NULL)
     }
-    dim(values) <- c(length(columns), length(rows), length(times), sizes[[3]])
-    new_view(values, raster_layout)
+    new_view(values, raster_layout, c(length(columns), length(rows), length(times), sizes[[3]]))
   })
 }
 
@@ -125,7 +132,9 @@ pack_raster <- function(x) {
 unpack_raster <- function(packed) {
   parts <- Map(packed$sources, packed$bands, packed$missing, f = function(source, bands, missing) {
     part <- terra::rast(source)[[bands]]
-    if (!is.na(missing)) terra::NAflag(part) <- missing
+    if (!is.na(missing)) {
+      terra::NAflag(part) <- missing
+    }
     part
   })
   x <- do.call(c, unname(parts))

@@ -2,9 +2,9 @@
 
 # R copies about this many values at a time out of a view, and more out of a file, since each read opens it.
 values_at_once <- 2^16
-values_per_read <- 2^20
+values_per_read <- 2^19
 
-cells_per_strip <- 2^17
+cells_per_strip <- 2^16
 
 # How many of a view's steps along `dimension` to take at a time.
 count_at_once <- function(view, dimension) {
@@ -35,22 +35,18 @@ fold_strips <- function(view, combine, result = NULL) {
   result
 }
 
-# A list of arrays over the whole grid. `measure(strip)` gives the values of each for one strip, (..., height, width), and
-# `leading` is the sizes of the dimensions before those. With `trailing` ones, they are (..., height, width, ...).
+# An array over the whole grid, (leading, height, width, trailing), of which `measure(strip)` gives each strip's values.
 measure_by_strip <- function(view, measure, leading, trailing = NULL, strips = strips_of(view)) {
-  sizes <- c(prod(leading), view$sizes[["height"]], view$sizes[["width"]] * prod(trailing))
-  maps <- list()
+  map <- NULL
   for (i in if (length(strips) > 1) cli::cli_progress_along(strips, "Reading") else 1) {
-    parts <- measure(strips[[i]])
-    for (name in names(parts)) {
-      if (i == 1) maps[[name]] <- array(parts[[name]][[1]], sizes)
-      maps[[name]][, strips[[i]], ] <- parts[[name]]
+    part <- measure(strips[[i]])
+    if (i == 1) {
+      map <- array(part[[1]], c(prod(leading), view$sizes[["height"]], view$sizes[["width"]] * prod(trailing)))
     }
+    map[, strips[[i]], ] <- part
   }
-  for (name in names(maps)) {
-    dim(maps[[name]]) <- c(leading, grid_sizes(view), trailing)
-  }
-  maps
+  dim(map) <- c(leading, grid_sizes(view), trailing)
+  map
 }
 
 # Folds `combine(result, values)` over some consecutive rows, which count from zero, a few at a time.
@@ -63,7 +59,8 @@ fold_rows <- function(views, rows, combine, result = NULL) {
   result
 }
 
-# The same over the distinct frames of those rows, one strip after another. They come as (frame, channel, height, width).
+# The same over the distinct frames of those rows, one strip after another. They come as (frame, channel, height,
+# width).
 fold_frames <- function(view, rows, combine, result = NULL) {
   view <- narrow_view(view, "sample", rows[[1]] + 1, length(rows))
   if (view$strides[["sample"]] == view$strides[["time"]] || length(rows) == 1) {
@@ -83,6 +80,9 @@ fold_frames <- function(view, rows, combine, result = NULL) {
 # Calls `visit(frame, time)` for each frame, as frames_of() gives them.
 for_each_frame <- function(view, visit) {
   for (run in runs_of(view$sizes[["time"]], count_at_once(view, "time"))) {
-    Map(visit, frames_of(narrow_view(view, "time", run[[1]], length(run))), run)
+    loaded <- load_view(narrow_view(view, "time", run[[1]], length(run)))
+    for (i in seq_along(run)) {
+      visit(`dim<-`(frame_at(loaded, i), NULL), run[[i]])
+    }
   }
 }

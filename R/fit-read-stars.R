@@ -65,8 +65,8 @@ load_stars <- function(x, arg, call) {
   loaded
 }
 
-# The files of a large proxy as SpatRasters, one for each attribute, or NULL if they do not hold just what the proxy shows.
-# They are read through terra, since a part of a part of a proxy comes from the wrong cells.
+# The files of a large proxy as SpatRasters, one for each attribute, or NULL if they do not hold just what the proxy
+# shows. They are read through terra, since a part of a part of a proxy comes from the wrong cells.
 proxy_rasters <- function(x, roles, centres) {
   is_plain <- length(attr(x, "call_list")) == 0 && all(is.na(attr(x, "NA_value"))) && is.na(roles[["channel"]])
   if (!is_plain || is.na(roles[["time"]]) || !requireNamespace("terra", quietly = TRUE)) {
@@ -90,7 +90,9 @@ rasters_to_stream <- function(x, arg, call) {
     return(NULL)
   }
   roles <- stars_roles(x, arg, call)
-  centres <- lapply(c(x = "width", y = "height"), function(role) as.double(stars_values(x, roles[[role]], center = TRUE)))
+  centres <- lapply(c(x = "width", y = "height"), function(role) {
+    as.double(stars_values(x, roles[[role]], center = TRUE))
+  })
   parts <- proxy_rasters(x, roles, centres)
   if (is.null(parts)) {
     cli::cli_inform(

@@ -4,8 +4,8 @@
 all_dimensions <- c("sample", "time", "channel", "height", "width")
 
 # A dimension that `x` lacks has size 1.
-new_view <- function(x, layout) {
-  shape <- as.double(dim(x) %||% length(x))
+new_view <- function(x, layout, shape = dim(x) %||% length(x)) {
+  shape <- as.double(shape)
   sizes <- strides <- stats::setNames(rep(1, 5), all_dimensions)
   sizes[layout] <- shape
   strides[layout] <- cumprod(c(1, utils::head(shape, -1)))

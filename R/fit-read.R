@@ -1,7 +1,8 @@
 # Reads what users pass, arrays and rasters alike, as frames: a view of the values, and what is known
 # of their channels, grid and times.
 
-# `values` are an array or a view. `units` is one for all channels, or one for each. Rasters come with more: see fit-read-rasters.R.
+# `values` are an array or a view. `units` is one for all channels, or one for each. Rasters come with more: see
+# fit-read-rasters.R.
 new_frames <- function(values, layout, channels = NULL, units = NULL, ...) {
   view <- if (is.list(values)) values else new_view(values, layout)
   frames <- list(

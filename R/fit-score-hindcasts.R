@@ -59,22 +59,37 @@ convlstm_hindcast <- function(
     all$forecast[task$rows + 1, , , , at$height, at$width] <<- case$forecast
     others <- c(case["truth"], case$baselines)
     for (name in names(others)) {
-      if (is.null(all[[name]])) all[[name]] <<- array(NA_real_, sizes[-3], labels[-3])
+      if (is.null(all[[name]])) {
+        all[[name]] <<- array(NA_real_, sizes[-3], labels[-3])
+      }
       all[[name]][task$rows + 1, , , at$height, at$width] <<- others[[name]]
     }
   })
   c(all[1:2], list(baselines = all[-(1:2)]))
 }
 
-# Calls `visit(case, task)` for each task of the hindcasts. A case has the `forecast`, as forecast_tile() gives it, and the
-# values of the `truth` and of each of the `baselines`, in the order (origin, lead, cell).
+# Calls `visit(case, task)` for each task of the hindcasts. A case has the `forecast`, as forecast_tile() gives it, and
+# the values of the `truth` and of each of the `baselines`, in the order (origin, lead, cell).
 for_each_case <- function(cases, visit) {
   for_each_forecast(cases$plan, function(values, task) visit(c(list(forecast = values), cases$observe(task)), task))
 }
 
-# Reads the arguments of convlstm_hindcast(). It gives the checked `fit`, `x` and `horizon`, the `origins`, the `plan` of
-# their forecasts, and `observe(task)` for the rest of a case.
-hindcast_cases <- function(fit, x, from, horizon, y, season, future, start, layout, engine, overlap = 0, call = caller_env()) {
+# Reads the arguments of convlstm_hindcast(). It gives the checked `fit`, `x` and `horizon`, the `origins`, the `plan`
+# of their forecasts, and `observe(task)` for the rest of a case.
+hindcast_cases <- function(
+  fit,
+  x,
+  from,
+  horizon,
+  y,
+  season,
+  future,
+  start,
+  layout,
+  engine,
+  overlap = 0,
+  call = caller_env()
+) {
   force(call)
   fit <- check_fit(fit, call = call)
   if (missing(x)) {

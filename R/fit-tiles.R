@@ -24,7 +24,13 @@ tile_axis <- function(size, first, last, halo, patch, is_circular, overlap = 0, 
   from <- origin + (at[[1]] - origin) %/% patch * patch - halo
   to <- origin + ceiling((max(at) - origin + 1) / patch) * patch - 1 + halo
   is_whole <- is_circular && to - from + 1 >= size
-  cells <- if (is_whole) seq_len(size) else if (is_circular) from:to else max(from, origin):min(to, size)
+  cells <- if (is_whole) {
+    seq_len(size)
+  } else if (is_circular) {
+    from:to
+  } else {
+    max(from, origin):min(to, size)
+  }
   list(
     cells = if (is_circular) (cells - 1) %% size + 1 else replace(cells, cells < 1, NA),
     kept = match(at, cells),
@@ -90,7 +96,7 @@ crop_view <- function(view, rows, tile) {
   values <- array(NA_real_, unname(c(length(rows), view$sizes[2:3], lengths(cells))))
   for (down in runs$height) {
     for (across in runs$width) {
-      values[, , , down, across] <- view_values(part(down, across))
+      values[,,, down, across] <- view_values(part(down, across))
     }
   }
   with_values(view, new_view(values, all_dimensions))
@@ -109,7 +115,7 @@ crop_network <- function(fit, tile) {
     fit$data$never_seen <- fit$data$never_seen[, cells$height, cells$width, drop = FALSE]
   }
   if (any(dim(fit$data$baseline$damping)[3:4] > 1)) {
-    fit$data$baseline$damping <- fit$data$baseline$damping[, , cells$height, cells$width, drop = FALSE]
+    fit$data$baseline$damping <- fit$data$baseline$damping[,, cells$height, cells$width, drop = FALSE]
   }
   fit
 }
@@ -142,8 +148,16 @@ fit_for_part <- function(fit, x) {
     return(fit)
   }
   cells <- Map(function(first, size) first + seq_len(size) - 1, first, sizes)
-  crop <- function(map, axes = 2:3) if (all(dim(map)[axes] == fit_grid(fit)) && !is.null(map)) take_along(map, axes, cells) else map
-  data <- set_fields(data, never_seen = crop(data$never_seen), static = crop(data$static), grid = x$grid, labels = x$labels)
+  crop <- function(map, axes = 2:3) {
+    if (all(dim(map)[axes] == fit_grid(fit)) && !is.null(map)) take_along(map, axes, cells) else map
+  }
+  data <- set_fields(
+    data,
+    never_seen = crop(data$never_seen),
+    static = crop(data$static),
+    grid = x$grid,
+    labels = x$labels
+  )
   if (!is.null(data$season$x)) {
     data$season[c("x", "y")] <- lapply(data$season[c("x", "y")], crop)
   }

@@ -40,7 +40,8 @@ set_r_seed <- function(seed) {
   rlang::env_poke(globalenv(), ".Random.seed", seed)
 }
 
-# An environment with the file's `path` and `content`, or NULL without a path. It sets R's random state to the first call's.
+# An environment with the file's `path` and `content`, or NULL without a path. It sets R's random state to the first
+# call's.
 open_checkpoint <- function(path, given, task, resume, call) {
   if (is.null(path)) {
     return(NULL)
@@ -54,7 +55,11 @@ open_checkpoint <- function(path, given, task, resume, call) {
     seed = r_seed(),
     runs = list()
   )
-  checkpoint <- rlang::env(path = path, content = if (file.exists(path)) read_checkpoint(path, own, call) else own, call = call)
+  checkpoint <- rlang::env(
+    path = path,
+    content = if (file.exists(path)) read_checkpoint(path, own, call) else own,
+    call = call
+  )
   write_checkpoint(checkpoint)
   set_r_seed(checkpoint$content$seed)
   checkpoint

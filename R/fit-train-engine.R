@@ -116,7 +116,8 @@ patch_bytes <- function(fit, steps) {
 samples_at_once <- function(fit, samples, horizon, engine) {
   on_cpu <- engine$device$name == "cpu"
   budget <- (if (on_cpu) 36 else 256) * 2^20
-  bytes <- prod(ceiling(grid_sizes(samples$x) / fit$model$patch)) * patch_bytes(fit, samples$x$sizes[["time"]] + horizon - 1)
+  bytes <- prod(ceiling(grid_sizes(samples$x) / fit$model$patch)) *
+    patch_bytes(fit, samples$x$sizes[["time"]] + horizon - 1)
   fitting <- max(budget %/% bytes, 1)
   threads <- if (on_cpu) engine$threads else 1
   min(if (fitting > threads) fitting %/% threads * threads else fitting, samples$x$sizes[["sample"]])

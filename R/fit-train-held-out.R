@@ -11,15 +11,15 @@ fold_forecasts <- function(fit, samples, rows, engine, call, combine) {
   result <- NULL
   for (task in plan_parts(fit, samples, rows, is_random = FALSE)) {
     part <- take_part(fit, samples, task)
-    own <- part$samples
-    output <- run_network(part$fit, own, fit$model$horizon, engine, call)
-    truth <- scale_values(view_values(own$y), own$y)
-    if (!is.null(own$weights)) {
-      truth[view_values(own$weights) == 0] <- NA
-    }
-    result <- combine(result, output, truth, part)
+    output <- run_network(part$fit, part$samples, fit$model$horizon, engine, call)
+    result <- combine(result, output, scaled_targets(part$samples), part)
   }
   result
+}
+
+scaled_targets <- function(samples) {
+  truth <- scale_values(view_values(samples$y), samples$y)
+  if (is.null(samples$weights)) truth else replace(truth, view_values(samples$weights) == 0, NA)
 }
 
 needs_second_fit <- function(settings) {
@@ -125,6 +125,9 @@ test_on_held_out <- function(fit, setup, set_up, settings, engine, call) {
     tell_of_uncalibrated_bands(fit, obstacle)
   } else {
     stretch <- measure_stretch(tested$fit, tested$samples, rows$validation, engine, call)
+    if (has_baseline) {
+      stretch[, -median_level(fit), ] <- stretch[, -median_level(fit), ] * calmness(fit, setup$samples, rows$validation)
+    }
     set_fields(fit, data = set_fields(fit$data, stretch = stretch, calibrated_epoch = fit$kept_epoch))
   }
 }

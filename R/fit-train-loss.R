@@ -164,7 +164,7 @@ constant_verdict <- function(fit) {
   if (length(worse) > 0) {
     sprintf(
       "The fit is no better than %s: its %s is %.3g, against %.3g.",
-      if (is.null(fit$data$season$y)) "a constant" else "climatology",
+      if (is.null(fit$data$season$x)) "a constant" else "climatology",
       sub("_", " ", names(constant)[[worse[[1]]]]),
       own[[worse[[1]]]],
       constant[[worse[[1]]]]

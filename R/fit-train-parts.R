@@ -1,8 +1,9 @@
-# Trains on a batch in parts: where the data stay in files, where the grid is cropped, and where workers share the work. A
-# part is some samples, on a tile. Each is differentiated by a trainer of its own, and the gradients are summed in order.
+# Trains on a batch in parts: where the data stay in files, where the grid is cropped, and where workers share the work.
+# A part is some samples, on a tile. Each is differentiated by a trainer of its own, and the gradients are summed in
+# order.
 
-# A grid with more cells than this is trained on in crops, which own a square of this side. Their margin is the network's
-# reach, up to a quarter of that.
+# A grid with more cells than this is trained on in crops, which own a square of this side. Their margin is the
+# network's reach, up to a quarter of that.
 most_cells_uncropped <- 512^2
 crop_side <- 256
 
@@ -10,7 +11,8 @@ is_cropped <- function(grid) {
   prod(grid) > most_cells_uncropped
 }
 
-# The cells around which crops are drawn, (place, 2), or NULL for a fit that is not cropped. All of them have had a target.
+# The cells around which crops are drawn, (place, 2), or NULL for a fit that is not cropped. All of them have had a
+# target.
 crop_places <- function(fit, never_seen) {
   grid <- dim(never_seen)[2:3]
   if (!fit$model$pooled && is_cropped(grid)) {
@@ -34,8 +36,8 @@ crop_at <- function(fit, samples, draws) {
   new_tile(fit, grid, first, pmin(first + crop_side - 1, grid), pmin(reach, ceiling(crop_side / 4 / patch) * patch))
 }
 
-# At least `count` tasks, if there are as many rows. Each is list(rows, at, tile), where `at` has its positions in `rows`.
-# Unless it `is_random`, a row's crop is always the same, and those of neighbouring rows lie far apart.
+# At least `count` tasks, if there are as many rows. Each is list(rows, at, tile), where `at` has its positions in
+# `rows`. Unless it `is_random`, a row's crop is always the same, and those of neighbouring rows lie far apart.
 plan_parts <- function(fit, samples, rows, is_random, count = 1) {
   if (!is.null(samples$places)) {
     return(lapply(seq_along(rows), function(i) {
@@ -58,14 +60,15 @@ take_part <- function(fit, samples, task) {
   }
   if (!is.null(samples$places)) {
     values <- view_values(own$y)
-    values[, , , -tile$height$kept, ] <- NA
-    values[, , , , -tile$width$kept] <- NA
+    values[,,, -tile$height$kept, ] <- NA
+    values[,,,, -tile$width$kept] <- NA
     own$y <- with_values(own$y, new_view(values, all_dimensions))
   }
   list(fit = crop_network(fit, tile), samples = own)
 }
 
-# list(loss, weight, gradients): sums over a task's targets. It has the current `weights`, and `teaching` if it `learns`.
+# list(loss, weight, gradients): sums over a task's targets. It has the current `weights`, and `teaching` if it
+# `learns`.
 part_sums <- function(context, task, engine, call) {
   part <- take_part(set_fields(context$fit, weights = task$weights, optimizer = list()), context$samples, task)
   weight <- sum(row_weights(part$samples)) / values_per_target(part$fit)
@@ -86,12 +89,15 @@ part_sums <- function(context, task, engine, call) {
   list(loss = loss, weight = weight, gradients = if (task$learns) native_trainer_gradients(trainer))
 }
 
-# A learner has the `trainer` that holds the weights, and `sums(rows, learns, teaching)`. That gives c(loss, weight) over
-# some rows, and if it `learns`, leaves their gradient in the trainer. Both last until `frame` exits.
+# A learner has the `trainer` that holds the weights, and `sums(rows, learns, teaching)`. That gives c(loss, weight)
+# over some rows, and if it `learns`, leaves their gradient in the trainer. Both last until `frame` exits.
 local_learner <- function(fit, samples, memory, engine, call, frame = caller_env()) {
   sources <- c(samples[c("x", "y", "weights")], samples$known)
   is_whole <- is.null(samples$places) && !any(vapply(sources, is_lazy, TRUE)) && !has_workers()
-  trainer <- with_native_errors(new_trainer(fit, if (is_whole) samples else list(known = list()), memory, engine, call), call)
+  trainer <- with_native_errors(
+    new_trainer(fit, if (is_whole) samples else list(known = list()), memory, engine, call),
+    call
+  )
   withr::defer(native_trainer_free(trainer), envir = frame)
   sums <- if (is_whole) {
     whole_batch_sums(trainer, fit, samples, engine, call)

@@ -105,7 +105,7 @@ start_fit <- function(task, options, like, call) {
   data <- new_data(
     season = describe_season(period, task$x, own_targets, trained_frames, task$start, options$loss),
     gaps = if (task$gaps$any) "marked" else "filled",
-    static = read_static(options$static, task$x, call),
+    static = like$data$static %||% read_static(options$static, task$x, call),
     future = describe_future(task$future, task$span, task$rows$train, call),
     stretch = no_stretch(model, task_outputs(task)),
     classes = task$y$classes,

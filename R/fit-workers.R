@@ -1,7 +1,7 @@
 # Shares tasks among mirai's daemons, if the user has set any, and else does them here.
 #
-# A team calls one function of this package, `work(context, task, engine, call)`. The context goes to each worker once. A
-# task whose worker dies, or that no worker is left for, is done in this process.
+# A team calls one function of this package, `work(context, task, engine, call)`. The context goes to each worker once.
+# A task whose worker dies, or that no worker is left for, is done in this process.
 
 has_workers <- function() {
   isNamespaceLoaded("mirai") && !native_is_forked() && mirai::daemons_set()
@@ -20,15 +20,21 @@ machine_of <- function(process) {
 }
 
 local_team <- function(work, context, engine, call, frame = caller_env()) {
-  the$teams <- (the$teams %||% 0) + 1
+  the$count_of_teams <- (the$count_of_teams %||% 0) + 1
   team <- rlang::env(
-    id = paste(process_id(), the$teams),
+    id = paste(process_id(), the$count_of_teams),
     work = work,
     context = context,
     engine = engine,
     call = call,
-    members = character()
+    members = character(), # the workers that have said who they are
+    joined = character() # those of them that have the context
   )
+  # Each is kept busy for a moment, so that all of them answer.
+  greetings <- lapply(seq_len(worker_count()), function(i) {
+    mirai::mirai(c(asNamespace("torchmem")$do_task("", NULL, NULL), Sys.sleep(0.05)))
+  })
+  lapply(greetings, function(sent) read_reply(team, await(sent)))
   withr::defer(
     if (length(team$members) > 0 && worker_count() > 0) mirai::everywhere(asNamespace("torchmem")$leave_team()),
     envir = frame
@@ -64,8 +70,8 @@ tell_of_own_work <- function(team, cause) {
   team$has_told <- TRUE
 }
 
-# With `welcome`, it brings all that a worker needs to join the team.
-send_task <- function(team, task, welcome = FALSE) {
+# With `welcome`, it brings all that a worker needs to join the team. Any worker may get it.
+send_task <- function(team, task, welcome = length(team$joined) < length(team$members)) {
   joining <- if (welcome) {
     list(
       work = team$work,
@@ -75,33 +81,43 @@ send_task <- function(team, task, welcome = FALSE) {
       host = list(process = process_id(), threads = team$engine$threads, workers = worker_count())
     )
   }
-  mirai::mirai(asNamespace("torchmem")$do_task(id, task, joining), .args = list(id = team$id, task = task, joining = joining))
+  mirai::mirai(
+    asNamespace("torchmem")$do_task(id, task, joining),
+    .args = list(id = team$id, task = task, joining = joining)
+  )
 }
 
 # The result of a task that has been sent, or NULL if its worker is gone.
 receive <- function(team, sent, task) {
   repeat {
-    reply <- await(sent)
-    if (mirai::is_mirai_error(reply)) {
-      abort_build(c("A worker could not run torchmem.", x = "{as.character(reply)}"), call = team$call)
-    }
-    if (mirai::is_error_value(reply)) {
-      tell_of_own_work(team, "A daemon has gone")
-      return(NULL)
-    }
-    if (!is.null(reply$error)) {
-      kind <- if (ran_out_of_memory(reply$error)) "memory"
-      abort_torchmem(c("worker", kind), "A worker has failed.", parent = reply$error, call = team$call)
-    }
-    if (is.null(reply$stranger)) {
+    reply <- read_reply(team, await(sent))
+    if (is.null(reply) || !is.null(reply$result)) {
       return(reply$result)
     }
-    if (!identical(reply$version, getNamespaceVersion("torchmem"))) {
-      abort_build("A worker has torchmem {reply$version}, which is not this version.", call = team$call)
-    }
-    team$members <- union(team$members, reply$stranger)
     sent <- send_task(team, task, welcome = TRUE)
   }
+}
+
+# Notes who has answered, and raises its error. NULL if nobody has.
+read_reply <- function(team, reply) {
+  if (mirai::is_mirai_error(reply)) {
+    abort_build(c("A worker could not run torchmem.", x = "{as.character(reply)}"), call = team$call)
+  }
+  if (mirai::is_error_value(reply)) {
+    tell_of_own_work(team, "A daemon has gone")
+    team$joined <- team$members # any that has not joined will say so
+    return(NULL)
+  }
+  if (!identical(reply$version, getNamespaceVersion("torchmem"))) {
+    abort_build("A worker has torchmem {reply$version}, which is not this version.", call = team$call)
+  }
+  if (!is.null(reply$error)) {
+    kind <- c("worker", if (ran_out_of_memory(reply$error)) "memory")
+    abort_torchmem(kind, "A worker has failed.", parent = reply$error, call = team$call, .envir = environment())
+  }
+  team$members <- union(team$members, reply$process)
+  team$joined <- (if (is.null(reply$result)) setdiff else union)(team$joined, reply$process)
+  reply
 }
 
 # A task would wait for ever once the last daemon has gone, and so is then cancelled.
@@ -118,11 +134,12 @@ await <- function(sent) {
   sent$data
 }
 
-# On a worker: list(result), list(error), or who it is if it has yet to join the team.
+# On a worker. The reply says who it is, and has the `result` or an `error` unless it has yet to join the team.
 do_task <- function(id, task, joining) {
+  reply <- list(process = process_id(), version = getNamespaceVersion("torchmem"))
   if (!identical(the$team$id, id)) {
-    if (!process_id() %in% joining$members) {
-      return(list(stranger = process_id(), version = getNamespaceVersion("torchmem")))
+    if (!reply$process %in% joining$members) {
+      return(reply)
     }
     the$team <- c(list(id = id), joining)
   }
@@ -130,7 +147,7 @@ do_task <- function(id, task, joining) {
     need_fit_engine("A worker", NULL)
     get(team$work)(team$context, task, local_engine(worker_device(team), worker_threads(team)), NULL)
   }
-  tryCatch(list(result = run(the$team)), error = function(error) list(error = error))
+  c(reply, tryCatch(list(result = run(the$team)), error = function(error) list(error = error)))
 }
 
 leave_team <- function() {
@@ -151,5 +168,6 @@ worker_device <- function(team) {
 # Workers on the host's own machine share its threads.
 worker_threads <- function(team) {
   host <- team$host
-  team$asked$threads %||% if (machine_of(host$process) == machine_of(process_id())) max(host$threads %/% host$workers, 1)
+  team$asked$threads %||%
+    if (machine_of(host$process) == machine_of(process_id())) max(host$threads %/% host$workers, 1)
 }

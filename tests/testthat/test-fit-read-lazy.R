@@ -17,7 +17,13 @@ test_that("data that stay in their files give the fit, the forecasts and the sco
     forecast <- predict(fit, case$x, future = case$future)
     scores <- suppressWarnings(convlstm_score(fit, case$x, from = 26, y = case$y, future = case$future))
     learned <- fit$data[c("season", "x_scaling", "y_scaling", "baseline", "never_seen", "trained", "origin")]
-    list(fit$weights, fit$history, learned, c(if (is_raster(forecast)) terra::values(forecast) else forecast), c(scores))
+    list(
+      fit$weights,
+      fit$history,
+      learned,
+      c(if (is_raster(forecast)) terra::values(forecast) else forecast),
+      c(scores)
+    )
   }
   expected <- lapply(cases, run)
   local_small_blocks()

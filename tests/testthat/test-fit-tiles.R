@@ -71,7 +71,15 @@ test_that("a fit forecasts and scores any part of its own grid", {
   skip_without_fits()
   skip_if_not_installed("terra")
   x <- monthly_raster(cloudy_values(24, 26))
-  fit <- quiet_fit(x[[1:26]], window = 1, patch = 2, hidden_dims = 3, epochs = 3, calibration = 0, circular = c(FALSE, TRUE))
+  fit <- quiet_fit(
+    x[[1:26]],
+    window = 1,
+    patch = 2,
+    hidden_dims = 3,
+    epochs = 3,
+    calibration = 0,
+    circular = c(FALSE, TRUE)
+  )
   inner <- terra::ext(8, 18, 6, 16)
   expected <- terra::values(terra::crop(predict(fit, x), inner))
   for (west in 4:5) {
@@ -103,8 +111,13 @@ test_that("a forecast is written as it is made, and never spoils a good file", {
   files <- function() tools::md5sum(list.files(folder, all.files = TRUE, full.names = TRUE, no.. = TRUE))
   before <- files()
   forecast_one <- forecast_tile
-  failing <- function(context, task, ...) if (task$tile$height$at[[1]] > 1) stop("lost") else forecast_one(context, task, ...)
-  expect_error(with_mocked_bindings(predict(fit, x, filename = path, overwrite = TRUE), forecast_tile = failing), "lost")
+  failing <- function(context, task, ...) {
+    if (task$tile$height$at[[1]] > 1) stop("lost") else forecast_one(context, task, ...)
+  }
+  expect_error(
+    with_mocked_bindings(predict(fit, x, filename = path, overwrite = TRUE), forecast_tile = failing),
+    "lost"
+  )
   expect_identical(files(), before)
   expect_equal(terra::nlyr(predict(fit, x, filename = path, overwrite = TRUE, quantiles = 0.5)), 2)
 
@@ -135,7 +148,10 @@ test_that("a crop's loss is that of its own cells in the whole grid, and a large
   local_mocked_bindings(most_cells_uncropped = 100, crop_side = 16)
   withr::local_seed(1)
   fit <- unmoved_fit(x, window = 2, head = TRUE, patch = 2, circular = c(FALSE, TRUE), validation = 0.05)
-  samples <- list(x = new_view(x[1:2, , ], c("time", "height", "width")), places = crop_places(fit, array(FALSE, c(1, 40, 48))))
+  samples <- list(
+    x = new_view(x[1:2, , ], c("time", "height", "width")),
+    places = crop_places(fit, array(FALSE, c(1, 40, 48)))
+  )
   own <- lapply(plan_parts(fit, samples, 17, is_random = FALSE)[[1]]$tile, `[[`, "at")
   errors <- (predict(fit, x[1:19, , ])[1, , ] - x[20, , ])[own$height, own$width]
   expect_equal(dim(errors), c(16, 16))

@@ -34,7 +34,9 @@ test_that("a fit that is killed again and again ends as one that never was", {
     save_run <- asNamespace("torchmem")$save_run
     utils::assignInNamespace("save_run", ns = "torchmem", function(...) {
       if ((lifetime <<- lifetime - 1) == 0) {
-        if (is_writing) writeLines("half", paste0(path, ".part"))
+        if (is_writing) {
+          writeLines("half", paste0(path, ".part"))
+        }
         die()
       }
       save_run(...)
@@ -45,7 +47,14 @@ test_that("a fit that is killed again and again ends as one that never was", {
   lifetimes <- withr::with_seed(1, sample(updates %/% 4, 3) + updates %/% 5)
   fit <- NULL
   for (attempt in seq_len(20)) {
-    arguments <- list(rlang::set_env(long_fit, globalenv()), wave(40), path, attempt, lifetimes[attempt %% 3 + 1], attempt == 2)
+    arguments <- list(
+      rlang::set_env(long_fit, globalenv()),
+      wave(40),
+      path,
+      attempt,
+      lifetimes[attempt %% 3 + 1],
+      attempt == 2
+    )
     fit <- tryCatch(callr::r(job, arguments), callr_error = function(error) NULL)
     if (!is.null(fit)) break
   }

@@ -27,11 +27,13 @@ test_that("workers give the fit and the hindcasts of one process, from memory an
   expect_equal(outcome_of(x), expected, tolerance = 1e-3)
   local_small_blocks()
   expect_equal(outcome_of(in_file(x)), expected, tolerance = 1e-3, ignore_attr = TRUE)
+  expect_true(all(on_each_worker(torchmem::mem_stats("cpu")$peak > 0)))
   expect_null(on_each_worker(asNamespace("torchmem")$the$team$id))
 })
 
 test_that("workers that die cost only time", {
-  expected <- if (has_fit_engine()) outcome_of(wave())
+  x <- aperm(cloudy_values(), c(3, 1, 2))
+  expected <- if (has_fit_engine()) outcome_of(x)
   local_daemons()
   processes <- on_each_worker(Sys.getpid())
   updates <- 0
@@ -41,7 +43,7 @@ test_that("workers that die cost only time", {
     if (updates %in% c(2, 4)) tools::pskill(processes[[updates / 2]], tools::SIGKILL)
     rate(...)
   })
-  told <- capture_messages(outcome <- outcome_of(wave()))
+  told <- capture_messages(outcome <- outcome_of(x))
   expect_match(told, "does that work itself", all = FALSE)
   expect_equal(outcome, expected, tolerance = 1e-3)
 })
