@@ -11,7 +11,7 @@ articles:
     contents: [memory, diagnosis, out-of-memory]
   - title: ConvLSTM and forecasting
     navbar: ConvLSTM and forecasting
-    contents: [torchmem, convlstm, architectures, own-data, forecasting, radar]
+    contents: [torchmem, convlstm, architectures, own-data, forecasting, radar, large-rasters]
 
 reference:
   - title: ConvLSTM modules

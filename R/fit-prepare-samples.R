@@ -154,12 +154,18 @@ check_reachable <- function(range, scaling, head, loss, call) {
   }
 }
 
-# list(x, staleness, y): each sample's inputs and targets, less the season.
+# list(x, staleness, y): each sample's inputs and targets, less the season. Where one read of a file can give
+# those together, `both` shows them.
 training_views <- function(data, task) {
   season <- data$season
   x <- remove_season(task$x$view, season$x, season$period, task$start)
   y <- if (is.null(task$y)) x else remove_season(task$y$view, target_climatology(season), season$period, task$start)
-  c(window_views(x, data, task$gaps, task$span), list(y = target_view(y, task$span, !is.null(task$y))))
+  span <- task$span
+  views <- c(window_views(x, data, task$gaps, span), list(y = target_view(y, span, !is.null(task$y))))
+  if (is_lazy(x) && is.null(task$y) && !task$gaps$any) {
+    views$both <- span_view(x, span, 0, span$window + span$horizon)
+  }
+  views
 }
 
 # As fill_view(), for the windows of a span.
@@ -193,6 +199,7 @@ input_samples <- function(fit, views, future, span, start) {
 training_samples <- function(fit, views, task, call = caller_env()) {
   samples <- input_samples(fit, views, task$future, task$span, task$start)
   samples$y <- new_source(views$y, fit$data$y_scaling)
+  samples$both <- views$both
   samples$weights <- if (!is.null(task$weights)) {
     new_source(target_view(task$weights, task$span, !is.null(task$y)))
   }

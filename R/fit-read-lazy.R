@@ -83,15 +83,8 @@ terra_view <- function(parts, arg) {
   first <- parts[[1]]
   sizes <- as.double(c(1, terra::nlyr(first), length(parts), terra::nrow(first), terra::ncol(first)))
   files <- rlang::env(emptyenv(), open = parts, process = process_id(), packed = lapply(parts, pack_raster))
-  files$since_collection <- 0
   rm(parts, first)
   lazy_view(stats::setNames(sizes, all_dimensions), function(times, rows, columns) {
-    # R would let the copies of earlier blocks pile up, in proportion to all that is live.
-    files$since_collection <- files$since_collection + length(times) * length(rows) * length(columns)
-    if (files$since_collection > values_per_read) {
-      collect_garbage(full = FALSE)
-      files$since_collection <- 0
-    }
     values <- reading(arg, "terra", NULL, {
       if (files$process != process_id()) {
         files$open <- lapply(files$packed, unpack_raster)

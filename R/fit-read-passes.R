@@ -12,6 +12,13 @@ count_at_once <- function(view, dimension) {
   max(values %/% (prod(view$sizes) / view$sizes[[dimension]]), 1)
 }
 
+# R would let the copies of a file's earlier blocks pile up, in proportion to all that is live.
+forget_blocks <- function(view) {
+  if (is_lazy(view) && prod(view$sizes) > values_per_read) {
+    collect_garbage(full = FALSE)
+  }
+}
+
 # The rows of each strip.
 strips_of <- function(view, cells = cells_per_strip) {
   runs_of(view$sizes[["height"]], max(cells %/% view$sizes[["width"]], 1))
@@ -53,6 +60,7 @@ measure_by_strip <- function(view, measure, leading, trailing = NULL, strips = s
 # `values` has an array for each of `views`.
 fold_rows <- function(views, rows, combine, result = NULL) {
   for (run in runs_of(length(rows), count_at_once(views[[1]], "sample"))) {
+    forget_blocks(views[[1]])
     parts <- lapply(views, narrow_view, "sample", rows[[run[[1]]]] + 1, length(run))
     result <- combine(result, lapply(parts, view_values))
   }
@@ -80,6 +88,7 @@ fold_frames <- function(view, rows, combine, result = NULL) {
 # Calls `visit(frame, time)` for each frame, as frames_of() gives them.
 for_each_frame <- function(view, visit) {
   for (run in runs_of(view$sizes[["time"]], count_at_once(view, "time"))) {
+    forget_blocks(view)
     loaded <- load_view(narrow_view(view, "time", run[[1]], length(run)))
     for (i in seq_along(run)) {
       visit(`dim<-`(frame_at(loaded, i), NULL), run[[i]])

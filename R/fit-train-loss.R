@@ -112,7 +112,8 @@ row_weights <- function(samples) {
   views <- c(list(samples$y), if (!is.null(samples$weights)) list(samples$weights))
   fold_strips(samples$y, result = 0, function(totals, strip) {
     totals + fold_rows(lapply(views, narrow_to_strip, strip), seq_len(sizes[["sample"]]) - 1, function(own, values) {
-      c(own, rowSums(if (length(values) > 1) values[[2]] * !is.na(values[[1]]) else !is.na(values[[1]])))
+      weights <- (if (length(values) > 1) values[[2]] else 1) * !is.na(values[[1]])
+      c(own, rowSums(weights))
     })
   })
 }

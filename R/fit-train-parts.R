@@ -54,10 +54,19 @@ plan_parts <- function(fit, samples, rows, is_random, count = 1) {
 # list(fit, samples) for a task, in memory. The targets in its margin are NA.
 take_part <- function(fit, samples, task) {
   tile <- task$tile
-  own <- crop_inputs(samples, task$rows, tile)
-  for (name in c("y", if (!is.null(samples$weights)) "weights")) {
-    own[[name]] <- crop_view(samples[[name]], task$rows, output_tile(fit, tile))
+  crop <- function(view) if (!is.null(view)) crop_view(view, task$rows, output_tile(fit, tile))
+  if (is.null(samples$both)) {
+    own <- c(crop_inputs(samples, task$rows, tile), list(y = crop(samples$y)))
+  } else {
+    both <- crop(samples$both)
+    window <- samples$x$sizes[["time"]]
+    own <- list(
+      x = with_values(samples$x, narrow_view(both, "time", 1, window)),
+      known = lapply(samples$known, crop),
+      y = with_values(samples$y, narrow_view(both, "time", window + 1, fit$model$horizon))
+    )
   }
+  own$weights <- crop(samples$weights)
   if (!is.null(samples$places)) {
     values <- view_values(own$y)
     values[,,, -tile$height$kept, ] <- NA

@@ -32,8 +32,8 @@
 #' a frame of `NA`.
 #'
 #' `NA` targets are left out of the loss, and cells that never have a target are
-#' `NA` in forecasts. An `NA` input keeps its cell's last valid value, and the network is told how old that is. A
-#' value that seems to stand for `NA`, such as -9999, gets a warning.
+#' `NA` in forecasts. An `NA` input keeps its cell's last valid value, for up to 64 steps, and the network is told how
+#' old that is. A value that seems to stand for `NA`, such as -9999, gets a warning.
 #'
 #' The fit remembers its variables' names, units and ranges, and its grid, CRS and time step. Data that
 #' come later, to [predict()][predict.convlstm_fit()], [convlstm_score()] or `resume`, are refused
@@ -60,7 +60,7 @@
 #' | `scale`, `head` | `TRUE` | Only where another argument needs them |
 #' | `hidden_dims` | `c(16, 8)` | 64, and without a head the target's channels |
 #' | `patch` | The least, up to 4, that leaves about 1500 patches | 1 |
-#' | `dilations` | In the last of several layers, a sixth of the grid | 1 |
+#' | `dilations` | In the last of several layers, a sixth of the grid, or 2 if that is cropped | 1 |
 #' | `batch_size`, `learning_rate` | 8 and 0.003, on a cosine `schedule` | 100 and 0.001, constant |
 #' | `teacher_epochs` | 0 | Half of `epochs`, and at most 10 |
 #' | `epochs` | By a trial. For labels of samples or whole series, 600 updates | 100 |
@@ -100,6 +100,11 @@
 #'
 #' The coverage holds on average over the cells, in periods like the held-out one.
 #' Check it with [convlstm_score()].
+#'
+#' @section Large data:
+#' Large files are read in blocks. A grid of more than 512 x 512 cells is trained on in crops: an epoch takes a random
+#' one of 256 x 256 from each sample. With `mirai::daemons()` set, the workers share each batch. See
+#' `vignette("large-rasters")`.
 #'
 #' @section Stopping:
 #' An error, or a loss that stops being finite, ends the call with an error, and an interrupt
@@ -169,6 +174,8 @@
 #' @param resume A fit to train further. Its model, scaling, season, static fields,
 #'   loss and optimizer state carry over, and so do its `layout` and `window` unless
 #'   you give them. Give `y`, `future` and `weights` again; `weights = 1` drops the weights.
+#' @param checkpoint A file in which to save the whole state after each epoch, and every minute within one. The same
+#'   call goes on from it. One of other data or settings is refused, and kept.
 #' @param cell `"lstm"`, or `"gru"` for the layers of [nn_convgru()].
 #' @param circular Whether the grid wraps around, for `c(height, width)`.
 #' @param device `"cpu"`, or another device such as `"cuda"`.

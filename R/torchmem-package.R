@@ -2,7 +2,8 @@
 #' * Set-up: `vignette("installing")` and `vignette("gpu")`.
 #' * Memory: `vignette("memory")`, `vignette("diagnosis")` and `vignette("out-of-memory")`.
 #' * The ConvLSTM module: `vignette("torchmem")`, `vignette("convlstm")` and `vignette("architectures")`.
-#' * Forecasting: `vignette("own-data")`, `vignette("forecasting")` and `vignette("radar")`.
+#' * Forecasting: `vignette("own-data")`, `vignette("forecasting")`, `vignette("radar")` and
+#'   `vignette("large-rasters")`.
 #'
 #' Add `package = "torchmem"` if another package has a vignette of the same name.
 #'

@@ -9,6 +9,7 @@ test_that("data that stay in their files give the fit, the forecasts and the sco
   cases <- list(
     list(x = x[[-9]], quantiles = 0.9, calibration = 0, weights = function(values) 1 + (values > 20)),
     list(x = x, y = x * 2, future = wind, static = x[[1]], patch = 2),
+    list(x = terra::subst(x, NA, 20), validation = 0.2),
     list(x = x, y = classes),
     list(x = x, y = sin(1:30))
   )

@@ -13,7 +13,12 @@ if (length(wanted) > 0) {
   sources <- sources[sub("[.]Rmd$", "", basename(sources)) %in% wanted]
 }
 # These need netCDF or GDAL from the system, so they are not installed unasked.
-needs <- list(radar.Rmd = c("ncdf4", "stars"), forecasting.Rmd = c("remote", "terra"), "own-data.Rmd" = "terra")
+needs <- list(
+  radar.Rmd = c("ncdf4", "stars"),
+  forecasting.Rmd = c("remote", "terra"),
+  "own-data.Rmd" = "terra",
+  "large-rasters.Rmd" = c("mirai", "terra")
+)
 for (name in intersect(names(needs), basename(sources))) {
   absent <- Filter(function(package) !nzchar(system.file(package = package)), needs[[name]])
   if (length(absent) > 0) {
