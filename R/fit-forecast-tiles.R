@@ -47,7 +47,7 @@ plan_forecasts <- function(fit, x, future, span, start, engine, overlap = 0, cal
 
 # Calls `visit(values, task)` for each task of a plan, in order. An index's tile has its one cell.
 for_each_forecast <- function(plan, visit) {
-  team <- local_team("forecast_tile", plan$context, plan$engine, plan$call)
+  team <- local_team("forecast_tile", plan$context, plan$engine, plan$call, is_alone = length(plan$tasks) == 1)
   bar <- cli::cli_progress_bar("Forecasting", total = length(plan$tasks))
   fit <- plan$context$fit
   for_each_result(team, plan$tasks, function(values, task) {

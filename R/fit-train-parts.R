@@ -138,7 +138,7 @@ whole_batch_sums <- function(trainer, fit, samples, engine, call) {
 parted_batch_sums <- function(trainer, fit, samples, team) {
   function(rows, learns, teaching = NULL) {
     weights <- stats::setNames(native_trainer_weights(trainer), names(fit$weights))
-    tasks <- lapply(plan_parts(fit, samples, rows, is_random = learns, count = team_size(team)), function(task) {
+    tasks <- lapply(plan_parts(fit, samples, rows, is_random = learns, count = max(worker_count(), 1)), function(task) {
       c(task, list(weights = weights, learns = learns, teaching = teaching[task$at, , , , , drop = FALSE]))
     })
     sums <- c(loss = 0, weight = 0)

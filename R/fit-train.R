@@ -23,7 +23,7 @@ run_training <- function(fit, samples, rows, settings, engine, call) {
   run <- rlang::env(
     first = nrow(fit$history),
     done = nrow(fit$history),
-    kept = fit[c("weights", "optimizer")],
+    kept = list(weights = fit$weights, optimizer = fit$optimizer %||% list()),
     kept_epoch = fit$kept_epoch,
     best = NULL,
     history = list(),

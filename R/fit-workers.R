@@ -19,7 +19,8 @@ machine_of <- function(process) {
   sub(" [0-9]+$", "", process)
 }
 
-local_team <- function(work, context, engine, call, frame = caller_env()) {
+# One that `is_alone` uses no workers.
+local_team <- function(work, context, engine, call, frame = caller_env(), is_alone = FALSE) {
   the$count_of_teams <- (the$count_of_teams %||% 0) + 1
   team <- rlang::env(
     id = paste(process_id(), the$count_of_teams),
@@ -27,11 +28,12 @@ local_team <- function(work, context, engine, call, frame = caller_env()) {
     context = context,
     engine = engine,
     call = call,
+    is_alone = is_alone || !has_workers(),
     members = character(), # the workers that have said who they are
     joined = character() # those of them that have the context
   )
   # Each is kept busy for a moment, so that all of them answer.
-  greetings <- lapply(seq_len(worker_count()), function(i) {
+  greetings <- lapply(seq_len(if (is_alone) 0 else worker_count()), function(i) {
     mirai::mirai(c(asNamespace("torchmem")$do_task("", NULL, NULL), Sys.sleep(0.05)))
   })
   lapply(greetings, function(sent) read_reply(team, await(sent)))
@@ -42,14 +44,10 @@ local_team <- function(work, context, engine, call, frame = caller_env()) {
   team
 }
 
-team_size <- function(team) {
-  max(worker_count(), 1)
-}
-
 # Calls `visit(result, task)` for each task, in order. Only a few results wait at a time.
 for_each_result <- function(team, tasks, visit) {
-  ahead <- 2 * worker_count()
-  if (ahead == 0 && has_workers()) {
+  ahead <- if (team$is_alone) 0 else 2 * worker_count()
+  if (ahead == 0 && !team$is_alone) {
     tell_of_own_work(team, "No daemon is connected")
   }
   sent <- list()

@@ -140,6 +140,9 @@ and keeps the last.}
 loss and optimizer state carry over, and so do its \code{layout} and \code{window} unless
 you give them. Give \code{y}, \code{future} and \code{weights} again; \code{weights = 1} drops the weights.}
 
+\item{checkpoint}{A file in which to save the whole state after each epoch, and every minute within one. The same
+call goes on from it. One of other data or settings is refused, and kept.}
+
 \item{cell}{\code{"lstm"}, or \code{"gru"} for the layers of \code{\link[=nn_convgru]{nn_convgru()}}.}
 
 \item{bias}{Whether the gates have a bias.}
@@ -212,8 +215,8 @@ without 29 February. The calendars of climate models, such as \verb{360_day}, ne
 a frame of \code{NA}.
 
 \code{NA} targets are left out of the loss, and cells that never have a target are
-\code{NA} in forecasts. An \code{NA} input keeps its cell's last valid value, and the network is told how old that is. A
-value that seems to stand for \code{NA}, such as -9999, gets a warning.
+\code{NA} in forecasts. An \code{NA} input keeps its cell's last valid value, for up to 64 steps, and the network is told how
+old that is. A value that seems to stand for \code{NA}, such as -9999, gets a warning.
 
 The fit remembers its variables' names, units and ranges, and its grid, CRS and time step. Data that
 come later, to \link[=predict.convlstm_fit]{predict()}, \code{\link[=convlstm_score]{convlstm_score()}} or \code{resume}, are refused
@@ -244,7 +247,7 @@ how. With \code{head = FALSE}, a series is treated as samples are.\tabular{lll}{
    \code{scale}, \code{head} \tab \code{TRUE} \tab Only where another argument needs them \cr
    \code{hidden_dims} \tab \code{c(16, 8)} \tab 64, and without a head the target's channels \cr
    \code{patch} \tab The least, up to 4, that leaves about 1500 patches \tab 1 \cr
-   \code{dilations} \tab In the last of several layers, a sixth of the grid \tab 1 \cr
+   \code{dilations} \tab In the last of several layers, a sixth of the grid, or 2 if that is cropped \tab 1 \cr
    \code{batch_size}, \code{learning_rate} \tab 8 and 0.003, on a cosine \code{schedule} \tab 100 and 0.001, constant \cr
    \code{teacher_epochs} \tab 0 \tab Half of \code{epochs}, and at most 10 \cr
    \code{epochs} \tab By a trial. For labels of samples or whole series, 600 updates \tab 100 \cr
@@ -291,6 +294,13 @@ not calibrated, and a message says so.
 
 The coverage holds on average over the cells, in periods like the held-out one.
 Check it with \code{\link[=convlstm_score]{convlstm_score()}}.
+}
+
+\section{Large data}{
+
+Large files are read in blocks. A grid of more than 512 x 512 cells is trained on in crops: an epoch takes a random
+one of 256 x 256 from each sample. With \code{mirai::daemons()} set, the workers share each batch. See
+\code{vignette("large-rasters")}.
 }
 
 \section{Stopping}{

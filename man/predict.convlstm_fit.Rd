@@ -29,8 +29,8 @@
 \code{window} frames are used. It must hold the variables that the fit was trained on,
 in the same units, CRS and resolution, as far as both say what those are. Its grid may be
 any part of the fit's, if both have coordinates. Near the edges of a part the network sees less. It may lie
-elsewhere too, unless the fit has a climatology, static fields or cells that were always missing. A cell that is \code{NA}
-keeps its last valid value, for up to 64 steps. Where no cell has one, the forecast is \code{NA}.}
+elsewhere too, unless the fit has a climatology, static fields or cells that were always missing. A cell that is
+\code{NA} keeps its last valid value, for up to 64 steps. Where no cell has one, the forecast is \code{NA}.}
 
 \item{horizon}{The number of frames to forecast, at most 100,000. \code{NULL} means
 the fit's.}
@@ -84,9 +84,9 @@ had other channels, names, units or ranges than its inputs, it forecasts one ste
 }
 \section{Large grids}{
 
-A large grid is forecast in tiles, each with a halo as wide as the network can see, so the result is that of the whole
-to rounding. The tiles are smaller where a \code{limit} or the free memory is. An index needs whole frames. Of a large file,
-only the window's layers are read, and earlier ones where it has gaps. mirai's daemons share the tiles.
+A large grid is forecast in tiles, each with a halo as wide as the network can see, so the result is that of the
+whole to rounding. The tiles are smaller where a \code{limit} or the free memory is. An index needs whole frames. Of a
+large file, only the window's layers are read, and earlier ones where it has gaps. mirai's daemons share the tiles.
 }
 
 \examples{

@@ -14,7 +14,8 @@ A fast convolutional long short-term memory network with a small memory footprin
 \item Set-up: \code{vignette("installing")} and \code{vignette("gpu")}.
 \item Memory: \code{vignette("memory")}, \code{vignette("diagnosis")} and \code{vignette("out-of-memory")}.
 \item The ConvLSTM module: \code{vignette("torchmem")}, \code{vignette("convlstm")} and \code{vignette("architectures")}.
-\item Forecasting: \code{vignette("own-data")}, \code{vignette("forecasting")} and \code{vignette("radar")}.
+\item Forecasting: \code{vignette("own-data")}, \code{vignette("forecasting")}, \code{vignette("radar")} and
+\code{vignette("large-rasters")}.
 }
 
 Add \code{package = "torchmem"} if another package has a vignette of the same name.
@@ -46,7 +47,8 @@ See \code{vignette("gpu")}.
 
 Every error has the class \code{torchmem_error}, and one of
 \code{torchmem_error_input}, \code{torchmem_error_memory}, \code{torchmem_error_build}
-(this build cannot do it) or \code{torchmem_error_torch}. One that ends a fit
+(this build cannot do it), \code{torchmem_error_file} (a file cannot be written),
+\code{torchmem_error_worker} or \code{torchmem_error_torch}. One that ends a fit
 after some epochs is a \code{torchmem_error_stopped}: see \code{\link[=convlstm_last_fit]{convlstm_last_fit()}}.
 }
 

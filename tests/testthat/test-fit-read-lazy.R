@@ -38,6 +38,24 @@ test_that("data that stay in their files give the fit, the forecasts and the sco
   expect_input_error(quiet_fit(in_file(x * Inf)), "finite in float32")
 })
 
+test_that("a map of classes is learned from crops of a file, as from memory", {
+  skip_without_fits()
+  skip_if_not_installed("terra")
+  local_mocked_bindings(most_cells_uncropped = 100, crop_side = 6)
+  x <- monthly_raster()[[1:6]]
+  y <- terra::ifel(x[[1]] > 21, 1, 2)
+  y[1:140] <- NA
+  levels(y) <- data.frame(value = 1:2, kind = c("warm", "cold"))
+  run <- function(x) {
+    fit <- withr::with_seed(1, quiet_fit(x, y, hidden_dims = 2, epochs = 5))
+    list(fit$history$loss, c(terra::values(predict(fit, x, type = "prob")[[1]])), convlstm_score(fit, x, y = y)$brier)
+  }
+  expected <- run(x)
+  expect_true(all(expected[[1]] > 0)) # every crop has had labels
+  local_small_blocks()
+  expect_equal(run(in_file(x)), expected, tolerance = 1e-5)
+})
+
 test_that("a forecast reads only its window, and goes further back only for gaps", {
   skip_without_fits()
   skip_if_not_installed("terra")

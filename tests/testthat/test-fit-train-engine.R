@@ -5,6 +5,8 @@ cases <- list(
   "probabilities" = function(...) {
     tiny_fit(wave(9) > 0, window = 2, horizon = 3, loss = "cross_entropy", scale = TRUE, ...)
   },
+  "an index" = function(...) quiet_fit(wave(12), sin(1:12), horizon = 3, epochs = 2, calibration = 0, ...),
+  "classes" = function(...) quiet_fit(wave(12), factor(1:12 %% 3), horizon = 3, epochs = 2, ...),
   "a second series" = function(...) {
     tiny_fit(wave(9), 3 * wave(9)^2, window = 2, horizon = 2, loss = "mae", head = TRUE, ...)
   }

@@ -53,8 +53,9 @@ test_that("an error in a worker is an error here, with its cause", {
   local_daemons(1)
   local_small_blocks()
   x <- in_file(monthly_raster())
-  fit <- tiny_fit(monthly_raster(), window = 2, scale = TRUE)
+  fit <- tiny_fit(monthly_raster(), window = 1, scale = TRUE, hidden_dims = 2)
   on_each_worker(utils::assignInNamespace("unpack_raster", function(...) stop("no such disk"), "torchmem"))
+  local_mocked_bindings(cells_per_task = function(...) 30)
   expect_error(predict(fit, x), "no such disk", class = "torchmem_error_worker")
 })
 
