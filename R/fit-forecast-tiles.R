@@ -53,6 +53,9 @@ for_each_forecast <- function(plan, visit) {
   for_each_result(team, plan$tasks, function(values, task) {
     visit(values, set_fields(task, tile = output_tile(fit, task$tile)))
     cli::cli_progress_update(id = bar)
+    if (length(plan$tasks) > 1) {
+      forget_blocks(plan$context$samples$x)
+    }
   })
 }
 

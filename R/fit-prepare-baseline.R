@@ -25,7 +25,7 @@ lag_sums <- function(x, y, rows) {
       sums + c(total(products), total(before^2 + 0 * products))
     })
   })
-  list(products = matrix(sums[,,, 1], leads), squares = matrix(sums[,,, 2], leads))
+  list(products = matrix(sums[, , , 1], leads), squares = matrix(sums[, , , 2], leads))
 }
 
 # The least-squares slopes, (lead, cell). With `own` below 1, each cell's is drawn towards that of its whole channel.
@@ -87,7 +87,7 @@ choose_damping <- function(samples, rows, is_tied) {
   damping <- array(damping, c(nrow(sums$squares), frame_sizes(samples$x)))
   list(
     method = if (name %in% baseline_methods) name else "damped persistence",
-    damping = if (is_tied) damping else damping[,, 1, 1, drop = FALSE]
+    damping = if (is_tied) damping else damping[, , 1, 1, drop = FALSE]
   )
 }
 

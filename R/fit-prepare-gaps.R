@@ -69,7 +69,7 @@ fill_view <- function(anomalies, data, gaps = list(any = TRUE)) {
 # Lazy views of what fill_gaps() gives. Both come from one read.
 fill_lazily <- function(view, empty) {
   force(empty)
-  last <- rlang::env(emptyenv())
+  last <- rlang::env(emptyenv()) # nolint: object_usage_linter.
   read <- function(times, rows, columns) {
     if (!identical(last$asked, list(times, rows, columns))) {
       runs <- lapply(split(times, cumsum(c(1, diff(times) != 1))), function(run) {

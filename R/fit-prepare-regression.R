@@ -93,7 +93,7 @@ learn_regression <- function(samples, rows) {
   targets <- matrix(scale_values(view_values(y), y), length(rows))
   coefficients <- best_coefficients(products, samples$terms[rows + 1, , drop = FALSE], targets)
   weights <- lapply(times, function(time) {
-    own <- matrix(coefficients[,,, time], length(rows))
+    own <- matrix(coefficients[, , , time], length(rows))
     lapply(columns_of(time), function(column) crossprod(own, regressors(column)))
   })
   aperm(array(unlist(weights), unname(c(y$sizes[2:3], ncol(samples$terms), x$sizes[c(3:5, 2)]))), c(1:3, 7, 4:6))

@@ -82,7 +82,8 @@ terra_view <- function(parts, arg) {
   force(arg)
   first <- parts[[1]]
   sizes <- as.double(c(1, terra::nlyr(first), length(parts), terra::nrow(first), terra::ncol(first)))
-  files <- rlang::env(emptyenv(), open = parts, process = process_id(), packed = lapply(parts, pack_raster))
+  files <- rlang::env(emptyenv(), open = parts, process = process_id())
+  files$packed <- lapply(parts, pack_raster)
   rm(parts, first)
   lazy_view(stats::setNames(sizes, all_dimensions), function(times, rows, columns) {
     values <- reading(arg, "terra", NULL, {

@@ -96,7 +96,7 @@ crop_view <- function(view, rows, tile) {
   values <- array(NA_real_, unname(c(length(rows), view$sizes[2:3], lengths(cells))))
   for (down in runs$height) {
     for (across in runs$width) {
-      values[,,, down, across] <- view_values(part(down, across))
+      values[, , , down, across] <- view_values(part(down, across))
     }
   }
   with_values(view, new_view(values, all_dimensions))
@@ -115,7 +115,7 @@ crop_network <- function(fit, tile) {
     fit$data$never_seen <- fit$data$never_seen[, cells$height, cells$width, drop = FALSE]
   }
   if (any(dim(fit$data$baseline$damping)[3:4] > 1)) {
-    fit$data$baseline$damping <- fit$data$baseline$damping[,, cells$height, cells$width, drop = FALSE]
+    fit$data$baseline$damping <- fit$data$baseline$damping[, , cells$height, cells$width, drop = FALSE]
   }
   fit
 }

@@ -69,8 +69,8 @@ take_part <- function(fit, samples, task) {
   own$weights <- crop(samples$weights)
   if (!is.null(samples$places)) {
     values <- view_values(own$y)
-    values[,,, -tile$height$kept, ] <- NA
-    values[,,,, -tile$width$kept] <- NA
+    values[, , , -tile$height$kept, ] <- NA
+    values[, , , , -tile$width$kept] <- NA
     own$y <- with_values(own$y, new_view(values, all_dimensions))
   }
   list(fit = crop_network(fit, tile), samples = own)
@@ -141,6 +141,7 @@ parted_batch_sums <- function(trainer, fit, samples, team) {
     tasks <- lapply(plan_parts(fit, samples, rows, is_random = learns, count = max(worker_count(), 1)), function(task) {
       c(task, list(weights = weights, learns = learns, teaching = teaching[task$at, , , , , drop = FALSE]))
     })
+    forget_blocks(samples$x)
     sums <- c(loss = 0, weight = 0)
     gradients <- list(0)
     for_each_result(team, tasks, function(result, task) {

@@ -79,10 +79,8 @@ send_task <- function(team, task, welcome = length(team$joined) < length(team$me
       host = list(process = process_id(), threads = team$engine$threads, workers = worker_count())
     )
   }
-  mirai::mirai(
-    asNamespace("torchmem")$do_task(id, task, joining),
-    .args = list(id = team$id, task = task, joining = joining)
-  )
+  message <- list(team$id, task, joining)
+  mirai::mirai(do.call(asNamespace("torchmem")$do_task, message), .args = list(message = message))
 }
 
 # The result of a task that has been sent, or NULL if its worker is gone.

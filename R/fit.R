@@ -268,7 +268,7 @@ convlstm_fit <- function(
     set_up <- function(task, like = NULL) start_fit(task, options, like, call)
   } else {
     chosen <- or_defaults(given, if (is_chosen_fit(resume)) series_training else sample_defaults)
-    set_up <- function(task, like) resume_fit(resume, task, start, call)
+    set_up <- function(task, like = NULL) resume_fit(resume, task, start, call)
   }
   settings <- fit_settings(chosen, resumed = !is.null(resume))
   settings$checkpoint <- open_checkpoint(checkpoint, given, task, resume, call)

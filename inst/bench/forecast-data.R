@@ -82,7 +82,7 @@ forecast_data <- list(
 
 first_frames <- function(x, count) {
   if (inherits(x, "stars")) {
-    x[,,, seq_len(count)]
+    x[, , , seq_len(count)]
   } else if (is.array(x)) {
     x[seq_len(count), , ]
   } else {

@@ -121,7 +121,7 @@ test_that("classes at each step are forecast, and scored beside baselines that a
   expect_identical(levels(forecast), levels(y))
   expect_gt(mean(forecast == y[31:32, , ]), 0.9)
   past <- convlstm_hindcast(fit, wave(40), y = y)
-  for (p in c(past$baselines, list(past$forecast[,, 1, , , ]))) {
+  for (p in c(past$baselines, list(past$forecast[, , 1, , , ]))) {
     expect_equal(range(apply(p, -3, sum)), c(1, 1), tolerance = 1e-6)
   }
   scores <- convlstm_score(fit, wave(40), y = y)
