@@ -99,16 +99,19 @@ test_that("a factor has the conformal rank, and ties do not close the bands of o
   expect_equal(conformal_factor(ifelse(dry, -1e-3, 4), ifelse(dry, 1e-3, 5), 0.75), 1)
 })
 
-test_that("bands that were measured in a calm period are widened to the whole record's errors", {
+test_that("bands that were measured in a calm period are widened by as much", {
   skip_without_fits()
   withr::local_seed(1)
   noise <- array(stats::rnorm(90 * 100), c(90, 10, 10))
   half_width <- function(spread) {
+    withr::local_seed(2)
     fit <- quiet_fit(noise * spread, window = 1, quantiles = c(0.05, 0.95), hidden_dims = 1, epochs = 1)
     mean(apply(predict(fit, noise), 1:3, function(levels) diff(range(levels)) / 2))
   }
   expect_equal(half_width(1), stats::qnorm(0.95), tolerance = 0.05)
-  expect_equal(half_width(rep(c(2, 1), c(60, 30))), sqrt(3) * stats::qnorm(0.95), tolerance = 0.05)
+  calming <- rep(c(2, 1), c(60, 30))
+  plain <- with_mocked_bindings(half_width(calming), calmness = function(...) 1)
+  expect_equal(half_width(calming) / plain, sqrt(mean(calming^2)), tolerance = 0.05)
 })
 
 test_that("too few samples leave the bands as they were learned, with the reason", {
