@@ -23,8 +23,7 @@ cell_kinds <- list(
     step = function(from_x, from_h, state, parts) {
       gate <- function(i) parts$gate(parts$add_bias(from_x[[i]] + from_h[[i]], i + 1))
       candidate <- parts$activate(parts$add_bias(from_x[[3]], 1) + gate(1) * parts$add_bias(from_h[[3]], 4))
-      update <- gate(2)
-      list(update * state[[1]] + (1 - update) * candidate)
+      list(candidate + gate(2) * (state[[1]] - candidate))
     }
   )
 )

@@ -98,10 +98,7 @@ plain_direction <- function(x, state, lengths, reverse, step) {
       y[[t]] <- state[[1]]
       next
     }
-    ended <- torch::torch_tensor(t > lengths, device = x$device)$view_as(frame$flatten(start_dim = 2)$select(
-      2,
-      1
-    ))
+    ended <- traceable_tensor(t > lengths, x$device)$view_as(frame$flatten(start_dim = 2)$select(2, 1))
     ended <- ended$view(c(-1, rep(1, frame$dim() - 1)))
     new <- step(frame$masked_fill(ended, 0), state)
     y[[t]] <- new[[1]]$masked_fill(ended, 0)

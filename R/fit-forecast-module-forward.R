@@ -20,10 +20,7 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
       return(climatology$permute(c(4, 1, 2, 3))$unsqueeze(1))
     }
     phases <- as.integer(season_phase(c(t(positions[, steps, drop = FALSE])), fit$data$season$period))
-    chosen <- climatology$permute(c(4, 1, 2, 3))$index_select(
-      1,
-      torch::torch_tensor(phases, device = x$device)
-    )
+    chosen <- climatology$permute(c(4, 1, 2, 3))$index_select(1, traceable_tensor(phases, x$device))
     chosen$reshape(c(x$size(1), length(steps), climatology$shape[1:3]))
   }
 
@@ -49,7 +46,7 @@ forecaster_forward <- function(self, x, ..., horizon = NULL, future = NULL, star
   )
   withheld <- withheld_bands(fit, leads)
   if (any(withheld)) {
-    out <- out$masked_fill(torch::torch_tensor(withheld, device = x$device)$reshape(c(leads, -1, 1, 1, 1)), NaN)
+    out <- out$masked_fill(traceable_tensor(withheld, x$device)$reshape(c(leads, -1, 1, 1, 1)), NaN)
   }
   out <- out$permute(c(1, 2, 4, 5, 6, 3))$squeeze(6)
   if (is.null(horizon) && leads == 1) out$squeeze(2) else out
@@ -69,7 +66,7 @@ module_roll_out <- function(module, fit, x, known, leads, call) {
     list(centre = module$x_centre, scale = module$x_scale),
     list(centre = module$y_centre, scale = module$y_scale),
     list(damping = module$damping, trust = module$trust),
-    function(values) if (leads > 1) torch::torch_tensor(values, device = x$device)
+    function(values) if (leads > 1) traceable_tensor(values, x$device)
   )
   with_native_errors(native_roll_out(rollout, read, x, as.list(known), leads), call)
 }
@@ -110,7 +107,7 @@ module_known <- function(module, fit, x, leads, future, positions, call) {
   steps <- x$size(2) + leads - 1
   uniform <- function(values) {
     values <- array(values, c(batch, steps, length(values) / batch / steps, 1, 1))
-    torch::torch_tensor(values, dtype = x$dtype, device = x$device)
+    traceable_tensor(values, x$device, x$dtype)
   }
   c(
     if (!is.null(module$static)) list(module$static$expand(c(batch, steps, module$static$shape))),

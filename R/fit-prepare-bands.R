@@ -52,7 +52,7 @@ stretch_tensor <- function(values, fit, stretch) {
   if (is.null(stretch)) {
     return(values)
   }
-  leads <- torch::torch_tensor(stretch_leads(fit, values$size(2)), device = values$device)
+  leads <- traceable_tensor(stretch_leads(fit, values$size(2)), values$device)
   factors <- stretch$index_select(1, leads)$unsqueeze(4)$unsqueeze(5)
   torch::torch_stack(
     move_levels(values$unbind(3), median_level(fit), function(i, ...) factors$select(2, i)),

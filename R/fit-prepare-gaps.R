@@ -41,10 +41,11 @@ fill_gaps <- function(frames) {
   for (time in seq_along(frames)) {
     missing <- is_missing(frames[[time]])
     weight <- if (is_tensor(missing)) missing$to(dtype = frames[[time]]$dtype) else as.double(missing)
-    staleness[[time]] <- if (time == 1) weight else weight * (1 + staleness[[time - 1]]) / 2
+    staleness[[time]] <- if (time == 1) weight else weight * (staleness[[time - 1]] + 1) / 2
     age <- weight * (age + 1)
     if (time > 1) {
-      frames[[time]] <- where(missing & age <= longest_carry, frames[[time - 1]], frames[[time]])
+      is_recent <- if (is_tensor(age)) age$le(longest_carry) else age <= longest_carry
+      frames[[time]] <- where(missing & is_recent, frames[[time - 1]], frames[[time]])
     }
   }
   list(frames = frames, staleness = staleness)

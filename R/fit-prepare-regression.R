@@ -113,7 +113,7 @@ regression_forecast <- function(weights, x, terms, leads, call) {
   first <- steps - sizes[[4]] + 1
   shape <- c(nrow(terms), leads, 1, sizes[[2]], 1, 1)
   if (is_tensor(x)) {
-    terms <- torch::torch_tensor(terms, dtype = x$dtype, device = x$device)
+    terms <- traceable_tensor(terms, x$device, x$dtype)
     factors <- list(x$narrow(2, first, sizes[[4]])$nan_to_num(0), weights, terms)
     known <- torch::torch_einsum("stchw,loktchw,sk->slo", factors)
     return(torch::nnf_pad(known, c(0, 0, 0, leads - sizes[[1]]))$reshape(shape))

@@ -55,7 +55,7 @@ keep_within <- function(values, bounds, each) {
     return(values)
   }
   if (is_tensor(values)) {
-    side <- function(i) torch::torch_tensor(bounds[i, ], dtype = values$dtype, device = values$device)$view(c(-1, 1, 1))
+    side <- function(i) traceable_tensor(bounds[i, ], values$device, values$dtype)$view(c(-1, 1, 1))
     return(values$maximum(side(1))$minimum(side(2)))
   }
   pmin(

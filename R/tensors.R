@@ -4,6 +4,17 @@ is_defined <- function(tensor) {
   !is.null(tensor) && !torch::is_undefined_tensor(tensor)
 }
 
+# R values as a tensor, in code that may be traced. A trace points into the R vector and does not copy it, so the vector
+# is then kept for good. R torch's operators make such a tensor of a number on their left, or in a comparison: write
+# `x + 1` and `x$le(1)` there, and not `1 + x` or `x <= 1`.
+traceable_tensor <- function(values, device, dtype = NULL) {
+  if (is_tracing()) {
+    key <- rlang::hash(values)
+    values <- the$traced_values[[key]] <- the$traced_values[[key]] %||% values
+  }
+  torch::torch_tensor(values, dtype = dtype, device = device)
+}
+
 # The tensors in `x` at any depth, and a function that puts others in their places. That function
 # holds none of the original tensors.
 split_tensors <- function(x) {

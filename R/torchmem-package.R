@@ -41,6 +41,7 @@ utils::globalVariables("self")
 
 # The session's state.
 the <- new.env(parent = emptyenv())
+the$traced_values <- list()
 
 .onLoad <- function(libname, pkgname) {
   the$build <- load_build(libname, pkgname)

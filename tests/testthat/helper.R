@@ -97,3 +97,11 @@ in_new_session <- function(code, env = character(), ...) {
     ...
   )
 }
+
+# A trace of `model`, after R has reused the memory of the small vectors that died meanwhile.
+aged_trace <- function(model, ...) {
+  traced <- torch::jit_trace(model, ..., respect_mode = FALSE)
+  gc()
+  lapply(c(1, 2, 4, 6, 8, 16), function(length) lapply(1:2e4, function(i) rep(-1e30, length)))
+  traced
+}

@@ -40,7 +40,7 @@ test_that("a trace refuses what it has recorded as a constant", {
   skip_without_torch()
   x <- torch::torch_randn(2, 3, 1, 4, 4)
   model <- holding(nn_convlstm(1, 2, 3), function(inner, x) all_results(inner(x, lengths = c(1, 3))))
-  traced <- torch::jit_trace(model, x, respect_mode = FALSE)
+  traced <- aged_trace(model, x)
   expect_close(traced(x + 1), model(x + 1))
   expect_error(traced(torch::torch_randn(2, 4, 1, 4, 4)), "Expected 3 elements")
   expect_error(traced(torch::torch_randn(1, 3, 1, 4, 4)), "invalid for input")

@@ -14,7 +14,7 @@ test_that("a module that forecasts several leads can be traced, also in float64"
   module <- as_nn_module(tiny_fit(wave(9), window = 3, horizon = 3, cell = "gru", patch = 2, residual = TRUE))
   x <- torch::torch_randn(2, 3, 1, 5, 8)
   expected <- module(x + 1)
-  expect_close(torch::jit_trace(module, x)(x + 1), expected)
+  expect_close(aged_trace(module, x)(x + 1), expected)
   expect_close(module$to(dtype = torch::torch_float64())((x + 1)$to(dtype = torch::torch_float64())), expected)
 })
 
@@ -31,6 +31,8 @@ test_that("a module forecasts what predict() does, with every option", {
   expect_equal(dim(actual), c(1, 3, 2, 5, 7, 3))
   expect_equal(actual[!is.na(expected)], expected[!is.na(expected)], tolerance = 1e-6)
   expect_identical(predict(as_convlstm_fit(module), data$x, future = rich_future(data, 1:19)), expected)
+  traced <- aged_trace(holding(module, function(inner, x) inner(x, future = future, start = 15)), x)
+  expect_equal(tensor_values(traced(x)), actual, tolerance = 1e-6)
 
   expect_input_error(module(x, future = future), "`start` must have one position")
   expect_input_error(module(x, start = 15), "the 2 inputs")

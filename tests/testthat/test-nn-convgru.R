@@ -62,7 +62,7 @@ test_that("a ConvGRU with any options is saved whole, and traced", {
   path <- withr::local_tempfile()
   torch::torch_save(model, path)
   expect_close(torch::torch_load(path)(x), model(x), 0)
-  traced <- torch::jit_trace(model, x)
+  traced <- aged_trace(model, x)
   expect_close(traced(x[1, .., drop = FALSE]), model(x[1, .., drop = FALSE]))
   expect_error(traced(torch::torch_randn(2, 3, 1, 8, 6)), "split")
 })
