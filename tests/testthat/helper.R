@@ -98,6 +98,14 @@ in_new_session <- function(code, env = character(), ...) {
   )
 }
 
+# A module whose result is one tensor, as a trace needs.
+holding <- function(inner, run) {
+  torch::nn_module(
+    initialize = function() self$inner <- inner,
+    forward = function(x) run(self$inner, x)
+  )()
+}
+
 # A trace of `model`, after R has reused the memory of the small vectors that died meanwhile.
 aged_trace <- function(model, ...) {
   traced <- torch::jit_trace(model, ..., respect_mode = FALSE)

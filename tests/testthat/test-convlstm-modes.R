@@ -1,13 +1,5 @@
 # Every mode that R torch can put a module in.
 
-# A module whose result is one tensor, as a trace needs.
-holding <- function(inner, run) {
-  torch::nn_module(
-    initialize = function() self$inner <- inner,
-    forward = function(x) run(self$inner, x)
-  )()
-}
-
 all_results <- function(out) {
   torch::torch_cat(lapply(unlist(out), function(tensor) tensor$flatten(start_dim = 2)), 2)
 }

@@ -17,7 +17,7 @@ test_that("Keras weights give Keras's output through the array interface", {
   weights <- unlist(imported_layers(keras$weights, "keras"), recursive = FALSE)
   names(weights) <- names(parameter_shapes(architecture))
   data <- new_data(x_scaling = no_scaling(2), y_scaling = no_scaling(2))
-  fit <- new_fit(architecture, weights, "mse", plain_model(data), data)
+  fit <- new_fit(architecture, weights, "mse", upgrade_model(NULL, data), data)
   expect_equal(predict(fit, keras$x)[, 1, , , ], keras$h, tolerance = 1e-5)
 })
 

@@ -56,8 +56,13 @@ test_that("a fork is refused where LibTorch would keep its lost threads, or R to
   expect_false(native_is_forked())
   local_mocked_bindings(native_is_forked = function() TRUE, torch_threads = function(count = 0) 4)
   expect_error(local_threads(NULL, environment()), "makeCluster", class = "torchmem_error_build")
-  local_mocked_bindings(need_torch = function(...) NULL)
-  expect_error(torch_fit_engine("mps", environment()), "fit on mps", class = "torchmem_error_build")
+  local_mocked_bindings(
+    the = rlang::env(build = list(linked = FALSE)),
+    device_name = function(device, ...) device,
+    find_device = function(device, ...) list(name = device),
+    local_threads = function(...) 1
+  )
+  expect_error(local_engine("mps", NULL), "fit on mps", class = "torchmem_error_build")
 })
 
 test_that("the kernels take a fit's number of threads, and LibTorch does where it can change back", {
