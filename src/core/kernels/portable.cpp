@@ -5,6 +5,8 @@
 
 #ifdef TORCHMEM_X86
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define TORCHMEM_LANES 4

@@ -6,7 +6,15 @@
 namespace torchmem::kernels {
 namespace {
 
-constexpr int kTileRows = 6;
+// NEON multiplies by one lane of a register, so it loads A's values four at a time. Those take the
+// registers of one row of sums.
+#if defined(__aarch64__)
+constexpr bool kMultipliesByLane = true;
+#else
+constexpr bool kMultipliesByLane = false;
+#endif
+
+constexpr int kTileRows = kMultipliesByLane ? 5 : 6;
 constexpr int kTileVectors = kRegisters / 8;
 constexpr Index kDepthBlock = 128;  // keeps a panel of B in the first-level cache
 
@@ -95,7 +103,7 @@ class RegisterTile {
       }
       TORCHMEM_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const Vec factor = splat(kForm == Form::kByColumns ? a_.at[0][r] : a_.at[r][k]);
+        const Vec factor = splat(a_value<kCount>(r, k));
         TORCHMEM_UNROLL
         for (int v = 0; v < kVectors; ++v) sum_[r][v] += factor * b[v];
       }
@@ -128,6 +136,17 @@ class RegisterTile {
   }
 
  private:
+  // That of row `r` at step `k`, of the `kCount` steps that are being taken.
+  template <int kCount>
+  TORCHMEM_INLINE float a_value(int r, int k) const {
+    constexpr bool kByColumns = kForm == Form::kByColumns;
+    const float* values = a_.at[kByColumns ? 0 : r];
+    const int index = kByColumns ? r : k;
+    const bool in_vector =
+        kMultipliesByLane && (kByColumns ? kRows : kCount) >= kLanes && index < kLanes;
+    return in_vector ? load(values)[index] : values[index];
+  }
+
   Runs<kForm == Form::kByColumns ? 1 : kRows> a_;
   Runs<kForm == Form::kByRows ? kVectors : 1> b_;
   const Index a_depth_, b_depth_;

@@ -60,6 +60,8 @@ TORCHMEM_INLINE Vec clamp(Vec x, float bound) {
   return _mm512_maskz_max_ps(0xffff, -high, _mm512_maskz_min_ps(0xffff, high, x));
 #elif defined(TORCHMEM_X86) && TORCHMEM_LANES == 8
   return _mm256_max_ps(-high, _mm256_min_ps(high, x));
+#elif defined(__aarch64__)
+  return vmaxq_f32(-high, vminq_f32(high, x));
 #else
   x = x > high ? high : x;
   return x < -high ? -high : x;
