@@ -29,6 +29,7 @@ constexpr bool agree(int (*)(Ours...), Status (*)(Theirs...)) {
 #define AGREES(name, ...) \
   static_assert(agree(static_cast<int (*)(__VA_ARGS__)>(nullptr), decltype(&name){}));
 TORCHMEM_DRIVER_FUNCTIONS(AGREES)
+TORCHMEM_GRAPH_FUNCTIONS(AGREES)
 TORCHMEM_NVRTC_FUNCTIONS(AGREES)
 
 using namespace torchmem::cuda;
@@ -38,5 +39,16 @@ static_assert(kCapabilityMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(kSharedPerProcessor == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
 static_assert(kMostSharedPerBlock == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 static_assert(kMostDynamicShared == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+
+#define SAME_PLACE(ours, theirs) \
+  static_assert(offsetof(KernelNode, ours) == offsetof(CUDA_KERNEL_NODE_PARAMS, theirs))
+SAME_PLACE(function, func);
+SAME_PLACE(blocks, gridDimX);
+SAME_PLACE(threads, blockDimX);
+SAME_PLACE(shared_bytes, sharedMemBytes);
+SAME_PLACE(arguments, kernelParams);
+SAME_PLACE(extra, extra);
+SAME_PLACE(kernel, kern);
+SAME_PLACE(context, ctx);
 
 }  // namespace

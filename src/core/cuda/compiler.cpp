@@ -27,7 +27,8 @@ std::string KernelSource::text() const {
   for (const int number : spec) numbers += concatenate(number, ", ");
   return concatenate("#include \"core/kernels/cuda/", header, "\"\n",
                      "using namespace torchmem::kernels::gpu;\n",
-                     "extern \"C\" __global__ void __launch_bounds__(", threads, ")\n", name(),
+                     "extern \"C\" __global__ void __launch_bounds__(", threads,
+                     resident_blocks > 0 ? concatenate(", ", resident_blocks) : "", ")\n", name(),
                      "(const ", argument_type, " arguments) {\n",           //
                      "  constexpr ", spec_type, " spec{", numbers, "};\n",  //
                      "  ", function, "(spec, arguments);\n}\n");

@@ -22,6 +22,9 @@ struct KernelSource {
   std::vector<int> spec;
   int threads;
   int shared_bytes;
+  // The blocks whose registers must fit in a processor together. With zero the assembler chooses,
+  // and may spill a few registers to gain a block.
+  int resident_blocks = 0;
 
   std::string name() const { return "torchmem_" + function; }
   std::string text() const;

@@ -13,14 +13,6 @@ namespace {
 // A block that wants more shared memory must ask for it.
 constexpr int kUsualShared = 48 << 10;
 
-void check(int status, const char* what) {
-  if (status == 0) return;
-  const char* text = nullptr;
-  driver().cuGetErrorString(status, &text);
-  throw Failure("the driver refused to ", what, ": ", text != nullptr ? text : "unknown error",
-                " (", status, ")");
-}
-
 }  // namespace
 
 // Makes the card's context this thread's for a while.
@@ -30,8 +22,8 @@ class Device::Current {
     std::call_once(device.opened_, [&] {
       device.opening_ = driver().cuDevicePrimaryCtxRetain(&device.context_, device.handle_);
     });
-    check(device.opening_, "open the card");
-    check(driver().cuCtxPushCurrent_v2(device.context_), "select the card");
+    check_driver(device.opening_, "open the card");
+    check_driver(driver().cuCtxPushCurrent_v2(device.context_), "select the card");
   }
   Current(const Current&) = delete;
   Current& operator=(const Current&) = delete;
@@ -41,14 +33,24 @@ class Device::Current {
   }
 };
 
-void Kernel::launch_with(std::int64_t blocks, void* arguments) const {
+Launch Kernel::prepare(std::int64_t blocks, std::string arguments) const {
   if (blocks > std::numeric_limits<int>::max()) throw Failure(blocks, " blocks are too many");
-  const Device::Current current(*device_);
-  check(
-      driver().cuLaunchKernel(function_, static_cast<unsigned>(blocks), 1, 1, threads_, 1, 1,
-                              shared_bytes_, current_stream(device_->index_), &arguments, nullptr),
-      "launch a kernel");
+  return {function_, static_cast<unsigned>(blocks), threads_, shared_bytes_, std::move(arguments)};
 }
+
+void Device::run(std::vector<Launch> launches) {
+  const Current current(*this);
+  void* const stream = current_stream(index_);
+  if (graphs_.try_launch(launches, stream)) return;
+  for (Launch& launch : launches) {
+    void* arguments = launch.arguments.data();
+    check_driver(driver().cuLaunchKernel(launch.function, launch.blocks, 1, 1, launch.threads, 1, 1,
+                                         launch.shared_bytes, stream, &arguments, nullptr),
+                 "launch a kernel");
+  }
+}
+
+void Kernel::run(Launch launch) const { device_->run({std::move(launch)}); }
 
 Device& Device::at(int index) {
   static std::mutex mutex;
@@ -60,18 +62,19 @@ Device& Device::at(int index) {
 }
 
 Device::Device(int index) : index_(index) {
-  check(driver().cuDeviceGet(&handle_, index), "find the card");
+  check_driver(driver().cuDeviceGet(&handle_, index), "find the card");
   const auto attribute = [&](int which) {
     int value = 0;
-    check(driver().cuDeviceGetAttribute(&value, which, handle_), "describe the card");
+    check_driver(driver().cuDeviceGetAttribute(&value, which, handle_), "describe the card");
     return value;
   };
   capability_ = 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor);
-  card_ = {target_for(capability_), attribute(kProcessorCount),
-           std::max(attribute(kMostSharedPerBlock), kUsualShared), attribute(kSharedPerProcessor)};
   char name[256] = {};
-  check(driver().cuDeviceGetName(name, sizeof(name) - 1, handle_), "name the card");
+  check_driver(driver().cuDeviceGetName(name, sizeof(name) - 1, handle_), "name the card");
   name_ = concatenate(name, " (sm_", capability_, ")");
+  card_ = {target_for(capability_), attribute(kProcessorCount),
+           std::max(attribute(kMostSharedPerBlock), kUsualShared), attribute(kSharedPerProcessor),
+           name_.find("GeForce") != std::string::npos};
 }
 
 std::vector<Kernel> Device::load(const std::vector<KernelSource>& sources) {
@@ -98,12 +101,13 @@ Kernel Device::load(const KernelSource& source, const Binary& binary) {
   kernel.threads_ = source.threads;
   kernel.shared_bytes_ = source.shared_bytes;
   void* module = nullptr;
-  check(driver().cuModuleLoadData(&module, binary.image.c_str()), "load a kernel");
-  check(driver().cuModuleGetFunction(&kernel.function_, module, source.name().c_str()),
-        "find a kernel");
+  check_driver(driver().cuModuleLoadData(&module, binary.image.c_str()), "load a kernel");
+  check_driver(driver().cuModuleGetFunction(&kernel.function_, module, source.name().c_str()),
+               "find a kernel");
   if (source.shared_bytes > kUsualShared) {
-    check(driver().cuFuncSetAttribute(kernel.function_, kMostDynamicShared, source.shared_bytes),
-          "give a kernel its shared memory");
+    check_driver(
+        driver().cuFuncSetAttribute(kernel.function_, kMostDynamicShared, source.shared_bytes),
+        "give a kernel its shared memory");
   }
   return kernel;
 }
@@ -112,7 +116,7 @@ std::int64_t Device::free_bytes() {
   const Current current(*this);
   std::size_t free = 0;
   std::size_t total = 0;
-  check(driver().cuMemGetInfo_v2(&free, &total), "say what is free");
+  check_driver(driver().cuMemGetInfo_v2(&free, &total), "say what is free");
   return static_cast<std::int64_t>(free);
 }
 
@@ -120,10 +124,10 @@ double Device::seconds(const std::function<void()>& work) {
   const auto mark = [&] {
     const Current current(*this);
     void* event = nullptr;
-    check(driver().cuEventCreate(&event, 0), "make an event");
+    check_driver(driver().cuEventCreate(&event, 0), "make an event");
     std::unique_ptr<void, int (*)(void*)> owner(event, driver().cuEventDestroy_v2);
-    check(driver().cuEventRecord(event, current_stream(index_)), "record an event");
-    check(driver().cuEventSynchronize(event), "finish its work");
+    check_driver(driver().cuEventRecord(event, current_stream(index_)), "record an event");
+    check_driver(driver().cuEventSynchronize(event), "finish its work");
     return owner;
   };
   const auto start = mark();
@@ -131,7 +135,7 @@ double Device::seconds(const std::function<void()>& work) {
   const auto end = mark();
   const Current current(*this);
   float milliseconds = 0;
-  check(driver().cuEventElapsedTime(&milliseconds, start.get(), end.get()), "time its work");
+  check_driver(driver().cuEventElapsedTime(&milliseconds, start.get(), end.get()), "time its work");
   return milliseconds / 1e3;
 }
 

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "core/cuda/compiler.h"
+#include "core/cuda/graphs.h"
 
 namespace torchmem::cuda {
 
@@ -15,6 +16,7 @@ struct Card {
   int capability;  // that the kernels are compiled for, such as 86
   int processors;
   int block_shared, processor_shared;  // the most bytes of shared memory
+  bool is_geforce = false;
 };
 
 class Device;
@@ -23,20 +25,26 @@ class Kernel {
  public:
   Kernel() = default;
 
-  // On torch's current stream. `Arguments` must be the source's argument type.
+  // For Device::run(). `Arguments` must be the source's argument type.
   template <class Arguments>
-  void launch(std::int64_t blocks, Arguments arguments) const {
-    launch_with(blocks, &arguments);
+  Launch with(std::int64_t blocks, const Arguments& arguments) const {
+    return prepare(blocks, {reinterpret_cast<const char*>(&arguments), sizeof(arguments)});
+  }
+
+  template <class Arguments>
+  void launch(std::int64_t blocks, const Arguments& arguments) const {
+    run(with(blocks, arguments));
   }
 
  private:
   friend class Device;
-  void launch_with(std::int64_t blocks, void* arguments) const;
+  Launch prepare(std::int64_t blocks, std::string arguments) const;
+  void run(Launch launch) const;
 
   Device* device_ = nullptr;
   void* function_ = nullptr;
-  int threads_ = 0;
-  int shared_bytes_ = 0;
+  unsigned threads_ = 0;
+  unsigned shared_bytes_ = 0;
 };
 
 // Any thread may use a device. It shares torch's context, and opens that only to run something.
@@ -51,12 +59,13 @@ class Device {
 
   // Compiles those that it has not seen before, side by side.
   std::vector<Kernel> load(const std::vector<KernelSource>& sources);
+  // In order, on torch's current stream.
+  void run(std::vector<Launch> launches);
   std::int64_t free_bytes();
   // The time that the card takes over `work`, with any that it spends waiting for the host.
   double seconds(const std::function<void()>& work);
 
  private:
-  friend class Kernel;
   class Current;
   explicit Device(int index);
   Kernel load(const KernelSource& source, const Binary& binary);
@@ -71,6 +80,7 @@ class Device {
   void* context_ = nullptr;
   std::mutex mutex_;
   std::map<std::string, Kernel> kernels_;
+  Graphs graphs_;
 };
 
 }  // namespace torchmem::cuda

@@ -38,6 +38,12 @@ std::vector<std::string>& suggested() {
   return files;
 }
 
+void* open_driver() {
+  void* library = open(kDriver);
+  if (library == nullptr) throw Failure("NVIDIA's driver (", kDriver, ") was not found");
+  return library;
+}
+
 void* open_nvrtc() {
   std::vector<std::string> files = suggested();
   files.insert(files.end(), std::begin(kNvrtcNames), std::end(kNvrtcNames));
@@ -60,14 +66,31 @@ void bind(Function& function, void* library, const char* name) {
 
 const Driver& driver() {
   static const Driver loaded = [] {
-    void* library = open(kDriver);
-    if (library == nullptr) throw Failure("NVIDIA's driver (", kDriver, ") was not found");
+    void* library = open_driver();
     Driver table{};
     TORCHMEM_DRIVER_FUNCTIONS(TORCHMEM_BIND)
     if (const int status = table.cuInit(0)) throw Failure("cuInit gave error ", status);
     return table;
   }();
   return loaded;
+}
+
+const GraphDriver& graph_driver() {
+  static const GraphDriver loaded = [] {
+    void* library = open_driver();
+    GraphDriver table{};
+    TORCHMEM_GRAPH_FUNCTIONS(TORCHMEM_BIND)
+    return table;
+  }();
+  return loaded;
+}
+
+void check_driver(int status, const char* what) {
+  if (status == 0) return;
+  const char* text = nullptr;
+  driver().cuGetErrorString(status, &text);
+  throw Failure("the driver refused to ", what, ": ", text != nullptr ? text : "unknown error",
+                " (", status, ")");
 }
 
 const Nvrtc& nvrtc() {

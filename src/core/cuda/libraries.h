@@ -40,6 +40,25 @@ class Failure : public std::runtime_error {
   X(cuEventElapsedTime, float*, void*, void*)                                                    \
   X(cuEventDestroy_v2, void*)
 
+// CUDA_KERNEL_NODE_PARAMS.
+struct KernelNode {
+  void* function;
+  unsigned blocks[3], threads[3], shared_bytes;
+  void **arguments, **extra;
+  void *kernel, *context;
+};
+
+// From the driver of CUDA 12 on.
+#define TORCHMEM_GRAPH_FUNCTIONS(X)                                                     \
+  X(cuGraphCreate, void**, unsigned)                                                    \
+  X(cuGraphAddKernelNode_v2, void**, void*, void* const*, std::size_t,                  \
+    const torchmem::cuda::KernelNode*)                                                  \
+  X(cuGraphInstantiateWithFlags, void**, void*, unsigned long long)                     \
+  X(cuGraphExecKernelNodeSetParams_v2, void*, void*, const torchmem::cuda::KernelNode*) \
+  X(cuGraphLaunch, void*, void*)                                                        \
+  X(cuGraphExecDestroy, void*)                                                          \
+  X(cuGraphDestroy, void*)
+
 #define TORCHMEM_NVRTC_FUNCTIONS(X)                                                \
   X(nvrtcVersion, int*, int*)                                                      \
   X(nvrtcGetNumSupportedArchs, int*)                                               \
@@ -60,6 +79,9 @@ class Failure : public std::runtime_error {
 struct Driver {
   TORCHMEM_DRIVER_FUNCTIONS(TORCHMEM_POINTER)
 };
+struct GraphDriver {
+  TORCHMEM_GRAPH_FUNCTIONS(TORCHMEM_POINTER)
+};
 struct Nvrtc {
   TORCHMEM_NVRTC_FUNCTIONS(TORCHMEM_POINTER)
 };
@@ -74,9 +96,13 @@ inline constexpr int kMostSharedPerBlock = 97;
 // For cuFuncSetAttribute().
 inline constexpr int kMostDynamicShared = 8;
 
-// Both throw a Failure if the library cannot be had.
+// Each throws a Failure if the library cannot be had.
 const Driver& driver();
+const GraphDriver& graph_driver();
 const Nvrtc& nvrtc();
+
+// Throws a Failure, "the driver refused to `what`", unless `status` is zero.
+void check_driver(int status, const char* what);
 
 // Files of NVRTC to try before the system's search path. One of its builtins is loaded too, and
 // must come before the NVRTC that needs it. This has no effect once NVRTC is loaded.

@@ -3,7 +3,7 @@
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/card")
 include_directories(../../../src)
 
-add_library(card_driver SHARED driver.cpp emulator.cpp fiber.cpp kernels.cpp)
+add_library(card_driver SHARED driver.cpp emulator.cpp fiber.cpp graphs.cpp kernels.cpp)
 set_target_properties(card_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_options(card_driver PRIVATE ${unrolled_options})
 target_link_options(card_driver PRIVATE "LINKER:-Bsymbolic")

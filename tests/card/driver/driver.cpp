@@ -11,6 +11,7 @@
 #include "core/cuda/libraries.h"
 #include "emulator.h"
 #include "faults.h"
+#include "graphs.h"
 #include "kernels.h"
 
 namespace {
@@ -57,6 +58,10 @@ std::pair<int, int> shared_memory(int capability) {
 }
 
 }  // namespace
+
+std::size_t card::argument_bytes(const void* function) {
+  return static_cast<const Function*>(function)->kernel.argument_bytes;
+}
 
 extern "C" {
 
@@ -160,7 +165,7 @@ int cuLaunchKernel(void* handle, unsigned blocks, unsigned blocks_y, unsigned bl
   if (card::has_fault("wrong", function.source)) blocks /= 2;
   card::emulate({static_cast<int>(blocks), static_cast<int>(threads), static_cast<int>(shared),
                  card::capability(function.device)},
-                function.kernel(arguments[0], function.device));
+                function.kernel.bind(arguments[0], function.device));
   return 0;
 } catch (const std::runtime_error& error) {
   std::fprintf(stderr, "The simulated card: %s\n", error.what());

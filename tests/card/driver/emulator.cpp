@@ -22,11 +22,17 @@ constexpr Word kPoison = 0xffffffff;  // NaN in every format
 
 enum class State : std::uint8_t { kReady, kAtBarrier, kAtMultiply, kDone };
 
+struct Copy {
+  Word* shared;
+  const void* global;  // or null for zeros
+  int words;
+};
+
 struct Thread {
   Fiber fiber;
   State state = State::kDone;
   int barriers = 0;
-  std::vector<std::pair<Word*, const Word*>> copies;
+  std::vector<Copy> copies;
   std::vector<std::pair<const Word*, int>> loads;  // for watch_banks()
   // What it has brought to warp_multiply().
   int format = 0;
@@ -216,17 +222,22 @@ void barrier() {
   if (self().barriers++ != machine.dropped_barrier) card::wait_at(card::State::kAtBarrier);
 }
 
-void start_copy(Word* shared, const Word* global) {
-  if ((reinterpret_cast<std::uintptr_t>(shared) | reinterpret_cast<std::uintptr_t>(global)) % 16 !=
-      0) {
-    machine.fault = "misaligned address";
+void start_copy(Word* shared, const Word* global, int words, bool exists) {
+  if (machine.launch.capability < 80 && (words != 4 || !exists)) {
+    machine.fault = "this card has no asynchronous copies";
   }
-  std::fill_n(shared, 4, card::kPoison);
-  self().copies.emplace_back(shared, global);
+  const auto bits =
+      reinterpret_cast<std::uintptr_t>(shared) | reinterpret_cast<std::uintptr_t>(global);
+  if (bits % (words * sizeof(Word)) != 0) machine.fault = "misaligned address";
+  std::fill_n(shared, words, card::kPoison);
+  self().copies.push_back({shared, exists ? global : nullptr, words});
 }
 
 void finish_copies() {
-  for (const auto& [shared, global] : self().copies) std::memcpy(shared, global, sizeof(Words<4>));
+  for (const auto& [shared, global, words] : self().copies) {
+    std::fill_n(shared, words, 0);
+    if (global != nullptr) std::memcpy(shared, global, words * sizeof(Word));
+  }
   self().copies.clear();
 }
 
@@ -246,5 +257,9 @@ void warp_multiply(int format, const Words<4>& a, const Words<2>& b, float* sums
 Word to_tf32(float value) {
   return std::isfinite(value) ? (as_word(value) + 0x1000) & 0xffffe000 : as_word(value);
 }
+
+float fast_sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+// As coarse as the PTX manual allows.
+float fast_tanh(float x) { return as_float(to_tf32(std::tanh(x))); }
 
 }  // namespace torchmem::kernels::gpu

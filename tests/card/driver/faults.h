@@ -1,5 +1,6 @@
 // TORCHMEM_CARD_FAULT makes the card misbehave, as in "wrong step_backward". The second word is
-// part of the names of the kernels that it strikes, and the first is one of
+// part of the names of the kernels that it strikes, and any more is part of their source. The first
+// is one of
 //
 //   compile   NVRTC refuses them
 //   launch    the driver refuses them
@@ -9,6 +10,7 @@
 //   address   they touch an illegal address, after which the driver fails every call that waits
 //   crash     they kill the process
 //   slow      they take a thousand times as long
+//   graph     the driver refuses every graph
 #pragma once
 
 #include <cstdlib>
@@ -22,8 +24,11 @@ inline bool has_fault(const std::string& kind, const std::string& source) {
   if (setting == nullptr) return false;
   std::string given;
   std::string kernel;
-  std::istringstream(setting) >> given >> kernel;
-  return given == kind && source.find("torchmem_" + kernel) != std::string::npos;
+  std::string part;
+  std::istringstream words(setting);
+  std::getline(words >> given >> kernel >> std::ws, part);
+  return given == kind && source.find("torchmem_" + kernel) != std::string::npos &&
+         source.find(part) != std::string::npos;
 }
 
 }  // namespace card

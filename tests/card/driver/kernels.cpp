@@ -83,7 +83,7 @@ Specialiser specialiser(void (*function)(const Spec&, const Arguments&)) {
     Spec compiled{};
     if (numbers.size() * sizeof(int) != sizeof(Spec)) throw std::runtime_error("a spec is amiss");
     std::memcpy(&compiled, numbers.data(), sizeof(Spec));
-    return [function, source, compiled](const void* given, int device) -> std::function<void()> {
+    const auto bind = [=](const void* given, int device) -> std::function<void()> {
       Arguments arguments;
       std::memcpy(&arguments, given, sizeof(arguments));
       Reach{device}(arguments);
@@ -91,6 +91,7 @@ Specialiser specialiser(void (*function)(const Spec&, const Arguments&)) {
       const std::shared_ptr<void> planted = plant_faults(source, spec, arguments);
       return [function, spec, arguments, planted] { function(spec, arguments); };
     };
+    return {sizeof(Arguments), bind};
   };
 }
 

@@ -4,6 +4,7 @@
 #include <catch2/catch.hpp>
 
 #include <cstdlib>
+#include <optional>
 
 #include "../folder.h"
 #include "../problem.h"
@@ -132,6 +133,36 @@ TEST_CASE("the trial passes any cell in any type, and still finds a wrong backwa
   }
 }
 
+TEST_CASE_METHOD(Layer, "each kernel gets the tiling that is fastest on the card") {
+  request.shape = {2, 3, 5, 8, {{8, 3}, {9, 3}}};
+  Device& device = Device::at(0);
+  const auto shortlist =
+      shortlist_tilings({request.shape, request.type, false, device.card(), true});
+  const Routine slow = GENERATE(kStepForward, kStepBackward, kInputGradient, kWeightGradient);
+  const KernelSource first = source_of(shortlist[0], slow);
+  std::string fault = "slow " + first.function + " spec{";
+  for (const int number : first.spec) fault += std::to_string(number) + ", ";
+  setenv("TORCHMEM_CARD_FAULT", fault.c_str(), 1);
+
+  Trial trial(request, arena);
+  const Tilings best = trial.fastest(shortlist, device);
+  for (const Routine routine : {kStepForward, kStepBackward, kInputGradient}) {
+    CHECK(source_of(best, routine).spec == source_of(shortlist[routine == slow], routine).spec);
+  }
+  if (slow == kWeightGradient) CHECK(source_of(best, slow).spec != first.spec);
+  CHECK(trial.difference(std::make_shared<Program>(load_program(device, best, true))) < 1e-5);
+}
+
+TEST_CASE_METHOD(Layer, "a layer is tuned once, and not at all where the kernels are pinned") {
+  CHECK(is_fused(GpuPath::kFused));
+  CHECK(arena.turns.empty());
+  CHECK(is_fused());
+  arena.turns.clear();
+  request.call.bias = false;
+  CHECK(is_fused());
+  CHECK(arena.turns == "efefefef");
+}
+
 TEST_CASE_METHOD(Layer, "slower kernels are dropped without a word, unless they are pinned") {
   setenv("TORCHMEM_CARD_FAULT", "slow step_forward", 1);
   CHECK_FALSE(is_fused());
@@ -184,8 +215,8 @@ TEST_CASE("sound kernels pass in every arithmetic, and a wrong tap or halo fails
       INFO(fault << " on " << describe_layer(layer.request));
       const Card& card = Device::at(device).card();
       const auto program = std::make_shared<Program>(load_program(
-          Device::at(device), choose_tilings({layer.request.shape, type, tf32, card}).value(), true,
-          true));
+          Device::at(device),
+          shortlist_tilings({layer.request.shape, type, tf32, card, true}).at(0), true));
       Trial trial(layer.request, layer.arena);
       CHECK(trial.difference(program) < trial.tolerance(card) / 2);
       setenv("TORCHMEM_CARD_FAULT", fault, 1);
@@ -204,7 +235,7 @@ TEST_CASE_METHOD(Layer, "a trial checks and times the call that was made, the pa
   CHECK(arena.checked[0].store);
   CHECK(arena.checked[1].segments() == 2);
   CHECK(arena.checked[1].shape.lengths == std::vector<Index>{3, 2, 1});
-  CHECK(arena.turns == "efefefef");
+  CHECK(arena.turns == std::string(9, 'f') + "efefefef");
   CHECK_FALSE(arena.timed.store);
   CHECK(arena.timed.shape.lengths == std::vector<Index>{4, 4, 3, 2, 1, 1});
 

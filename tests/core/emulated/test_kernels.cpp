@@ -1,8 +1,10 @@
 #include <catch2/catch.hpp>
 
 #include "../../card/driver/emulator.h"
+#include "../../card/driver/graphs.h"
 #include "../problem.h"
 #include "core/convlstm/cuda/fused.h"
+#include "core/kernels/cuda/arguments.h"
 #include "machine.h"
 
 using namespace problem;
@@ -18,22 +20,23 @@ struct Arithmetic {
 };
 
 constexpr Arithmetic kFloat32{0, Type::kFloat32, false, 1e-4};
+constexpr Arithmetic kAsynchronous{3, Type::kFloat32, false, 1e-4};
 constexpr Arithmetic kOthers[] = {
     {2, Type::kFloat32, true, 5e-3},  {1, Type::kFloat16, false, 5e-3},
     {3, Type::kFloat16, false, 5e-3}, {2, Type::kBFloat16, false, 5e-2},
     {0, Type::kFloat16, false, 5e-3}, {1, Type::kBFloat16, false, 5e-2}};
 
-Job job_of(const LayerShape& shape, const Arithmetic& how) {
-  return {shape, how.type, how.tf32, Device::at(how.device).card()};
+Job job_of(const LayerShape& shape, const Arithmetic& how, bool peephole = true) {
+  return {shape, how.type, how.tf32, Device::at(how.device).card(), peephole};
 }
 
 Plan plan_with(const LayerShape& shape, const Tilings& tilings, int device, Memory memory) {
-  const Program program = load_program(Device::at(device), tilings, true, true);
+  const Program program = load_program(Device::at(device), tilings, true);
   return training_plan(shape, make_fused(shape, std::make_shared<Program>(program)), memory, 0);
 }
 
 Plan plan_for(const LayerShape& shape, Memory memory, const Arithmetic& how = kFloat32) {
-  return plan_with(shape, choose_tilings(job_of(shape, how)).value(), how.device, memory);
+  return plan_with(shape, shortlist_tilings(job_of(shape, how)).at(0), how.device, memory);
 }
 
 Problem random_layer(std::mt19937& random, bool is_float32) {
@@ -89,9 +92,9 @@ Tilings random_tilings(const Job& job, std::mt19937& random) {
 void check_random_layers(const Arithmetic& how, int count, unsigned seed) {
   std::mt19937 random(seed);
   for (int i = 0; i < count; ++i) {
-    const Problem p = random_layer(random, &how == &kFloat32);
-    const Job job = job_of(p.shape, how);
-    const Tilings tilings = i % 4 == 3 ? choose_tilings(job).value() : random_tilings(job, random);
+    const Problem p = random_layer(random, how.type == Type::kFloat32 && !how.tf32);
+    const Job job = job_of(p.shape, how, !p.inputs.peephole.empty());
+    const Tilings tilings = i % 4 == 3 ? shortlist_tilings(job).at(0) : random_tilings(job, random);
     INFO("case " << i << " of seed " << seed << " on sm_" << job.card.capability << ": "
                  << p.describe());
     HeapHost host;
@@ -116,7 +119,8 @@ Index launches_of(const Problem& p, const Plan& plan) {
 }  // namespace
 
 TEST_CASE("float32 on ordinary cores matches the reference, with any tiling") {
-  check_random_layers(kFloat32, 50, 1);
+  check_random_layers(kFloat32, 35, 1);
+  check_random_layers(kAsynchronous, 15, 11);
 }
 
 TEST_CASE("TF32 and the 16-bit types match the reference, with and without tensor cores") {
@@ -129,8 +133,11 @@ TEST_CASE("large kernels, and patches too large for registers, match the referen
     const Problem p({1, 2, 1, 2, {axis, axis}}, {});
     INFO(p.describe());
     HeapHost host;
-    CHECK(relative_error(run_core(p, plan_for(p.shape, Memory::kStore), host), run_reference(p)) <
-          1e-4);
+    const Arrays expected = run_reference(p);
+    for (const Arithmetic& how : {kFloat32, kOthers[0]}) {
+      CHECK(relative_error(run_core(p, plan_for(p.shape, Memory::kStore, how), host), expected) <
+            how.tolerance);
+    }
   }
 }
 
@@ -187,7 +194,7 @@ TEST_CASE("the emulator shows a missing barrier") {
 
 TEST_CASE("the emulator shows bank conflicts") {
   const Problem p({1, 1, 1, 2, {{4, 1}, {8, 1}}}, {});
-  Tilings tilings = choose_tilings(job_of(p.shape, kFloat32)).value();
+  Tilings tilings = shortlist_tilings(job_of(p.shape, kFloat32)).at(0);
   tilings.weight.window.plane = gpu::padded(tilings.weight.window.plane, gpu::kWarp);
   HeapHost host;
   const Plan plan = plan_with(p.shape, tilings, 0, Memory::kStore);
@@ -197,7 +204,7 @@ TEST_CASE("the emulator shows bank conflicts") {
 TEST_CASE("a step is one launch forward and one backward") {
   const auto launches = [](Index steps, Memory memory, bool peephole = false) {
     const Problem p({2, steps, 2, 4, {{4, 3}, {8, 3}}}, {true, true, peephole});
-    Tilings tilings = choose_tilings(job_of(p.shape, kFloat32)).value();
+    Tilings tilings = shortlist_tilings(job_of(p.shape, kFloat32)).at(0);
     tilings.splits = 1;
     return launches_of(p, plan_with(p.shape, tilings, 0, memory));
   };
@@ -208,6 +215,57 @@ TEST_CASE("a step is one launch forward and one backward") {
   CHECK(launches(20, Memory::kStore, true) == 2 * 20 + kOnce + 1);
   // A replay adds a launch a step, a layout and a copy.
   CHECK(launches(8, Memory::kRecompute) == 3 * 8 + kOnce + 2);
+}
+
+TEST_CASE("a long pass that comes again is one graph, which follows its arguments") {
+  const LayerShape shape{2, 21, 2, 3, {{3, 3}, {5, 3}}};
+  const Plan plan = plan_for(shape, GENERATE(Memory::kStore, Memory::kRecompute));
+  const card::GraphCounts before = card::graph_counts();
+  const std::vector<Problem> problems{{shape, {}, 1}, {shape, {}, 2}, {shape, {}, 3}};
+  for (const Problem& p : problems) {
+    HeapHost host;
+    CHECK(relative_error(run_core(p, plan, host), run_reference(p)) < 1e-4);
+  }
+  CHECK(card::graph_counts().instantiated == before.instantiated + 2);
+  CHECK(card::graph_counts().launched == before.launched + 4);
+}
+
+TEST_CASE("a graph changes only where its launches do, and the oldest graphs are dropped") {
+  const Kernel copy = Device::at(2).load({source_of({}, kCopyStates)}).at(0);
+  float from = 7;
+  std::vector<float> to(100);
+  const auto run = [&](int first, int count) {
+    std::vector<torchmem::cuda::Launch> launches;
+    for (int i = 0; i < count; ++i) {
+      launches.push_back(
+          copy.with(1, gpu::CopyArguments{{reinterpret_cast<char*>(&to[i > 0 ? i : first])},
+                                          {reinterpret_cast<char*>(&from)},
+                                          {},
+                                          1,
+                                          1}));
+    }
+    Device::at(2).run(launches);
+  };
+  const card::GraphCounts before = card::graph_counts();
+  for (const int first : {0, 0, 0, 99}) run(first, 20);
+  CHECK(card::graph_counts().changed_nodes == before.changed_nodes + 1);
+  CHECK(std::count(to.begin(), to.end(), from) == 21);
+  for (int count = 21; count < 90; ++count) run(0, count);
+  CHECK(card::graph_counts().instantiated == before.instantiated + 1);
+  CHECK(card::graph_counts().destroyed > before.destroyed);
+}
+
+TEST_CASE("a card that refuses a graph takes ordinary launches") {
+  const Problem p({1, 23, 2, 3, {{3, 3}, {5, 3}}}, {});
+  const Plan plan = plan_for(p.shape, Memory::kStore, {1, Type::kFloat32, false});
+  HeapHost host;
+  const Arrays expected = run_core(p, plan, host);
+  const card::GraphCounts before = card::graph_counts();
+  setenv("TORCHMEM_CARD_FAULT", "graph", 1);
+  CHECK(run_core(p, plan, host) == expected);
+  unsetenv("TORCHMEM_CARD_FAULT");
+  CHECK(run_core(p, plan, host) == expected);
+  CHECK(card::graph_counts().launched == before.launched);
 }
 
 TEST_CASE("a rehearsal of the fused kernels allocates just what the real run does") {

@@ -27,9 +27,9 @@ inline const std::vector<Benchmark> kBenchmarks{
     {"small", {layer(4, 12, 1, 16, 16, 3)}}};
 
 // A GeForce GTX 970, a T4, a GeForce RTX 3060 and an H100.
-inline const std::vector<Card> kCards{{52, 13, 48 << 10, 96 << 10},
+inline const std::vector<Card> kCards{{52, 13, 48 << 10, 96 << 10, true},
                                       {75, 40, 64 << 10, 64 << 10},
-                                      {86, 28, 99 << 10, 100 << 10},
+                                      {86, 28, 99 << 10, 100 << 10, true},
                                       {90, 132, 227 << 10, 228 << 10}};
 
 }  // namespace benchmarks

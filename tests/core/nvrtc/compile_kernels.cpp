@@ -18,13 +18,13 @@ using namespace torchmem::convlstm::cuda;
 
 constexpr int kBlockRegisters = 1 << 16;
 
-// Each benchmark layer in float32, and an awkward layer in every arithmetic, and as a GRU
-// with any activations.
+// Each benchmark layer in float32, the first with its whole shortlist, and an awkward layer in
+// every arithmetic, and as a GRU with any activations.
 std::vector<KernelSource> sources_for(const Card& card) {
   const LayerShape awkward{3, 5, 20, 24, {{19, 4, 9, true}, {37, 3, 2}}};
   std::vector<KernelSource> sources;
-  const auto add = [&](const Job& job, const std::vector<int>& routines) {
-    const Tilings tilings = choose_tilings(job).value();
+  const auto add = [&](const Job& job, const std::vector<int>& routines, int rank = 0) {
+    const Tilings tilings = shortlist_tilings(job).at(rank);
     for (const int routine : routines) {
       sources.push_back(source_of(tilings, static_cast<Routine>(routine)));
     }
@@ -36,8 +36,11 @@ std::vector<KernelSource> sources_for(const Card& card) {
     for (const LayerShape& layer : benchmark.layers)
       add({layer, Type::kFloat32, true, card}, tiled);
   }
+  for (const int rank : {1, 2}) {
+    add({benchmarks::kBenchmarks[0].layers[0], Type::kFloat32, true, card}, tiled, rank);
+  }
   for (const Type type : {Type::kFloat32, Type::kFloat16, Type::kBFloat16}) {
-    add({awkward, type, false, card}, tiled);
+    add({awkward, type, false, card, true}, tiled);
     add({awkward, type, false, card}, others);
   }
   LayerShape gru = awkward;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <iomanip>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -67,8 +68,17 @@ std::map<std::string, Verdict> recall(const Key& key) {
   return found;
 }
 
-std::optional<Tilings> tilings_for(const Request& request, const Device& device) {
-  return choose_tilings({request.shape, request.type, request.allows_tf32, device.card()});
+std::vector<Tilings> shortlist_for(const Request& request, const Device& device) {
+  return shortlist_tilings(
+      {request.shape, request.type, request.allows_tf32, device.card(), request.peephole});
+}
+
+// Of any call of this layer, or null.
+std::shared_ptr<const Program> tried_program(const Key& key) {
+  for (const auto& [call, verdict] : recall(key)) {
+    if (verdict.program) return verdict.program;
+  }
+  return nullptr;
 }
 
 Verdict judge(const Request& request, GpuPath path, Arena& arena) {
@@ -79,13 +89,16 @@ Verdict judge(const Request& request, GpuPath path, Arena& arena) {
   Device& device = Device::at(request.device);
   Trial trial(request, arena);
   if (!trial.has_room() && !pinned) return {nullptr, "there was no room for a trial", false, false};
-  const std::optional<Tilings> tilings = tilings_for(request, device);
-  if (!tilings) return {nullptr, "its patches do not fit in the card's shared memory"};
+  const std::vector<Tilings> shortlist = shortlist_for(request, device);
+  if (shortlist.empty()) return {nullptr, "its patches do not fit in the card's shared memory"};
 
   // Pinning the kernels does not make a crash less likely.
   const torchmem::cuda::CrashGuard guard(device, Key(request, GpuPath::kAuto).text());
-  const auto program = std::make_shared<const Program>(
-      load_program(device, *tilings, request.trains, request.peephole));
+  std::shared_ptr<const Program> program = tried_program({request, path});
+  if (!program) {
+    const Tilings tilings = pinned ? shortlist.front() : trial.fastest(shortlist, device);
+    program = std::make_shared<Program>(load_program(device, tilings, request.trains));
+  }
   if (!trial.has_room()) return {program, "it is pinned, and there was no room to check it"};
   const double difference = trial.difference(program);
   const double tolerance = trial.tolerance(device.card());
@@ -136,10 +149,8 @@ std::shared_ptr<const Backend> choose_backend(const Request& given, GpuPath path
 }
 
 std::shared_ptr<const Backend> tried_backend(const Request& request, GpuPath path) {
-  for (const auto& [call, verdict] : recall({with_override(request), path})) {
-    if (verdict.program) return make_fused(request.shape, verdict.program);
-  }
-  return nullptr;
+  const auto program = tried_program({with_override(request), path});
+  return program ? make_fused(request.shape, program) : nullptr;
 }
 
 std::shared_ptr<const Backend> foreseen_backend(const Request& given, GpuPath path) {
@@ -152,9 +163,9 @@ std::shared_ptr<const Backend> foreseen_backend(const Request& given, GpuPath pa
   }
   if (path != GpuPath::kFused) return nullptr;
   try {
-    const std::optional<Tilings> tilings = tilings_for(request, Device::at(request.device));
-    return tilings ? make_fused(request.shape, std::make_shared<Program>(Program{*tilings}))
-                   : nullptr;
+    const std::vector<Tilings> shortlist = shortlist_for(request, Device::at(request.device));
+    if (shortlist.empty()) return nullptr;
+    return make_fused(request.shape, std::make_shared<Program>(Program{shortlist.front()}));
   } catch (const Failure&) {
     return nullptr;  // an estimate needs no card
   }

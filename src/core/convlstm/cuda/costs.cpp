@@ -6,7 +6,7 @@ namespace {
 using gpu::kStrip;
 using gpu::kWarp;
 
-// In one clock a processor starts four warps' instructions, serves one access to shared memory, and
+// In one clock a processor starts four warps' instructions, and
 // gets one sector from the L2 cache.
 constexpr double kSchedulers = 4;
 constexpr int kSector = 32;
@@ -19,23 +19,41 @@ constexpr double kLatency = 500;
 // A warp on its own waits for its operands about as long as it computes.
 constexpr double kLoneWarp = 2;
 
-// Instructions: to stage one value, for one result's share of the gates, and around a stage.
-constexpr double kToStage = 10;
-constexpr double kToFinish = 40;
-constexpr double kToTurn = 30;
+// Instructions, as counted in compiled kernels: to stage one value through a register or without,
+// to find its place in a frame, for one result's share of the gates, and around a stage.
+constexpr double kToStage = 6;
+constexpr double kToCopy = 3;
+constexpr double kToLocate = 12;
+constexpr double kToFinish = 20;
+constexpr double kToTurn = 50;
 // Registers for addresses and operands.
 constexpr int kWorkingRegisters = 56;
 
-// Cards for data centres have the minor version zero, and twice the tensor cores' rate.
-double multiply_clocks(const Card& card) { return card.capability % 10 == 0 ? 2 : 4; }
+// The clocks for which one warp's instruction occupies each unit of a processor.
+struct Rates {
+  double tensor_multiply, multiply, access;
+};
+
+Rates rates_of(const Card& card) {
+  const int sm = card.capability;
+  // The largest chips, A100 to B200, have twice the tensor cores' rate. GeForce cards have half of
+  // it when they sum in float32.
+  const bool is_largest = sm == 80 || (sm >= 90 && sm < 110);
+  const bool has_64_lanes = sm == 60 || (sm >= 70 && sm <= 80);
+  return {is_largest ? 2.0 : (card.is_geforce ? 8.0 : 4.0), has_64_lanes ? 0.5 : 0.25,
+          sm == 75 ? 2.0 : 1.0};
+}
 
 // The clocks for which one warp's inner loop occupies its processor.
 double loop_clocks(const gpu::Precision& precision, double multiplies, double loads,
                    double accesses, const Card& card) {
+  const Rates rates = rates_of(card);
   const double issuing = (multiplies + loads) / kSchedulers;
-  const double tensor = precision.tensor_cores != 0 ? multiplies * multiply_clocks(card) : 0;
+  const double arithmetic =
+      multiplies * (precision.tensor_cores != 0 ? rates.tensor_multiply : rates.multiply);
+  const double accessing = accesses * rates.access;
   // The units overlap, but never perfectly.
-  return std::max({issuing, tensor, accesses}) + (issuing + accesses) / 8;
+  return std::max({issuing, arithmetic, accessing}) + (issuing + accessing) / 8;
 }
 
 // The different cells that `count` neighbours read with `taps` taps along an axis.
@@ -43,11 +61,31 @@ int cells_read(const gpu::Extent& extent, int count, int taps) {
   return count + (taps - 1) * std::min(extent.spacing(), count);
 }
 
-int held(const gpu::Staging& staging) { return staging.prefetches() ? staging.values_each() : 0; }
+int held(const gpu::Staging& staging) {
+  return staging.prefetches() && staging.precision.copies_words == 0 ? staging.values_each() : 0;
+}
+
+// The instructions in which one thread stages its values.
+double staging_instructions(const gpu::Staging& staging) {
+  const double each =
+      staging.precision.copies_words != 0 && !staging.rounds_in_place() ? kToCopy : kToStage;
+  return each * staging.values_each() + kToLocate * staging.places_each();
+}
 
 // The loads that one thread waits for in turn, four at a time.
 double exposed_latency(const gpu::Staging& staging) {
-  return staging.prefetches() ? 0 : staging.values_each() * kLatency / 4;
+  const bool is_hidden = staging.prefetches() || staging.precision.copies_words != 0;
+  return is_hidden ? 0 : staging.values_each() * kLatency / 4;
+}
+
+// What one block reads to fill `planes` planes of a window, counting whole sectors.
+double staged_bytes(const gpu::Staging& staging, int planes) {
+  const gpu::Window& window = staging.window;
+  const int halo = window.x.patch() > window.x.tile ? 1 : 0;
+  const int sectors = std::min(gpu::pieces(window.x.patch() * staging.cell_bytes(), kSector) + halo,
+                               gpu::pieces(window.x.size * staging.cell_bytes(), kSector));
+  return 1.0 * planes * staging.precision.pack() * std::min(window.y.patch(), window.y.size) *
+         sectors * kSector;
 }
 
 template <class Spec>
@@ -82,13 +120,10 @@ int registers(const gpu::Correlation& p) {
   return p.thread_sums() + held(p.gates()) + held(p.patches()) + kWorkingRegisters;
 }
 
-double staged_bytes(const gpu::Precision& precision, const gpu::Window& window, int planes) {
-  const int width = gpu::bytes_of(precision.format);
-  const int halo = window.x.patch() > window.x.tile ? 1 : 0;
-  const int sectors = std::min(gpu::pieces(window.x.patch() * width, kSector) + halo,
-                               gpu::pieces(window.x.size * width, kSector));
-  return 1.0 * planes * precision.pack() * std::min(window.y.patch(), window.y.size) * sectors *
-         kSector;
+int assured_blocks(int threads, int registers) {
+  constexpr int kMargin = 255 - kMostRegisters;
+  return std::clamp(kProcessorRegisters / (threads * (registers + kMargin)), 1,
+                    kMostResidentBlocks);
 }
 
 double clocks(const gpu::Product& p, Index frames, const Card& card) {
@@ -112,8 +147,9 @@ double clocks(const gpu::Product& p, Index frames, const Card& card) {
   const double copies = p.stage_words() / 4.0 / p.threads();
   // What each warp does besides, in instructions.
   const double per_stage =
-      kToTurn + 3 * copies + kToStage * p.staging().values_each() / p.chunk_stages();
-  const double finishing = results / p.threads() * (kToFinish + 2 * p.slices);
+      kToTurn + 3 * copies + staging_instructions(p.staging()) / p.chunk_stages();
+  const double finishing =
+      results / p.threads() * (kToFinish * (p.role == gpu::kStateFromGates ? 4 : 1) + 2 * p.slices);
 
   const double turns = 1.0 * gpu::pieces(words, unit) * p.chunk_stages() * warps / p.slices;
   const double own_stage = kLoneWarp * (kSchedulers * turn * p.depth / unit + per_stage);
@@ -121,7 +157,7 @@ double clocks(const gpu::Product& p, Index frames, const Card& card) {
   const double stage = card.capability >= 80 ? std::max(own_stage, kLatency) : own_stage + kLatency;
   const double result_bytes = 1.0 * p.rows() * w.y.tile * gpu::padded(w.x.tile * 4, 2 * kSector);
   return launch_clocks({turns * turn + warps * (stages * per_stage + finishing) / kSchedulers,
-                        4.0 * p.block_words() + staged_bytes(p.precision, w, words) + result_bytes,
+                        4.0 * p.block_words() + staged_bytes(p.staging(), words) + result_bytes,
                         stages * stage + p.chunks() * exposed_latency(p.staging()) +
                             kLoneWarp * finishing + kLatency * (2 + results / p.threads() / 8)},
                        frames * p.frame_blocks(), resident_blocks(p, card), card);
@@ -145,13 +181,12 @@ double clocks(const gpu::Correlation& p, Index frames, Index splits, const Card&
   const double warps = 1.0 * p.threads() / kWarp;
   const double tile = turn * w.tile_pixels() / (kStrip * p.run);
   const double staging =
-      4 * kToTurn + kToStage * (p.gates().values_each() + p.patches().values_each());
+      3 * kToTurn + staging_instructions(p.gates()) + staging_instructions(p.patches());
   const auto items =
       static_cast<double>(ceil_div(ceil_div(frames, p.precision.pack()) * w.tiles(), splits));
   // Sums are read and written here, and read again to be added up.
   const double sum_bytes = 3 * 4.0 * p.rows() * p.channels() * w.taps();
-  const double bytes = staged_bytes(p.precision, p.gates().window, p.rows()) +
-                       staged_bytes(p.precision, w, p.channels());
+  const double bytes = staged_bytes(p.gates(), p.rows()) + staged_bytes(p.patches(), p.channels());
   const double alone =
       std::max(kLoneWarp * (kSchedulers * tile + staging), kLatency) + exposed_latency(p.patches());
   return launch_clocks({items * warps * (tile + staging / kSchedulers), items * bytes + sum_bytes,

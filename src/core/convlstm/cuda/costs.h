@@ -11,13 +11,13 @@ int registers(const gpu::Product& p);
 int registers(const gpu::Correlation& p);
 inline constexpr int kMostRegisters = 208;
 
+// The blocks that a processor can hold if each thread takes that margin too.
+int assured_blocks(int threads, int registers);
+
 double clocks(const gpu::Product& p, Index frames, const Card& card);
 double clocks(const gpu::Correlation& p, Index frames, Index splits, const Card& card);
 
 // The most splits whose blocks all run at once, and all have work.
 Index filling_splits(const gpu::Correlation& p, Index frames, const Card& card);
-
-// What one block reads to fill `planes` planes of a window, counting whole sectors.
-double staged_bytes(const gpu::Precision& precision, const gpu::Window& window, int planes);
 
 }  // namespace torchmem::convlstm::cuda

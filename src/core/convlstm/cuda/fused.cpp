@@ -1,7 +1,9 @@
 // A step is one launch, forward or backward. Backward leaves a chunk of steps' dz in a workspace,
-// from which one launch makes the gradient of x, and one those of the weight and the bias.
+// from which one launch makes the gradient of x, and one those of the weight and the bias. A pass
+// gathers its launches, and hands them to the card when it finishes.
 #include "core/convlstm/cuda/fused.h"
 
+#include <stdexcept>
 #include <utility>
 
 #include "core/convlstm/cuda/workspace.h"
@@ -21,10 +23,12 @@ gpu::Frames frames(const View& view) {
 
 class FusedPass final : public Pass {
  public:
-  FusedPass(const LayerShape& shape, const Program& program, const Work& work, Host& host)
+  FusedPass(const LayerShape& shape, const Program& program, const Work& work, Host& host,
+            RoutineTimes* times)
       : shape_(shape),
         program_(program),
         tilings_(program.tilings),
+        times_(times),
         division_(work.backward ? divide(shape, tilings_, work, host)
                                 : Division{shape.batch, 0, 1}) {
     const auto packed = [&](const gpu::Product& p) {
@@ -51,6 +55,9 @@ class FusedPass final : public Pass {
   Partition partition() const override { return {1, division_.group}; }
 
   void prepare(const ParameterViews& parameters, const ParameterViews& gradients) override {
+    if (parameters.peephole.defined() && tilings_.forward.has_peepholes == 0) {
+      throw std::logic_error("The kernels were compiled for a layer without peepholes.");
+    }
     weight_ = frames(parameters.weight).data;
     bias_ = parameters.bias.frame();
     peephole_ = parameters.peephole.frame();
@@ -99,21 +106,28 @@ class FusedPass final : public Pass {
   void assign(const View& to, const View& from) override { copy(to, from, {}); }
 
   void finish() override {
-    if (division_.splits == 1) return;
-    launch(
-        kAddSplits, ceil_div(split_floats(shape_), gpu::kPlainThreads),
-        gpu::TotalArguments{static_cast<const float*>(split_sums_.data), totals_,
-                            static_cast<int>(shape_.weight_size()), static_cast<int>(shape_.hidden),
-                            static_cast<int>(division_.splits)});
+    if (division_.splits > 1) {
+      launch(
+          kAddSplits, ceil_div(split_floats(shape_), gpu::kPlainThreads),
+          gpu::TotalArguments{static_cast<const float*>(split_sums_.data), totals_,
+                              static_cast<int>(shape_.weight_size()),
+                              static_cast<int>(shape_.hidden), static_cast<int>(division_.splits)});
+    }
+    program_.device->run(std::move(launches_));
   }
 
  private:
   template <class Arguments>
-  void launch(Routine routine, Index blocks, const Arguments& arguments) const {
-    program_.kernels.at(routine).launch(blocks, arguments);
+  void launch(Routine routine, Index blocks, const Arguments& arguments) {
+    const Kernel& kernel = program_.kernels.at(routine);
+    if (times_ == nullptr) {
+      launches_.push_back(kernel.with(blocks, arguments));
+    } else {
+      times_->at(routine) += program_.device->seconds([&] { kernel.launch(blocks, arguments); });
+    }
   }
 
-  void copy(const View& to, const View& from, const View& mask) const {
+  void copy(const View& to, const View& from, const View& mask) {
     launch(to.type == Type::kFloat32 ? kCopyStates : kCopyValues,
            to.samples * to.steps * ceil_div(to.size, gpu::kCopyBlock),
            gpu::CopyArguments{frames(to), frames(from), frames(mask), static_cast<int>(to.steps),
@@ -122,7 +136,7 @@ class FusedPass final : public Pass {
 
   // Some steps of h as the convolution reads them. Under a mask they are a copy, from step `place`
   // of the workspace on.
-  View masked(const Span& span, const View& h, Index place) const {
+  View masked(const Span& span, const View& h, Index place) {
     if (!span.mask.defined() || !h.defined()) return h;
     const View product = masked_h_.slice_samples(0, h.samples).slice_steps(place, h.steps);
     copy(product, h, span.mask);
@@ -132,8 +146,9 @@ class FusedPass final : public Pass {
   const gpu::Word* packed(PreparedWeight& weight, Routine routine, const gpu::Product& p) const {
     auto* words = static_cast<gpu::Word*>(weight.block.data);
     if (!weight.filled) {
-      launch(routine, ceil_div(packed_words(p), gpu::kPlainThreads),
-             gpu::PackArguments{weight_, words});
+      // At once, as the layout may outlive a pass that never finishes.
+      program_.kernels.at(routine).launch(ceil_div(packed_words(p), gpu::kPlainThreads),
+                                          gpu::PackArguments{weight_, words});
       weight.filled = true;
     }
     return words;
@@ -146,7 +161,7 @@ class FusedPass final : public Pass {
     return h;
   }
 
-  void write_input_gradient(const View& dx) const {
+  void write_input_gradient(const View& dx) {
     const gpu::Word* weight = packed(*input_weight_, kPackInput, tilings_.input);
     launch(
         kInputGradient, dx.samples * dx.steps * tilings_.input.frame_blocks(),
@@ -182,9 +197,11 @@ class FusedPass final : public Pass {
   const LayerShape& shape_;
   const Program& program_;
   const Tilings& tilings_;
+  RoutineTimes* const times_;
   const Division division_;
   std::shared_ptr<PreparedWeight> forward_weight_, backward_weight_, input_weight_;
   std::vector<Block> blocks_;
+  std::vector<torchmem::cuda::Launch> launches_;
   Block split_sums_;
   View dz_, masked_h_;
   const void* weight_ = nullptr;
@@ -196,26 +213,28 @@ class FusedPass final : public Pass {
 
 class Fused final : public Backend {
  public:
-  Fused(LayerShape shape, std::shared_ptr<const Program> program)
-      : shape_(std::move(shape)), program_(std::move(program)) {}
+  Fused(LayerShape shape, std::shared_ptr<const Program> program, RoutineTimes* times)
+      : shape_(std::move(shape)), program_(std::move(program)), times_(times) {}
 
   const char* name() const override { return "fused"; }
   Type type() const override { return program_->tilings.type(); }
   Index tape_size() const override { return shape_.tape_size(); }
   std::unique_ptr<Pass> start(const Work& work, Host& host) const override {
-    return std::make_unique<FusedPass>(shape_, *program_, work, host);
+    return std::make_unique<FusedPass>(shape_, *program_, work, host, times_);
   }
 
  private:
   const LayerShape shape_;
   const std::shared_ptr<const Program> program_;
+  RoutineTimes* const times_;
 };
 
 }  // namespace
 
 std::shared_ptr<const Backend> make_fused(const LayerShape& shape,
-                                          std::shared_ptr<const Program> program) {
-  return std::make_shared<Fused>(shape, std::move(program));
+                                          std::shared_ptr<const Program> program,
+                                          RoutineTimes* times) {
+  return std::make_shared<Fused>(shape, std::move(program), times);
 }
 
 }  // namespace torchmem::convlstm::cuda

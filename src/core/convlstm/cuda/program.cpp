@@ -1,5 +1,7 @@
 #include "core/convlstm/cuda/program.h"
 
+#include "core/convlstm/cuda/costs.h"
+
 namespace torchmem::convlstm::cuda {
 namespace {
 
@@ -23,12 +25,13 @@ KernelSource convolving(const char* function, const char* arguments, const gpu::
           arguments,
           numbers_of(p),
           p.threads(),
-          p.shared_words() * kWordBytes};
+          p.shared_words() * kWordBytes,
+          assured_blocks(p.threads(), registers(p))};
 }
 
 KernelSource summing(const char* function, const gpu::Correlation& p, int threads, int words) {
-  return {"gradients.h", function, "Correlation",     "GradientArguments",
-          numbers_of(p), threads,  words * kWordBytes};
+  return {"gradients.h", function, "Correlation",      "GradientArguments",
+          numbers_of(p), threads,  words * kWordBytes, assured_blocks(threads, registers(p))};
 }
 
 }  // namespace
@@ -62,14 +65,15 @@ KernelSource source_of(const Tilings& tilings, Routine routine) {
   }
 }
 
-Program load_program(Device& device, const Tilings& tilings, bool trains, bool peephole) {
+Program load_program(Device& device, const Tilings& tilings, bool trains) {
+  const bool peephole = tilings.backward.has_peepholes != 0;
   const int end = !trains ? kPackBackward : (peephole ? kRoutines : kPeepholeGradients);
   std::vector<KernelSource> sources;
   sources.reserve(end);
   for (int routine = 0; routine < end; ++routine) {
     sources.push_back(source_of(tilings, static_cast<Routine>(routine)));
   }
-  return {tilings, device.load(sources)};
+  return {tilings, &device, device.load(sources)};
 }
 
 }  // namespace torchmem::convlstm::cuda

@@ -29,11 +29,13 @@ KernelSource source_of(const Tilings& tilings, Routine routine);
 
 struct Program {
   Tilings tilings;
-  std::vector<Kernel> kernels;  // by Routine; a dry run needs none
+  // A dry run needs neither of these.
+  Device* device = nullptr;
+  std::vector<Kernel> kernels;  // by Routine
 };
 
 // Compiles and loads all that such a layer can launch, so that backward has nothing left to fail
 // at. Throws cuda::Failure.
-Program load_program(Device& device, const Tilings& tilings, bool trains, bool peephole);
+Program load_program(Device& device, const Tilings& tilings, bool trains);
 
 }  // namespace torchmem::convlstm::cuda

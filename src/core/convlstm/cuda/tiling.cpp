@@ -23,8 +23,12 @@ constexpr int kMostUnrolledTaps = 25;
 constexpr Index kMostElements = Index{1} << 30;
 
 // Backward takes as many samples at once as have kUsualSteps steps of dz in this many bytes.
-constexpr Index kUsualWorkspace = Index{64} << 20;
-constexpr Index kUsualSteps = 4;
+constexpr Index kUsualWorkspace = Index{48} << 20;
+constexpr Index kUsualSteps = 3;
+
+constexpr std::size_t kShortlist = 3;
+// With fewer blocks, a processor waits whenever its one block does.
+constexpr Index kBlocksPerProcessor = 2;
 
 // The values that one tiling parameter may take, up to a bound.
 std::vector<int> powers_of_two(int least, int most) {
@@ -52,6 +56,13 @@ bool is_oversized(int piece, int least, Index total) { return piece > least && p
 
 std::vector<int> engines(const Job& job) {
   return job.may_use_tensor_cores() ? std::vector<int>{0, 1} : std::vector<int>{0};
+}
+
+gpu::Precision precision_of(const Job& job, int tensor_cores) {
+  const bool is_float32 = job.type == Type::kFloat32;
+  return {static_cast<int>(job.type), tensor_cores,
+          !is_float32 || job.may_use_tensor_cores() ? 1 : 0,
+          is_float32 && job.card.capability >= 80 ? 1 : 0};
 }
 
 std::vector<int> tile_widths(const LayerShape& shape) {
@@ -119,16 +130,47 @@ bool fits_shared(int words, const Card& card) {
   return words <= std::min(card.block_shared, kMostShared) / static_cast<int>(sizeof(gpu::Word));
 }
 
-// A layer with `rows` rows that would leave half of a fragment empty is thin. It is bound by its
-// loads, and stays on ordinary cores, whose tiles can be as thin as it is.
-template <class Spec, class Cost>
-Spec cheapest(const std::vector<Spec>& candidates, Index rows, const Cost& cost) {
-  std::vector<std::pair<bool, double>> costs;
-  costs.reserve(candidates.size());
+// Tilings that agree in this differ too little to be worth timing both.
+auto block_shape(const gpu::Product& p) {
+  return std::array{p.rows(), p.window.tile_pixels(), p.precision.tensor_cores};
+}
+auto block_shape(const gpu::Correlation& p) {
+  return std::array{p.rows(), p.channels() * p.window.taps(), p.precision.tensor_cores};
+}
+
+struct Rating {
+  double clocks;
+  bool leaves_card_idle;
+};
+
+// kShortlist candidates, of which the last may repeat. A layer with `rows` rows that would leave
+// half of a fragment empty is thin. It is bound by its loads, and stays on ordinary cores, whose
+// tiles can be as thin as it is.
+template <class Spec, class Rate>
+std::vector<Spec> shortlist(const std::vector<Spec>& candidates, Index rows, const Rate& rate) {
+  std::vector<std::pair<Rating, Spec>> rated;
   for (const Spec& p : candidates) {
-    costs.emplace_back(p.precision.tensor_cores != 0 && 2 * rows <= gpu::kFragmentRows, cost(p));
+    if (p.precision.tensor_cores == 0 || 2 * rows > gpu::kFragmentRows)
+      rated.emplace_back(rate(p), p);
   }
-  return candidates[std::min_element(costs.begin(), costs.end()) - costs.begin()];
+  if (rated.empty()) return {};
+  std::stable_sort(rated.begin(), rated.end(),
+                   [](const auto& a, const auto& b) { return a.first.clocks < b.first.clocks; });
+  const Spec& best = rated.front().second;
+  const auto filling = std::find_if(rated.begin(), rated.end(), [&](const auto& entry) {
+    return !entry.first.leaves_card_idle &&
+           entry.second.precision.tensor_cores == best.precision.tensor_cores;
+  });
+  std::vector<Spec> chosen{filling != rated.end() ? filling->second : best};
+  for (const auto& [rating, p] : rated) {
+    if (chosen.size() == kShortlist) break;
+    const auto is_alike = [&p = p](const Spec& other) {
+      return block_shape(other) == block_shape(p);
+    };
+    if (std::none_of(chosen.begin(), chosen.end(), is_alike)) chosen.push_back(p);
+  }
+  chosen.resize(kShortlist, Spec(chosen.back()));
+  return chosen;
 }
 
 }  // namespace
@@ -164,7 +206,7 @@ std::vector<gpu::Product> product_candidates(const Job& job, int role) {
         [&](const auto& values) {
           const auto [width, strips_down, run, rows_each, row_groups, slices, depth, taps] = values;
           gpu::Product p{
-              {static_cast<int>(job.type), tensor_cores},
+              precision_of(job, tensor_cores),
               make_window(shape, strips_down * run, width, role != gpu::kGatesFromInputs),
               role,
               static_cast<int>(shape.inputs),
@@ -176,7 +218,8 @@ std::vector<gpu::Product> product_candidates(const Job& job, int role) {
               depth,
               taps,
               shape.cell.kind,
-              shape.cell.is_smooth() ? 1 : 0};
+              shape.cell.is_smooth() ? 1 : 0,
+              job.peephole ? 1 : 0};
           const int sums = p.thread_sums();
           const int words = gpu::pieces(p.channels(), p.precision.pack());
           if (p.threads() <= kMostThreads && p.slice_threads() % kWarp == 0 &&
@@ -212,7 +255,7 @@ std::vector<gpu::Correlation> correlation_candidates(const Job& job) {
           while (run > 1 && run * sums * (tensor_cores != 0 ? 1 : kStrip) > kMostUnrolled / 2) {
             run /= 2;
           }
-          gpu::Correlation p{{static_cast<int>(job.type), tensor_cores},
+          gpu::Correlation p{precision_of(job, tensor_cores),
                              make_window(shape, height, width, false),
                              static_cast<int>(shape.inputs),
                              static_cast<int>(shape.hidden),
@@ -246,14 +289,8 @@ Index batch_class(Index batch) {
   return power;
 }
 
-std::optional<Tilings> choose_tilings(const Job& job) {
+std::vector<Tilings> shortlist_tilings(const Job& job) {
   if (!is_covered(job.shape, job.type)) return {};
-  const auto forward = product_candidates(job, gpu::kGatesFromInputs);
-  const auto backward = product_candidates(job, gpu::kStateFromGates);
-  const auto input = product_candidates(job, gpu::kInputFromGates);
-  const auto weight = correlation_candidates(job);
-  if (forward.empty() || backward.empty() || input.empty() || weight.empty()) return {};
-
   const Index batch = batch_class(job.shape.batch);
   const Index dz_bytes = kColumns * job.shape.state_size() * size_of(job.type);
   const Index group = std::clamp<Index>(kUsualWorkspace / (kUsualSteps * dz_bytes), 1, batch);
@@ -264,17 +301,29 @@ std::optional<Tilings> choose_tilings(const Job& job) {
   const auto splits = [&](const gpu::Correlation& p) {
     return static_cast<int>(std::min(filling_splits(p, frames, job.card), most_splits));
   };
-  const auto on = [&](Index count) {
-    return [&job, count](const gpu::Product& p) { return clocks(p, count, job.card); };
+  const Index filling = kBlocksPerProcessor * job.card.processors;
+  const auto products = [&](int role, Index rows, Index count) {
+    return shortlist(product_candidates(job, role), rows, [&](const gpu::Product& p) {
+      return Rating{clocks(p, count, job.card),
+                    role != gpu::kGatesFromInputs && count * p.frame_blocks() < filling};
+    });
   };
   const Index hidden = job.shape.hidden;
-  Tilings best{cheapest(forward, kColumns * hidden, on(batch)),
-               cheapest(backward, hidden, on(group)), cheapest(input, job.shape.inputs, on(frames)),
-               cheapest(weight, kColumns * hidden, [&](const gpu::Correlation& p) {
-                 return clocks(p, frames, splits(p), job.card);
-               })};
-  best.splits = splits(best.weight);
-  return best;
+  const auto forward = products(gpu::kGatesFromInputs, kColumns * hidden, batch);
+  const auto backward = products(gpu::kStateFromGates, hidden, group);
+  const auto input = products(gpu::kInputFromGates, job.shape.inputs, frames);
+  const auto weight =
+      shortlist(correlation_candidates(job), kColumns * hidden, [&](const gpu::Correlation& p) {
+        return Rating{clocks(p, frames, splits(p), job.card),
+                      Index{splits(p)} * p.split_blocks() < filling};
+      });
+  if (forward.empty() || backward.empty() || input.empty() || weight.empty()) return {};
+
+  std::vector<Tilings> all(kShortlist);
+  for (std::size_t i = 0; i < kShortlist; ++i) {
+    all[i] = {forward[i], backward[i], input[i], weight[i], splits(weight[i])};
+  }
+  return all;
 }
 
 }  // namespace torchmem::convlstm::cuda

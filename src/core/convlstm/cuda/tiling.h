@@ -1,7 +1,7 @@
 // Chooses how the fused kernels divide a layer among blocks and threads.
 #pragma once
 
-#include <optional>
+#include <vector>
 
 #include "core/convlstm/view.h"
 #include "core/cuda/device.h"
@@ -18,6 +18,7 @@ struct Job {
   Type type;
   bool allows_tf32;
   Card card;
+  bool peephole = false;
 
   bool may_use_tensor_cores() const;
 };
@@ -38,9 +39,10 @@ bool is_covered(const LayerShape& shape, Type type);
 std::vector<gpu::Product> product_candidates(const Job& job, int role);
 std::vector<gpu::Correlation> correlation_candidates(const Job& job);
 
-// The candidates that costs.h likes best. There are none for a kernel of thousands of taps. Batches
-// within the same power of two get the same.
-std::optional<Tilings> choose_tilings(const Job& job);
+// A few unlike tilings that costs.h likes, to be timed on the card. The first is for use untimed,
+// and in backward it fills the card if any can. There are none for a kernel of thousands of taps.
+// Batches within the same power of two get the same.
+std::vector<Tilings> shortlist_tilings(const Job& job);
 
 // The power of two that stands for a batch.
 Index batch_class(Index batch);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 namespace torchmem::convlstm::cuda {
 namespace {
@@ -21,7 +22,10 @@ constexpr std::size_t kWeightGradientResult = 6;
 constexpr std::size_t kAllResults = std::tuple_size_v<Results>;
 
 constexpr Index kTimedSteps = 4;
-constexpr int kTimedRounds = 3;  // after one to warm up
+constexpr int kTimedRounds = 3;   // after one to warm up
+constexpr int kTuningRounds = 3;  // of which the best counts
+// Of the time. Noise should seldom change a tiling, and with it the last bits of the results.
+constexpr double kLeastGain = 0.03;
 
 // A trial leaves as much again free.
 constexpr Index kHeadroomPerTrial = 2;
@@ -37,8 +41,9 @@ Index frame_bytes(const LayerShape& shape) {
 }
 
 Plan plan_for(const Request& request, const LayerShape& shape,
-              const std::shared_ptr<const Program>& program, Memory memory) {
-  const auto backend = make_fused(shape, program);
+              const std::shared_ptr<const Program>& program, Memory memory,
+              RoutineTimes* times = nullptr) {
+  const auto backend = make_fused(shape, program, times);
   return request.trains ? training_plan(shape, backend, memory, 0) : inference_plan(shape, backend);
 }
 
@@ -122,13 +127,49 @@ double Trial::tolerance(const Card& card) const {
   return has_ten_bits ? 3e-3 : 2e-4;
 }
 
-Trial::Times Trial::seconds(const std::shared_ptr<const Program>& program, Device& device) {
+LayerShape Trial::load_timed_sample() {
   LayerShape shape = request_.shape;
   shape.batch = samples_;
   if (!shape.lengths.empty()) shape.lengths.resize(samples_);
   for (Index& length : shape.lengths) length = ceil_div(length * steps_, shape.steps);
   shape.steps = steps_;
   arena_.load(make_sample(request_, shape, Frames::kRepeated));
+  return shape;
+}
+
+Tilings Trial::fastest(const std::vector<Tilings>& shortlist, Device& device) {
+  std::vector<std::shared_ptr<const Program>> programs;
+  programs.reserve(shortlist.size());
+  for (const Tilings& tilings : shortlist) {
+    programs.push_back(std::make_shared<Program>(load_program(device, tilings, request_.trains)));
+  }
+  const LayerShape shape = load_timed_sample();
+  Tilings best = shortlist.front();
+  RoutineTimes least;
+  least.fill(kInfinity);
+  for (int round = 0; round < kTuningRounds; ++round) {
+    for (const auto& program : programs) {
+      RoutineTimes times{};
+      arena_.run_fused(plan_for(request_, shape, program, Memory::kStore, &times));
+      times[kWeightGradient] += times[kAddSplits];
+      const auto is_faster = [&](Routine routine) {
+        const bool gains = times[routine] < (1 - kLeastGain) * least[routine];
+        if (gains) least[routine] = times[routine];
+        return gains;
+      };
+      const Tilings& own = program->tilings;
+      if (is_faster(kStepForward)) best.forward = own.forward;
+      if (is_faster(kStepBackward)) best.backward = own.backward;
+      if (is_faster(kInputGradient)) best.input = own.input;
+      if (is_faster(kWeightGradient))
+        std::tie(best.weight, best.splits) = std::tie(own.weight, own.splits);
+    }
+  }
+  return best;
+}
+
+Trial::Times Trial::seconds(const std::shared_ptr<const Program>& program, Device& device) {
+  const LayerShape shape = load_timed_sample();
   const bool recomputes = request_.call.memory == Memory::kRecompute;
   const Plan plan =
       plan_for(request_, shape, program, recomputes ? Memory::kRecompute : Memory::kStore);

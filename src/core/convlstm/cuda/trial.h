@@ -1,5 +1,5 @@
-// Tries the fused kernels on a layer: their values against float32 on the CPU, and their time
-// against the established path.
+// Tries the fused kernels on a layer: some tilings against each other, their values against float32
+// on the CPU, and their time against the established path.
 #pragma once
 
 #include "core/convlstm/cuda/fused.h"
@@ -30,6 +30,9 @@ class Trial {
   // False if not even one sample fits. The rest needs that one does.
   bool has_room() const { return samples_ > 0; }
 
+  // For each kernel, the tiling that is fastest on the card.
+  Tilings fastest(const std::vector<Tilings>& shortlist, Device& device);
+
   // The largest error of any result, relative to that result's largest value, and what is allowed.
   double difference(const std::shared_ptr<const Program>& program);
   double tolerance(const Card& card) const;
@@ -41,6 +44,8 @@ class Trial {
   Times seconds(const std::shared_ptr<const Program>& program, Device& device);
 
  private:
+  // Loads a sample to be timed, and returns its shape.
+  LayerShape load_timed_sample();
   // Of the first `compared` results.
   double difference_on(const LayerShape& shape, const std::shared_ptr<const Program>& program,
                        std::size_t compared);

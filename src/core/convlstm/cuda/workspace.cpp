@@ -9,8 +9,9 @@ using kernels::kColumns;
 
 constexpr Index kFloatBytes = size_of(Type::kFloat32);
 
-// From here on, a chunk's own launches come to less than one for each of its steps.
-constexpr Index kFewestSteps = 4;
+// More samples at once fill the card, and save launches. Only a chunk of one step costs an extra
+// launch.
+constexpr Index kFewestSteps = 2;
 // The share of the workspace that the splits' sums may take.
 constexpr Index kSplitShare = 5;
 // The padding of a tiny layer's weight may outweigh all else. That is no reason to cut its batch

@@ -48,16 +48,32 @@ TORCHMEM_DEVICE Word* shared_memory() {
   return dynamic_shared[0].word;
 }
 
+TORCHMEM_DEVICE Word* as_base(Word* shared) {
+  auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  asm volatile("" : "+r"(address));
+  return static_cast<Word*>(__cvta_shared_to_generic(address));
+}
+
 template <class Value>
 TORCHMEM_DEVICE Value read_only(const Value* global) {
   return __ldg(global);
 }
 
-TORCHMEM_DEVICE void start_copy(Word* shared, const Word* global) {
+TORCHMEM_DEVICE void start_copy(Word* shared, const Word* global, int words, bool exists) {
 #if __CUDA_ARCH__ >= 800
   const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global) : "memory");
+  const int bytes = exists ? 4 * words : 0;
+  if (words == 1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(global),
+                 "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
+                 "r"(bytes)
+                 : "memory");
+  }
 #else
+  if (words != 4 || !exists) __trap();
   *reinterpret_cast<uint4*>(shared) = __ldg(reinterpret_cast<const uint4*>(global));
 #endif
 }
@@ -120,6 +136,23 @@ TORCHMEM_DEVICE Word to_tf32(float value) {
   return bits;
 }
 
+TORCHMEM_DEVICE float fast_sigmoid(float x) {
+  float power, sigmoid;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.44269504F));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
+  return sigmoid;
+}
+
+TORCHMEM_DEVICE float fast_tanh(float x) {
+#if __CUDA_ARCH__ >= 750
+  float value;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(value) : "f"(x));
+  return value;
+#else
+  return tanhf(x);
+#endif
+}
+
 #else
 
 using std::exp;
@@ -133,6 +166,10 @@ void barrier();
 // The block's own, aligned to 16 bytes.
 Word* shared_memory();
 
+// The same address, with its origin hidden. Constant offsets from it then go into the instructions,
+// where the compiler would otherwise keep each in a register.
+inline Word* as_base(Word* shared) { return shared; }
+
 // Says that the whole warp is loading from shared memory, this lane these words. A GPU does
 // nothing.
 void watch_banks(const Word* shared, int words);
@@ -143,9 +180,10 @@ Value read_only(const Value* global) {
   return *global;
 }
 
-// Copies four aligned words. They may arrive at any time until this thread's finish_copies(), and
-// other threads need a barrier after that.
-void start_copy(Word* shared, const Word* global);
+// Copies one word or four, aligned to their size. They may arrive at any time until this thread's
+// finish_copies(), and other threads need a barrier after that. Words that do not exist are not
+// read, and arrive as zeros. Before sm_80 they must be four, and exist.
+void start_copy(Word* shared, const Word* global, int words, bool exists);
 void finish_copies();
 
 // The whole warp adds the product of 16 rows x 8 words and 8 words x 8 columns to its sums, on
@@ -172,6 +210,11 @@ inline Word as_word(float value) {
 float from_float16(unsigned short bits);
 unsigned short to_float16(float value);
 Word to_tf32(float value);
+
+// On the special function unit. The first is off by a few units in the last place, and the second
+// by up to 2^-11 of its value, as TF32 is.
+float fast_sigmoid(float x);
+float fast_tanh(float x);
 
 #endif
 

@@ -154,8 +154,8 @@ TORCHMEM_DEVICE void weight_gradient(const Correlation& p, const GradientArgumen
   TORCHMEM_DEVICE_NO_UNROLL
   for (int next = split; next < items + a.splits; next += a.splits) {
     if (next < items) {
-      Channels dz[2] = {};
-      Channels inputs[2] = {};
+      Planes dz[2] = {};
+      Planes inputs[2] = {};
       TORCHMEM_DEVICE_UNROLL
       for (int part = 0; part < pack; ++part) {
         const int frame = next / p.window.tiles() * pack + part;
@@ -163,25 +163,19 @@ TORCHMEM_DEVICE void weight_gradient(const Correlation& p, const GradientArgumen
         const int step = frame % a.steps;
         const bool exists = frame < frames;
         const bool has_h = step > 0 || a.h_first.defined();
-        dz[part] = {p.gates(), nullptr, 0, a.dz.at(sample, step), exists ? rows : 0};
-        inputs[part] = {p.patches(), a.x.at(sample, step), p.inputs,
-                        step > 0 ? a.y.at(sample, step - 1) : a.h_first.at(sample),
-                        exists ? (has_h ? width : p.inputs) : 0};
+        dz[part] = {
+            {p.gates(), nullptr, 0, a.dz.at(sample, step), exists ? rows : 0}, first_row, 1};
+        inputs[part] = {{p.patches(), a.x.at(sample, step), p.inputs,
+                         step > 0 ? a.y.at(sample, step - 1) : a.h_first.at(sample),
+                         exists ? (has_h ? width : p.inputs) : 0},
+                        first_channel,
+                        1};
       }
       const Origin origin = p.window.origin(next % p.window.tiles());
-      gates.fetch(
-          origin,
-          [&](int row, int part, int cell) {
-            return dz[part].read(p.gates(), first_row + row, cell);
-          },
-          filling);
-      patches.fetch(
-          {origin.y + first_tap / p.kernel_width * p.window.y.dilation,
-           origin.x + first_tap % p.kernel_width * p.window.x.dilation},
-          [&](int channel, int part, int cell) {
-            return inputs[part].read(p.patches(), first_channel + channel, cell);
-          },
-          filling + p.gates().words());
+      gates.fetch(origin, dz, filling);
+      patches.fetch({origin.y + first_tap / p.kernel_width * p.window.y.dilation,
+                     origin.x + first_tap % p.kernel_width * p.window.x.dilation},
+                    inputs, filling + p.gates().words());
     }
     if (next > split) {
       if (first_channel + sums.channel() < width) {
@@ -190,6 +184,7 @@ TORCHMEM_DEVICE void weight_gradient(const Correlation& p, const GradientArgumen
       if (sums_bias) bias += row_total(p, full + thread_index() * p.gates().window.plane);
     }
     if (next < items) {
+      finish_copies();
       gates.commit(filling);
       patches.commit(filling + p.gates().words());
     }

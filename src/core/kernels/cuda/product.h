@@ -77,10 +77,11 @@ class Accumulator {
   // One stage. Only the first `words` of the chunk hold anything.
   TORCHMEM_DEVICE void add(const Word* weights, const Word* patches, int words) {
     const bool on_tensor_cores = p_.precision.tensor_cores != 0;
-    const int end = lesser((slice_ + 1) * p_.depth, words);
     patches += corner_.y * p_.window.pitch + corner_.x;
     TORCHMEM_DEVICE_NO_UNROLL
-    for (int word = slice_ * p_.depth; word < end; word += on_tensor_cores ? kFragmentWords : 1) {
+    for (int turn = 0; turn < p_.depth; turn += on_tensor_cores ? kFragmentWords : 1) {
+      const int word = slice_ * p_.depth + turn;
+      if (word >= words) break;
       if (on_tensor_cores) {
         add_fragments(
             weights + word * p_.rows() + group_ * p_.rows_each * kFragmentWords + 4 * lane_,
@@ -192,20 +193,18 @@ TORCHMEM_DEVICE void convolve(const Product& p, const Tile& tile, const Word* pa
     const int next_chunk = next / p.chunk_stages();
     const bool opens_chunk = next < stages && next % p.chunk_stages() == 0;
     if (opens_chunk) {
-      const int first = next_chunk * p.chunk_words();
-      stager.fetch(
-          tile.origin,
-          [&](int plane, int part, int cell) {
-            return input.read(p.staging(), (first + plane) * pack + part, cell);
-          },
-          patches(next_chunk));
+      const int first = next_chunk * p.chunk_words() * pack;
+      stager.fetch(tile.origin, {{input, first, pack}, {input, first + 1, pack}},
+                   patches(next_chunk));
     }
     if (next < stages) {
+      const int own = 4 * thread_index();
+      Word* const to = as_base(weights(next) + own);
+      const Word* const from = packed + (next * p.stage_words() + own);
       TORCHMEM_DEVICE_UNROLL
-      for (int first = 0; first < p.stage_words(); first += 4 * p.threads()) {
-        const int at = first + 4 * thread_index();
-        if (first + 4 * p.threads() <= p.stage_words() || at < p.stage_words()) {
-          start_copy(weights(next) + at, packed + next * p.stage_words() + at);
+      for (int at = 0; at < p.stage_words(); at += 4 * p.threads()) {
+        if (at + 4 * p.threads() <= p.stage_words() || at + own < p.stage_words()) {
+          start_copy(to + at, from + at, 4, true);
         }
       }
     }
@@ -216,8 +215,8 @@ TORCHMEM_DEVICE void convolve(const Product& p, const Tile& tile, const Word* pa
                patches(chunk) + p.window.tap_offset(stage % p.chunk_stages() * p.stage_taps),
                words - chunk * p.chunk_words());
     }
-    if (opens_chunk) stager.commit(patches(next_chunk));
     finish_copies();
+    if (opens_chunk) stager.commit(patches(next_chunk));
     barrier();
   }
   sums.write(shared);

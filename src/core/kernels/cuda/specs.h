@@ -27,6 +27,8 @@ inline constexpr int kStrip = 8;
 inline constexpr int kMostSums = 100;
 inline constexpr int kMostFetched = 40;
 inline constexpr int kMostRun = 8;
+// The asynchronous copies that are unrolled together.
+inline constexpr int kMostCopied = 64;
 
 // The classes that work on these only refer to them. As members they would keep the whole object in
 // memory until its loops were unrolled, and those loops' counts are in that object.
@@ -36,9 +38,14 @@ using Fetched = Word[kMostFetched];
 struct Precision {
   int format;        // of x, h, the weight and their gradients
   int tensor_cores;  // or else ordinary ones, in float32
+  // Ten bits are enough, as the format has 16 or the layer may use TF32. The gates are then
+  // approximate, and dz is stored rounded.
+  int is_coarse;
+  int copies_words;  // from frames to shared memory asynchronously, and not through registers
 
   // The values in one word of shared memory.
   TORCHMEM_DEVICE int pack() const { return tensor_cores != 0 && format != kFloat32 ? 2 : 1; }
+  TORCHMEM_DEVICE bool is_tf32() const { return tensor_cores != 0 && format == kFloat32; }
 
   // From values as they are stored. `second` counts only where pack() is two.
   TORCHMEM_DEVICE Word operand(Word first, Word second) const {
@@ -95,16 +102,27 @@ struct Staging {
   Precision precision;
   Window window;
   int planes, threads;
+  bool is_rounded;      // in the frames already, so that TF32 needs no more
+  int cell_values = 1;  // the neighbours in a row that count as one cell, and are copied together
 
-  TORCHMEM_DEVICE int across() const { return lesser(threads, padded(window.places(), kWarp)); }
+  TORCHMEM_DEVICE int cell_bytes() const { return cell_values * bytes_of(precision.format); }
+  TORCHMEM_DEVICE Offset plane_bytes() const { return Offset{window.pixels()} * cell_bytes(); }
+  TORCHMEM_DEVICE int across() const {
+    return lesser(threads, padded(window.places(), kWarp / cell_values));
+  }
   TORCHMEM_DEVICE int teams() const { return threads / across(); }
   TORCHMEM_DEVICE int places_each() const { return pieces(window.places(), across()); }
   TORCHMEM_DEVICE int planes_each() const { return pieces(planes, teams()); }
   TORCHMEM_DEVICE int values_each() const {
     return places_each() * planes_each() * precision.pack();
   }
-  // Whether they wait in registers while the block computes.
-  TORCHMEM_DEVICE bool prefetches() const { return values_each() <= kMostFetched; }
+  // Whether they are on their way while the block computes.
+  TORCHMEM_DEVICE bool prefetches() const {
+    return values_each() <= (precision.copies_words != 0 ? kMostCopied : kMostFetched);
+  }
+  TORCHMEM_DEVICE bool rounds_in_place() const {
+    return precision.copies_words != 0 && precision.is_tf32() && !is_rounded;
+  }
   TORCHMEM_DEVICE int words() const { return padded(planes * window.plane, 4); }
 };
 
@@ -129,6 +147,7 @@ struct Product {
   int stage_taps;     // all of them, one row of the kernel, or one
   int cell;           // CellSpec::kind
   int is_smooth;      // or else each launch says which activations it has
+  int has_peepholes;
 
   TORCHMEM_DEVICE int outputs() const {
     if (role == kGatesFromInputs) return kColumns * hidden;
@@ -156,7 +175,9 @@ struct Product {
   TORCHMEM_DEVICE int tap_words() const { return chunk_words() * rows(); }
   TORCHMEM_DEVICE int stage_words() const { return padded(stage_taps * tap_words(), 4); }
   TORCHMEM_DEVICE int block_words() const { return chunks() * chunk_stages() * stage_words(); }
-  TORCHMEM_DEVICE Staging staging() const { return {precision, window, chunk_words(), threads()}; }
+  TORCHMEM_DEVICE Staging staging() const {
+    return {precision, window, chunk_words(), threads(), role != kGatesFromInputs};
+  }
 
   // Shared memory holds two stages of the weight and two chunks of patches, and at the end the sums
   // in their place. Their rows are 8 banks apart, so that the four that a warp writes at once
@@ -194,14 +215,17 @@ struct Correlation {
     return row_blocks() * channel_blocks() * tap_blocks();
   }
 
-  TORCHMEM_DEVICE Staging patches() const { return {precision, window, channels(), threads()}; }
+  TORCHMEM_DEVICE Staging patches() const {
+    return {precision, window, channels(), threads(), false};
+  }
   // A warp reads four neighbours in each of eight planes, so planes are 4 banks apart.
   TORCHMEM_DEVICE Staging gates() const {
+    const int cell = precision.copies_words != 0 && window.x.size % 4 == 0 ? 4 : 1;
     const Window tile{{window.y.size, 1, 1, 0, 0, window.y.tile},
-                      {window.x.size, 1, 1, 0, 0, window.x.tile},
+                      {window.x.size / cell, 1, 1, 0, 0, window.x.tile / cell},
                       window.x.tile,
                       window.tile_pixels() + 4};
-    return {precision, tile, rows(), threads()};
+    return {precision, tile, rows(), threads(), true, cell};
   }
   TORCHMEM_DEVICE int buffer_words() const { return gates().words() + patches().words(); }
   TORCHMEM_DEVICE int shared_words() const { return 2 * buffer_words(); }

@@ -87,4 +87,10 @@ struct ScalarMath {
   TORCHMEM_DEVICE static State positive(State x) { return x > 0 ? 1 : 0; }
 };
 
+// For a layer of which ten bits are expected.
+struct FastMath : ScalarMath<float> {
+  TORCHMEM_DEVICE static float sigmoid(float x) { return fast_sigmoid(x); }
+  TORCHMEM_DEVICE static float tanh(float x) { return fast_tanh(x); }
+};
+
 }  // namespace torchmem::kernels::gpu
