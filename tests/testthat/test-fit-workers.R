@@ -64,6 +64,7 @@ test_that("each worker of a machine takes a card of its own", {
   skip_without_native()
   fit_on <- function(device) withr::with_seed(1, tiny_fit(wave(), window = 2, batch_size = 8, device = device))$weights
   expected <- fit_on("cpu")
+  withr::local_envvar(TORCHMEM_CARDS = 2)
   local_daemons()
   expect_equal(fit_on("cuda"), expected, tolerance = float_tolerance("cuda"))
   used <- on_each_worker(Filter(
