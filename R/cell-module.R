@@ -45,12 +45,12 @@ fill_cell <- function(self, architecture, stride, activation, recurrent_activati
 
 # The name of the cell of a stack, or of a single cell.
 module_cell <- function(module) {
-  module_field(module, "cell") %||% "lstm"
+  module_setting(module, "cell") %||% "lstm"
 }
 
 # A new_layer(), from the cell of each direction.
 cell_layer <- function(modules, call) {
-  field <- function(name) module_field(modules[[1]], name)
+  field <- function(name) module_setting(modules[[1]], name)
   cell <- module_cell(modules[[1]])
   directions <- lapply(modules, function(module) {
     conv <- check_own_conv(module_field(module, "conv"), call)
@@ -68,7 +68,7 @@ cell_forward <- function(self, x, prev_states = NULL, ...) {
   call <- call(paste0(cell$module, "_cell"))
   check_no_dots(..., call = call)
   state <- check_state(prev_states, cell, "`prev_states`", call)
-  stack <- new_stack(list(cell_layer(list(self), call)), module_field(self, "circular"), call = call)
+  stack <- new_stack(list(cell_layer(list(self), call)), module_setting(self, "circular"), call = call)
   if (is_decoder_call(stack, x, call)) {
     x <- blank_frame(stack, state, call)
     stack <- with_blank_channel(stack)

@@ -83,7 +83,7 @@ as_lengths <- function(lengths, call) {
 # The op reads its children's weights and never calls them, so it would ignore what else a
 # replacement does. A checkpointed cell computes what a bare one does.
 check_own_cell <- function(module, cell, call) {
-  forward <- module_field(module, ".bare_forward") %||% module_field(module, "forward")
+  forward <- module_setting(module, ".bare_forward") %||% module_setting(module, "forward")
   if (!calls_method(forward, "cell_forward") || module_cell(module) != cell) {
     abort_input(
       c(
@@ -99,8 +99,8 @@ check_own_cell <- function(module, cell, call) {
 }
 
 check_own_conv <- function(conv, call) {
-  spacing <- lapply(c("stride", "dilation", "groups"), module_field, module = conv)
-  if (!identical(module_field(conv, "padding_mode"), "zeros") || any(unlist(spacing) != 1)) {
+  spacing <- lapply(c("stride", "dilation", "groups"), module_setting, module = conv)
+  if (!identical(module_setting(conv, "padding_mode"), "zeros") || any(unlist(spacing) != 1)) {
     abort_input(
       c(
         "A cell's {.field conv} must be a convolution with no stride, dilation, groups or padding mode.",

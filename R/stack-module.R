@@ -41,13 +41,13 @@ add_cells <- function(self, architecture, strides, activation, recurrent_activat
 }
 
 module_returns <- function(self, call = caller_env()) {
-  check_choice(module_field(self, "returns") %||% "lists", names(returned_outputs), "returns", call)
+  check_choice(module_setting(self, "returns") %||% "lists", names(returned_outputs), "returns", call)
 }
 
 module_stack <- function(self, call = caller_env()) {
-  field <- function(name) module_field(self, name)
-  forward <- module_field(field("cell_list"), "children")
-  reverse <- module_field(field("reverse_list"), "children")
+  field <- function(name) module_setting(self, name)
+  forward <- module_setting(module_field(self, "cell_list"), "children")
+  reverse <- module_setting(module_field(self, "reverse_list"), "children")
   lapply(c(forward, reverse), check_own_cell, module_cell(self), call)
   layers <- lapply(seq_along(forward), function(i) cell_layer(c(forward[i], reverse[i]), call))
   dropout <- no_dropout
@@ -55,7 +55,7 @@ module_stack <- function(self, call = caller_env()) {
     dropout[] <- vapply(names(dropout), function(name) field(name) %||% 0, 0)
   }
   outputs <- returned_outputs[[module_returns(self, call)]] %||% field("outputs")
-  new_stack(layers, module_field(forward[[1]], "circular"), field("memory"), outputs, dropout, call)
+  new_stack(layers, module_setting(forward[[1]], "circular"), field("memory"), outputs, dropout, call)
 }
 
 stack_forward <- function(self, x, state = NULL, lengths = NULL, ..., steps = NULL) {

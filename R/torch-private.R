@@ -26,6 +26,12 @@ module_field <- function(module, name) {
   .subset2(instance, name)
 }
 
+# The same for what is neither a tensor nor a module, which is quicker still.
+module_setting <- function(module, name) {
+  instance <- attr(module, "module")
+  .subset2(if (is.null(instance)) module else instance, name)
+}
+
 # The links of a search, without those through the inside of a module, whose `$` skips them.
 public_links <- function(links) {
   inner <- c("@module", "$.__enclos_env__", "$private", "$parameters_", "$buffers_", "$modules_")

@@ -27,6 +27,7 @@ bench_shapes <- list(
   long = "4 100 4 32x32 32,32 3",
   ocean = "4 12 1 30x140 16,16 3",
   radar = "1 6 2 100x120 48,24 3",
+  narrow = "4 12 1 12x60 16,16,24 3",
   small = "4 12 1 16x16 16 3",
   decoder = "4 10 4 32x32 32,32 3",
   `tutorial-gru` = "100 5 1 24x24 gru:64,1 3",

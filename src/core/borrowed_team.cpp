@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
 #include <optional>
 
@@ -20,6 +21,7 @@ struct Runtime {
   int (*thread_count)();
   int (*usual_count)();
   void (*set_usual_count)(int);
+  void (*set_spin_milliseconds)(int);  // null in GNU's, whose teams spin only briefly
 };
 
 struct Job {
@@ -38,6 +40,7 @@ std::optional<Runtime> runtime_in(void* scope) {
     return function != nullptr;
   };
   Runtime runtime{};
+  find("kmp_set_blocktime", runtime.set_spin_milliseconds);
   if (find("GOMP_parallel", runtime.parallel) &&
       find("omp_get_thread_num", runtime.thread_number) &&
       find("omp_get_num_threads", runtime.thread_count) &&
@@ -56,6 +59,16 @@ bool serves(const Runtime& runtime, int (*thread_count)()) {
   const bool is_seen = thread_count() == changed;
   runtime.set_usual_count(old);
   return is_seen;
+}
+
+// Each calling thread has a team of its own, and R torch runs backward on other threads than
+// forward. LLVM's and Intel's idle teams spin for 200 ms, on the cores that the next one needs.
+bool shorten_spinning(const Runtime& runtime) {
+  constexpr int kMilliseconds = 1;
+  const bool is_users_choice = std::getenv("KMP_BLOCKTIME") != nullptr || std::getenv("OMP_WAIT_POLICY") != nullptr;
+  if (runtime.set_spin_milliseconds == nullptr || is_users_choice) return false;
+  runtime.set_spin_milliseconds(kMilliseconds);
+  return true;
 }
 
 // The team may be smaller than was asked for.
@@ -92,6 +105,7 @@ bool borrow_team_of(const void* address, int (*thread_count)()) {
 bool run_on_borrowed_team(int count, FunctionRef<void(int)> share) {
   const Runtime* runtime = borrowed;
   if (runtime == nullptr || is_forked_child()) return false;
+  [[maybe_unused]] thread_local const bool is_shortened = shorten_spinning(*runtime);
   Job job{*runtime, count, share};
   // GNU's runtime ends the threads that a smaller team leaves out, and must later start new ones.
   runtime->parallel(run_shares, &job, std::max(count, runtime->usual_count()), 0);

@@ -1,4 +1,4 @@
-test_that("module_field() finds what R torch's own lookup does", {
+test_that("module_field() and module_setting() find what R torch's own lookup does", {
   skip_without_torch()
   model <- nn_convlstm(1, 2, 3, bias = FALSE)
   model$scale <- torch::nn_parameter(torch::torch_ones(1))
@@ -8,9 +8,12 @@ test_that("module_field() finds what R torch's own lookup does", {
     for (name in c("scale", "count", "cell_list", "children", "memory", "training", "absent")) {
       expect_identical(module_field(module, name), module[[name]])
     }
+    for (name in c("children", "memory", "training", "absent")) {
+      expect_identical(module_setting(module, name), module[[name]])
+    }
   }
   expect_null(module_field(model$cell_list[[1]]$conv, "bias"))
-  expect_null(module_field(NULL, "children"))
+  expect_null(module_setting(NULL, "children"))
 })
 
 test_that("a replaced forward method sees its own instance, in a deep clone too", {

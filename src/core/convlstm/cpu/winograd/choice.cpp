@@ -33,20 +33,26 @@ bool stays_small(const Tiling& t) {
              shape.batch * shape.steps * shape.state_size();
 }
 
-}  // namespace
-
-std::vector<Tiling> sound_tilings(const LayerShape& shape, const kernels::CpuKernels& kernels,
-                                  Index allowed) {
+template <class Visit>
+void for_each_sound_tiling(const LayerShape& shape, const kernels::CpuKernels& kernels, Index allowed,
+                           const Visit& visit) {
   const Tiling direct(shape, kernels, kernels.axes[0], kernels.axes[0]);
-  std::vector<Tiling> all;
   for (const AxisTransforms& rows : kernels.axes) {
     if (!suits({direct.rows.axis, &rows}, kernels)) continue;
     for (const AxisTransforms& cols : kernels.axes) {
       if (amplification(rows, cols) <= allowed && suits({direct.cols.axis, &cols}, kernels)) {
-        all.emplace_back(shape, kernels, rows, cols);
+        visit(Tiling(shape, kernels, rows, cols));
       }
     }
   }
+}
+
+}  // namespace
+
+std::vector<Tiling> sound_tilings(const LayerShape& shape, const kernels::CpuKernels& kernels,
+                                  Index allowed) {
+  std::vector<Tiling> all;
+  for_each_sound_tiling(shape, kernels, allowed, [&](const Tiling& tiling) { all.push_back(tiling); });
   return all;
 }
 
@@ -67,12 +73,16 @@ Index cost(const Tiling& t) {
 }
 
 Tiling choose_tiling(const LayerShape& shape, const kernels::CpuKernels& kernels, Index allowed) {
-  const std::vector<Tiling> all = sound_tilings(shape, kernels, allowed);
-  const Tiling* best = &all.front();
-  for (const Tiling& tiling : all) {
-    if (stays_small(tiling) && cost(tiling) < cost(*best)) best = &tiling;
-  }
-  return *best;
+  const AxisTransforms* rows = &kernels.axes[0];
+  const AxisTransforms* cols = rows;
+  Index least = cost({shape, kernels, *rows, *cols});
+  for_each_sound_tiling(shape, kernels, allowed, [&](const Tiling& tiling) {
+    if (!stays_small(tiling) || cost(tiling) >= least) return;
+    rows = tiling.rows.transforms;
+    cols = tiling.cols.transforms;
+    least = cost(tiling);
+  });
+  return {shape, kernels, *rows, *cols};
 }
 
 }  // namespace torchmem::convlstm::cpu::winograd
