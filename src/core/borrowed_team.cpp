@@ -65,7 +65,8 @@ bool serves(const Runtime& runtime, int (*thread_count)()) {
 // forward. LLVM's and Intel's idle teams spin for 200 ms, on the cores that the next one needs.
 bool shorten_spinning(const Runtime& runtime) {
   constexpr int kMilliseconds = 1;
-  const bool is_users_choice = std::getenv("KMP_BLOCKTIME") != nullptr || std::getenv("OMP_WAIT_POLICY") != nullptr;
+  const bool is_users_choice =
+      std::getenv("KMP_BLOCKTIME") != nullptr || std::getenv("OMP_WAIT_POLICY") != nullptr;
   if (runtime.set_spin_milliseconds == nullptr || is_users_choice) return false;
   runtime.set_spin_milliseconds(kMilliseconds);
   return true;

@@ -172,11 +172,13 @@ TEST_CASE("tiles that are further apart than the overlap share no cell") {
   }
 }
 
-TEST_CASE("long tiles are chosen only where the output dwarfs their weights") {
-  const auto points = [](Index batch) {
-    const LayerShape shape{batch, 5, 1, 64, {{24, 3}, {24, 3}}};
+TEST_CASE("long tiles are chosen only where their weights are small beside the output") {
+  const auto points = [](Index batch, Index hidden = 64) {
+    const LayerShape shape{batch, 5, 1, hidden, {{24, 3}, {24, 3}}};
     return cpu::winograd::choose_tiling(shape, *supported_kernels().front()).points;
   };
+  CHECK(points(10, 32) == 8 * 8);
+  CHECK(points(4, 32) == 6 * 6);
   CHECK(points(200) == 8 * 8);
   CHECK(points(40) == 6 * 6);
 }

@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,6 +32,29 @@ TEST_CASE("the op borrows LibTorch's team, from any thread, but not in a forked 
   int status = -1;
   REQUIRE(waitpid(child, &status, 0) == child);
   CHECK(status == 0);
+}
+
+TEST_CASE(
+    "a team that has run the kernels soon stops spinning, unless the user has said otherwise") {
+  const auto spin_time = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "kmp_get_blocktime"));
+  if (spin_time == nullptr) return;  // GNU's runtime has no such setting
+  const Threads two(2);
+  run_core(make_problem({}, at::kFloat));
+  const auto on_new_thread = [&] {
+    int before = 0, after = 0;
+    std::thread([&] {
+      before = spin_time();
+      run_on_threads(2, [](int /*share*/) {});
+      after = spin_time();
+    }).join();
+    return std::pair(before, after);
+  };
+  setenv("KMP_BLOCKTIME", "200", 1);
+  const auto [before, after] = on_new_thread();
+  CHECK(after == before);
+  unsetenv("KMP_BLOCKTIME");
+  unsetenv("OMP_WAIT_POLICY");
+  CHECK(on_new_thread().second == 1);
 }
 #endif
 

@@ -18,24 +18,24 @@ bool suits(const Cut& cut, const kernels::CpuKernels& kernels) {
 }
 
 // Long tiles and many pieces make the transformed weights and the blocks larger. That is allowed
-// only where the layer's output dwarfs them.
+// where the layer's output dwarfs them, and where they are only a few megabytes and well under it.
 bool stays_small(const Tiling& t) {
   constexpr Index kLongestPlainTile = 5;
-  constexpr Index kOutputsPerFilter = 20;
+  constexpr Index kFewFloats = Index{3} << 18;
   const auto is_plain = [](const Cut& cut) {
     return cut.transforms->points == 1 ||
            (cut.transforms->tile <= kLongestPlainTile &&
             cut.pieces() == ceil_div(cut.axis.kernel, kernels::kMostTaps));
   };
-  const LayerShape& shape = t.shape;
+  const Index outputs = t.shape.batch * t.shape.steps * t.shape.state_size();
   return (is_plain(t.rows) && is_plain(t.cols)) ||
-         kOutputsPerFilter * t.points * t.depth * t.columns <=
-             shape.batch * shape.steps * shape.state_size();
+         t.points * t.depth * t.columns <=
+             std::max(outputs / 20, std::min(outputs / 3, kFewFloats));
 }
 
 template <class Visit>
-void for_each_sound_tiling(const LayerShape& shape, const kernels::CpuKernels& kernels, Index allowed,
-                           const Visit& visit) {
+void for_each_sound_tiling(const LayerShape& shape, const kernels::CpuKernels& kernels,
+                           Index allowed, const Visit& visit) {
   const Tiling direct(shape, kernels, kernels.axes[0], kernels.axes[0]);
   for (const AxisTransforms& rows : kernels.axes) {
     if (!suits({direct.rows.axis, &rows}, kernels)) continue;
@@ -52,7 +52,8 @@ void for_each_sound_tiling(const LayerShape& shape, const kernels::CpuKernels& k
 std::vector<Tiling> sound_tilings(const LayerShape& shape, const kernels::CpuKernels& kernels,
                                   Index allowed) {
   std::vector<Tiling> all;
-  for_each_sound_tiling(shape, kernels, allowed, [&](const Tiling& tiling) { all.push_back(tiling); });
+  for_each_sound_tiling(shape, kernels, allowed,
+                        [&](const Tiling& tiling) { all.push_back(tiling); });
   return all;
 }
 
