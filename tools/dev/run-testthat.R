@@ -50,6 +50,7 @@ unexcused <- results$skipped & !grepl(paste(excuses[!names(excuses) %in% has], c
 cat(sprintf("Should not have skipped: %s (%s)\n", results$test[unexcused], reasons[unexcused]), sep = "")
 
 failed <- results$failed > 0 | results$error | results$warning > 0 | unexcused
+cat(sprintf("Failed: %s: %s\n", results$file[failed], results$test[failed]), sep = "")
 skipped <- results$skipped & !failed
 counts <- c(sum(!failed & !skipped), sum(failed), sum(skipped))
 cat(sprintf(
