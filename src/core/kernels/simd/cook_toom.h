@@ -134,11 +134,11 @@ struct Passes {
     }
   }
 
-  template <int kLength>
+  template <int kLength, auto kPrefetch>
   TORCHMEM_INLINE static void fetch_ahead(const float* line, const Lines& lines) {
     if (lines.lead == 0) return;
     TORCHMEM_UNROLL
-    for (int i = 0; i < kLength; ++i) prefetch_far(line + lines.lead + i * lines.along);
+    for (int i = 0; i < kLength; ++i) kPrefetch(line + lines.lead + i * lines.along);
   }
 
   static void first(const Lines& lines, float* halfway) {
@@ -146,7 +146,7 @@ struct Passes {
     for (Index line = 0; line < in.count; ++line) {
       for (Index v = 0; v < in.vectors; ++v) {
         const float* from = in.data + line * in.across + v * in.vector_stride;
-        fetch_ahead<kFrom>(from, in);
+        fetch_ahead<kFrom, prefetch_far>(from, in);
         apply<false>(from, in.along, halfway + v * kHalfwaySquare + line * kHalfwayRow, kLanes);
       }
     }
@@ -157,7 +157,7 @@ struct Passes {
     for (Index line = 0; line < out.count; ++line) {
       for (Index v = 0; v < out.vectors; ++v) {
         float* to = out.data + line * out.across + v * out.vector_stride;
-        fetch_ahead<kTo>(to, out);
+        fetch_ahead<kTo, prefetch_to_write>(to, out);
         apply<kWay == Way::kReduceAndAdd>(halfway + v * kHalfwaySquare + line * kLanes, kHalfwayRow,
                                           to, out.along);
       }

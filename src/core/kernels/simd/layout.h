@@ -91,7 +91,7 @@ struct TransfersOf {
       TORCHMEM_UNROLL
       for (int i = 0; i < kLanes; ++i) {
         if (i >= channels) continue;
-        prefetch_far(planes + i * plane + pixel + kPlaneLead);
+        prefetch_to_write(planes + i * plane + pixel + kPlaneLead);
         Stored::write(planes + i * plane + pixel, block[i]);
       }
     }

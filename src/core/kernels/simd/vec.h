@@ -51,6 +51,16 @@ constexpr Index kCacheLine = 16;  // floats
 // Into the second-level cache. The address need not be valid.
 TORCHMEM_INLINE void prefetch_far(const void* data) { __builtin_prefetch(data, 0, 2); }
 
+// Also takes the line away from the other cores, which a store would otherwise wait for.
+TORCHMEM_INLINE void prefetch_to_write(const void* data) {
+#if defined(TORCHMEM_X86) && TORCHMEM_LANES > 4
+  // The builtin needs a feature flag that not every processor with AVX2 sets, though all take this.
+  asm volatile("prefetchw %a0" : : "p"(data));
+#else
+  __builtin_prefetch(data, 1, 2);
+#endif
+}
+
 TORCHMEM_INLINE Vec splat(float value) { return value - Vec{}; }
 
 // NaN passes through. GCC would spend two instructions on each comparison.

@@ -96,9 +96,9 @@ class WinogradWorker final : public Worker {
     // Only the convolution's inputs and their mask have their padding read.
     const auto new_images = [&](Index channels, bool convolved = false) {
       const Index vectors = ceil_div(channels, t_.lanes);
-      const Index size = layer.group * vectors * t_.image;
-      return Images{convolved ? space.zeros(size) : space.floats(size), channels, vectors,
-                    t_.image};
+      const Buffer buffer = space.floats(layer.group * vectors * t_.image);
+      if (convolved) padded_.push_back(buffer);
+      return Images{buffer, channels, vectors, t_.image};
     };
     images(Field::kX) = new_images(t_.shape.inputs, true);
     images(Field::kH) = new_images(t_.shape.hidden, true);
@@ -113,6 +113,23 @@ class WinogradWorker final : public Worker {
     }
     for (int band = 0; band < layer.bands; ++band) {
       bands.emplace_back(t_, shared, layer.block, threads_ / layer.bands, work, space);
+    }
+  }
+
+  // Zeroes all that lies between the pixels, which are written before they are read.
+  void clear_padding() const {
+    const Index width = t_.cols.axis.size;
+    for (const Buffer& buffer : padded_) {
+      float* gap = buffer.data;
+      float* const end = buffer.data + buffer.size;
+      for (float* image = buffer.data; image < end; image += t_.image) {
+        for (Index pixel = 0; pixel < t_.shape.pixels(); pixel += width) {
+          float* row = image + cells_.pixels[pixel];
+          std::fill(gap, row, 0.0F);
+          gap = row + width * t_.lanes;
+        }
+      }
+      std::fill(gap, end, 0.0F);
     }
   }
 
@@ -233,6 +250,7 @@ class WinogradWorker final : public Worker {
   const int threads_;
   std::array<Images, kFields> fields_;
   Images next_h_, next_dh_;  // later blocks still read the current ones
+  std::vector<Buffer> padded_;
 };
 
 class WinogradPass final : public WorkerPass<WinogradWorker> {
@@ -256,6 +274,8 @@ class WinogradPass final : public WorkerPass<WinogradWorker> {
     gradients_ = gradients;
     workspace_.clear(layer_.threads);
     cells_ = {t_.pixel_offsets(), circular_halo(t_.shape.axes, t_.grid_strides(), false)};
+    for_each(layer_.team.workers, layer_.team.workers,
+             [&](Index worker) { workers_[worker]->clear_padding(); });
     shared_.tiles = t_.list_tiles();
     shared_.stretches = t_.list_stretches();
     shared_.piece_offsets = t_.piece_offsets();
