@@ -1,5 +1,7 @@
 #include "core/huge_pages.h"
 
+#include <atomic>
+
 #ifdef __linux__
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,6 +13,11 @@
 #endif
 
 namespace torchmem {
+namespace {
+
+std::atomic<bool> are_heaps_advised{false};
+
+}  // namespace
 
 void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::int64_t bytes) {
 #ifdef MADV_HUGEPAGE
@@ -24,7 +31,7 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::int64_
 
 void advise_if_mapped(void* data, std::int64_t bytes) {
   constexpr std::int64_t kAlwaysMapped = std::int64_t{32} << 20;
-  if (bytes > kAlwaysMapped) advise_huge_pages(data, bytes);
+  if (bytes > kAlwaysMapped || are_heaps_advised) advise_huge_pages(data, bytes);
 }
 
 void advise_heaps([[maybe_unused]] bool huge) {
@@ -34,6 +41,7 @@ void advise_heaps([[maybe_unused]] bool huge) {
   std::string line;
   std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), line);
   if (line.find("[madvise]") == std::string::npos) return;
+  are_heaps_advised = huge;
   for (std::ifstream maps("/proc/self/maps"); std::getline(maps, line);) {
     std::uintptr_t start = 0;
     std::uintptr_t end = 0;
