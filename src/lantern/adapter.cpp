@@ -6,7 +6,6 @@
 #include "core/memory/system.h"
 #include "lantern/card.h"
 #include "lantern/library.h"
-#include "lantern/tapes.h"
 
 namespace torchmem::lantern {
 namespace {
@@ -31,8 +30,10 @@ Tensor TensorHost::empty(const Sizes& sizes, Type type) const {
 Tensor TensorHost::new_tape(Index size, Type /*type*/) const { return take_tape(like_, size); }
 
 convlstm::Block TensorHost::allocate(Type type, Index count) {
-  const auto tensor = std::make_shared<Tensor>(
-      empty({convlstm::ceil_div(count * size_of(type), size_of(Type::kFloat32))}, Type::kFloat32));
+  const Index floats = convlstm::ceil_div(count * size_of(type), size_of(Type::kFloat32));
+  if (!loan_ && like_.is_cpu()) loan_ = std::make_shared<WorkspaceLoan>();
+  if (float* const lent = loan_ ? loan_->take(floats) : nullptr) return {loan_, lent};
+  const auto tensor = std::make_shared<Tensor>(empty({floats}, Type::kFloat32));
   return {tensor, tensor->view(convlstm::Leading::kNone).base};
 }
 

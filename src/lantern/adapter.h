@@ -3,6 +3,7 @@
 
 #include "core/convlstm/host.h"
 #include "core/convlstm/op/tensors.h"
+#include "lantern/spares.h"
 #include "lantern/tensor.h"
 
 namespace torchmem::lantern {
@@ -21,6 +22,7 @@ class TensorHost final : public convlstm::Host {
 
  private:
   Tensor like_;
+  std::shared_ptr<WorkspaceLoan> loan_;  // from the first block on
 };
 
 using State = op::State<Tensor>;

@@ -5,7 +5,7 @@
 #include "core/convlstm/cpu/select.h"
 #include "core/convlstm/op/unfused.h"
 #include "lantern/function.h"
-#include "lantern/tapes.h"
+#include "lantern/spares.h"
 
 namespace torchmem::lantern {
 namespace {

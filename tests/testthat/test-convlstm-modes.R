@@ -221,7 +221,7 @@ test_that("a retained graph gives the same gradients after later steps have had 
   }
 })
 
-test_that("the portable build keeps tapes as its cache, until it is told to release them", {
+test_that("the portable build keeps tapes and workspace as its cache, until it is told to release them", {
   skip_without_torch()
   skip_unless_portable()
   model <- nn_convlstm(1, 16, 3, memory = "store")
@@ -233,7 +233,27 @@ test_that("the portable build keeps tapes as its cache, until it is told to rele
   local_mem_manage()
   tape <- cached_after_step()
   expect_gte(tape, 5 * 4 * 2 * 4 * 16 * 64)
-  expect_equal(cached_after_step(), tape)
+  with_workspace <- cached_after_step()
+  expect_gt(with_workspace, tape)
+  expect_equal(cached_after_step(), with_workspace)
   gc()
   expect_equal(as.double(mem_stats("cpu")$cached), 0)
+})
+
+test_that("what another layer has left in a reused workspace changes no result", {
+  skip_without_torch()
+  withr::local_options(torchmem.convolution = "winograd")
+  models <- list(nn_convlstm(3, 9, 3), nn_convgru(3, 9, 5, circular = c(FALSE, TRUE), dilations = 2))
+  x <- torch::torch_randn(3, 4, 3, 9, 11)
+  results <- function(model) {
+    output <- model(x)[[1]][[1]]
+    c(output, torch::autograd_grad(output$sum(), model$parameters))
+  }
+  expected <- lapply(models, results)
+  local_mem_manage()
+  wider <- nn_convlstm(8, 32, 3)
+  for (i in seq_along(models)) {
+    replicate(3, whole_step(wider, torch::torch_randn(3, 4, 8, 20, 20)))
+    expect_close(results(models[[i]]), expected[[i]], 0)
+  }
 })

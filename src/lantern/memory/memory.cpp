@@ -6,7 +6,7 @@
 #include "core/memory/system.h"
 #include "lantern/counters/cuda.h"
 #include "lantern/library.h"
-#include "lantern/tapes.h"
+#include "lantern/spares.h"
 #include "lantern/tensor.h"
 
 namespace torchmem::memory {
@@ -50,12 +50,12 @@ class ResidentPool final : public SampledPool {
 
   Capacity capacity() override { return system_memory(); }
   void set_caching(bool on) override {
-    lantern::keep_spare_tapes(on);
+    lantern::keep_spares(on);
     if (caching_.exchange(on) && !on) advise_heaps(false);
   }
-  void release_idle(const Moment& cutoff) override { lantern::free_spare_tapes(cutoff.seconds); }
+  void release_idle(const Moment& cutoff) override { lantern::free_spares(cutoff.seconds); }
   void release() override {
-    lantern::free_spare_tapes(steady_seconds());
+    lantern::free_spares(steady_seconds());
     return_free_pages();
   }
   // Otherwise the allocator would keep what the collection freed, and hide the next step's garbage
@@ -68,7 +68,7 @@ class ResidentPool final : public SampledPool {
  private:
   Usage read() override {
     const Bytes resident = std::max<Bytes>(resident_bytes(), 0);
-    return {std::max<Bytes>(resident - lantern::spare_tape_bytes(), 0), resident};
+    return {std::max<Bytes>(resident - lantern::spare_bytes(), 0), resident};
   }
 
   std::atomic<bool> caching_{false};
