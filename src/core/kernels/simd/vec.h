@@ -55,7 +55,7 @@ TORCHMEM_INLINE void prefetch_far(const void* data) { __builtin_prefetch(data, 0
 TORCHMEM_INLINE void prefetch_to_write(const void* data) {
 #if defined(TORCHMEM_X86) && TORCHMEM_LANES > 4
   // The builtin needs a feature flag that not every processor with AVX2 sets, though all take this.
-  asm volatile("prefetchw %a0" : : "p"(data));
+  asm volatile("prefetchw (%0)" : : "r"(data));
 #else
   __builtin_prefetch(data, 1, 2);
 #endif
