@@ -11,6 +11,7 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include <cstdlib>
 #include <iostream>
 #include <sstream>
 
@@ -179,7 +180,8 @@ int main(int argc, char** argv) try {
   }
   for (const auto& choice : convlstm::cuda::choices())
     std::cerr << choice.layer << ": " << choice.reason << '\n';
-  return 0;
+  // A card's autograd thread may still be freeing tensors, so the allocator must not be destroyed.
+  std::_Exit(0);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -49,7 +49,7 @@ class GpuCheck(unittest.TestCase):
         self.assertEqual(list(self.outcomes().values()), ["ok", "FAILED", "ok"])
         self.assertIn("cannot resume", self.check(*stages, "--resume", TORCHMEM_CARD_SM="90").stderr)
         done = self.check(*stages, "--resume")
-        self.assertEqual(list(self.outcomes().values()), ["ok"] * 3)
+        self.assertEqual(list(self.outcomes().values()), ["ok"] * 3, done.stdout)
         self.assertNotIn("cudnn", done.stdout)
 
     def test_the_deadline_ends_a_stage_and_leaves_it_for_later(self):
