@@ -188,8 +188,16 @@ native_trainer_weights <- function(trainer) {
     .Call('_torchmem_native_trainer_weights', PACKAGE = 'torchmem', trainer)
 }
 
-native_trainer_moments <- function(trainer) {
-    .Call('_torchmem_native_trainer_moments', PACKAGE = 'torchmem', trainer)
+native_trainer_state <- function(trainer) {
+    .Call('_torchmem_native_trainer_state', PACKAGE = 'torchmem', trainer)
+}
+
+native_trainer_keep <- function(trainer) {
+    invisible(.Call('_torchmem_native_trainer_keep', PACKAGE = 'torchmem', trainer))
+}
+
+native_trainer_kept <- function(trainer) {
+    .Call('_torchmem_native_trainer_kept', PACKAGE = 'torchmem', trainer)
 }
 
 native_trainer_free <- function(trainer) {

@@ -4,14 +4,14 @@
 #   settings  the arguments that decide the result
 #   data      checksums of the data
 #   seed      R's random state when the first call began
-#   runs      for the "fit" and the "second fit": the run's `fields`, the trainer's `state`, and the `seed`
+#   runs      for the "fit" and the "second fit": the run's `fields`, the trainer's `state`, the `kept` state, and the `seed`
 #
 # All else is worked out again from the data, in the same way.
 
 checkpoint_format <- "torchmem checkpoint 1"
 seconds_between_saves <- 60
 
-run_fields <- c("done", "kept", "kept_epoch", "best", "history", "memory", "epoch")
+run_fields <- c("done", "kept_epoch", "best", "history", "memory", "epoch")
 
 view_checksum <- function(view) {
   fold_frames(view, seq_len(view$sizes[["sample"]]) - 1, result = "", function(checksum, frames) {
@@ -118,8 +118,12 @@ is_save_due <- function(settings) {
 save_run <- function(settings, run) {
   checkpoint <- settings$checkpoint
   if (!is.null(checkpoint)) {
-    saved <- list(fields = mget(run_fields, run, ifnotfound = list(NULL)), state = trainer_state(run), seed = r_seed())
-    checkpoint$content$runs[[run_name(settings)]] <- saved
+    checkpoint$content$runs[[run_name(settings)]] <- list(
+      fields = mget(run_fields, run, ifnotfound = list(NULL)),
+      state = trainer_state(run),
+      kept = kept_state(run),
+      seed = r_seed()
+    )
     write_checkpoint(checkpoint)
   }
 }
@@ -129,6 +133,7 @@ restore_run <- function(settings, run) {
   saved <- settings$checkpoint$content$runs[[run_name(settings)]]
   if (!is.null(saved)) {
     list2env(saved$fields, run)
+    run$initial <- saved$kept
     set_r_seed(saved$seed)
     cli::cli_inform(
       c(i = "The {run_name(settings)} goes on from its checkpoint, after {run$done} epoch{?s}."),

@@ -23,14 +23,14 @@ run_training <- function(fit, samples, rows, settings, engine, call) {
   run <- rlang::env(
     first = nrow(fit$history),
     done = nrow(fit$history),
-    kept = list(weights = fit$weights, optimizer = fit$optimizer %||% list()),
+    initial = list(weights = fit$weights, optimizer = fit$optimizer %||% list()),
     kept_epoch = fit$kept_epoch,
     best = NULL,
     history = list(),
     memory = list(),
     epoch = NULL # see train_epoch()
   )
-  state <- restore_run(settings, run) %||% run$kept
+  state <- restore_run(settings, run) %||% run$initial
   run$learner <- local_learner(set_fields(fit, !!!state), samples, settings$memory, engine, call)
   run$keys <- names(fit$weights)
   # Only a forecast that is fed back can be replaced by the truth.
@@ -54,16 +54,20 @@ run_training <- function(fit, samples, rows, settings, engine, call) {
 }
 
 # The trainer's `weights` and `optimizer`, as a fit holds them.
-trainer_state <- function(run) {
-  moments <- native_trainer_moments(run$learner$trainer)
-  moments[c("mean", "variance")] <- lapply(moments[c("mean", "variance")], stats::setNames, run$keys)
-  list(weights = stats::setNames(native_trainer_weights(run$learner$trainer), run$keys), optimizer = moments)
+trainer_state <- function(run, state = native_trainer_state(run$learner$trainer)) {
+  arrays <- lapply(state[c("weights", "mean", "variance")], stats::setNames, run$keys)
+  list(weights = arrays$weights, optimizer = c(arrays[c("mean", "variance")], step = state$step))
+}
+
+# The state that the fit gets: that with which the run began, until the trainer has kept one.
+kept_state <- function(run) {
+  run$initial %||% trainer_state(run, native_trainer_kept(run$learner$trainer))
 }
 
 record_run <- function(fit, run, stopped, device) {
   set_fields(
     fit,
-    !!!run$kept,
+    !!!kept_state(run),
     history = append_rows(fit$history, run$history),
     memory = append_rows(fit$memory, run$memory),
     exact = device$exact && (run$first == 0 || fit$exact),
@@ -161,7 +165,8 @@ draw_teaching <- function(samples, leads, done, teacher_epochs) {
 record_epoch <- function(run, losses, memory, keep_best) {
   epoch <- run$done + 1
   if (!keep_best || losses$validation_loss < run$best) {
-    run$kept <- trainer_state(run)
+    native_trainer_keep(run$learner$trainer)
+    run$initial <- NULL
     run$best <- losses$validation_loss %||% Inf
     run$kept_epoch <- epoch
   }

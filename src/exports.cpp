@@ -491,13 +491,32 @@ BEGIN_RCPP
     return rcpp_result_gen;
 END_RCPP
 }
-// native_trainer_moments
-Rcpp::List native_trainer_moments(SEXP trainer);
-RcppExport SEXP _torchmem_native_trainer_moments(SEXP trainerSEXP) {
+// native_trainer_state
+Rcpp::List native_trainer_state(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_state(SEXP trainerSEXP) {
 BEGIN_RCPP
     Rcpp::RObject rcpp_result_gen;
     Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
-    rcpp_result_gen = Rcpp::wrap(native_trainer_moments(trainer));
+    rcpp_result_gen = Rcpp::wrap(native_trainer_state(trainer));
+    return rcpp_result_gen;
+END_RCPP
+}
+// native_trainer_keep
+void native_trainer_keep(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_keep(SEXP trainerSEXP) {
+BEGIN_RCPP
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    native_trainer_keep(trainer);
+    return R_NilValue;
+END_RCPP
+}
+// native_trainer_kept
+Rcpp::List native_trainer_kept(SEXP trainer);
+RcppExport SEXP _torchmem_native_trainer_kept(SEXP trainerSEXP) {
+BEGIN_RCPP
+    Rcpp::RObject rcpp_result_gen;
+    Rcpp::traits::input_parameter< SEXP >::type trainer(trainerSEXP);
+    rcpp_result_gen = Rcpp::wrap(native_trainer_kept(trainer));
     return rcpp_result_gen;
 END_RCPP
 }
@@ -975,7 +994,9 @@ static const R_CallMethodDef CallEntries[] = {
     {"_torchmem_native_trainer_gradients", (DL_FUNC) &_torchmem_native_trainer_gradients, 1},
     {"_torchmem_native_trainer_set_gradients", (DL_FUNC) &_torchmem_native_trainer_set_gradients, 2},
     {"_torchmem_native_trainer_weights", (DL_FUNC) &_torchmem_native_trainer_weights, 1},
-    {"_torchmem_native_trainer_moments", (DL_FUNC) &_torchmem_native_trainer_moments, 1},
+    {"_torchmem_native_trainer_state", (DL_FUNC) &_torchmem_native_trainer_state, 1},
+    {"_torchmem_native_trainer_keep", (DL_FUNC) &_torchmem_native_trainer_keep, 1},
+    {"_torchmem_native_trainer_kept", (DL_FUNC) &_torchmem_native_trainer_kept, 1},
     {"_torchmem_native_trainer_free", (DL_FUNC) &_torchmem_native_trainer_free, 1},
     {"_torchmem_native_forecast", (DL_FUNC) &_torchmem_native_forecast, 4},
     {"_torchmem_native_roll_out", (DL_FUNC) &_torchmem_native_roll_out, 5},

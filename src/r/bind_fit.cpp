@@ -50,6 +50,13 @@ Rcpp::List wrap_arrays(const std::vector<fit::Floats>& all) {
   return arrays;
 }
 
+Rcpp::List wrap_state(const fit::State& state) {
+  return Rcpp::List::create(Rcpp::Named("weights") = wrap_arrays(state.weights),
+                            Rcpp::Named("mean") = wrap_arrays(state.moments.mean),
+                            Rcpp::Named("variance") = wrap_arrays(state.moments.variance),
+                            Rcpp::Named("step") = state.moments.step);
+}
+
 fit::Trainer& as_trainer(SEXP trainer) { return *Rcpp::XPtr<fit::Trainer>(trainer); }
 
 }  // namespace
@@ -142,13 +149,18 @@ Rcpp::List native_trainer_weights(SEXP trainer) {
 }
 
 // [[Rcpp::export(rng = false)]]
-Rcpp::List native_trainer_moments(SEXP trainer) {
-  return guarded([&] {
-    const fit::Moments<fit::Floats> moments = as_trainer(trainer).moments();
-    return Rcpp::List::create(Rcpp::Named("mean") = wrap_arrays(moments.mean),
-                              Rcpp::Named("variance") = wrap_arrays(moments.variance),
-                              Rcpp::Named("step") = moments.step);
-  });
+Rcpp::List native_trainer_state(SEXP trainer) {
+  return guarded([&] { return wrap_state(as_trainer(trainer).state()); });
+}
+
+// [[Rcpp::export(rng = false)]]
+void native_trainer_keep(SEXP trainer) {
+  guarded([&] { as_trainer(trainer).keep(); });
+}
+
+// [[Rcpp::export(rng = false)]]
+Rcpp::List native_trainer_kept(SEXP trainer) {
+  return guarded([&] { return wrap_state(as_trainer(trainer).kept()); });
 }
 
 // [[Rcpp::export(rng = false)]]

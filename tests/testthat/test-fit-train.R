@@ -31,6 +31,18 @@ test_that("a saved fit resumes as if it had never stopped", {
   expect_input_error(tiny_fit(wave(), resume = whole), "leave out `hidden_dims`")
 })
 
+test_that("the weights and the optimizer are copied to R once, however many epochs there are", {
+  skip_without_fits()
+  copies <- 0
+  copy <- trainer_state
+  local_mocked_bindings(trainer_state = function(...) {
+    copies <<- copies + 1
+    copy(...)
+  })
+  tiny_fit(wave(), window = 3, epochs = 5)
+  expect_equal(copies, 1)
+})
+
 test_that("a loss that turns NaN stops with the last good weights", {
   skip_without_fits()
   good <- tiny_fit(wave(), window = 3, head = TRUE)

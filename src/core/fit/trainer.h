@@ -21,6 +21,12 @@ struct Moments {
   double step = 0;
 };
 
+// All that training changes, in main memory.
+struct State {
+  std::vector<Floats> weights;
+  Moments<Floats> moments;
+};
+
 struct Batch {
   Sizes rows;
   Index piece = 1;  // the most samples that go through together
@@ -51,6 +57,15 @@ class Trainer {
 
   virtual std::vector<Floats> weights() const = 0;
   virtual Moments<Floats> moments() const = 0;
+
+  State state() const { return {weights(), moments()}; }
+
+  // The state to fall back on. A copy for each epoch in the host's heap would pile up as garbage.
+  void keep() { kept_ = state(); }
+  const State& kept() const { return kept_; }
+
+ private:
+  State kept_;
 };
 
 template <class Tensor>
