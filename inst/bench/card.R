@@ -1,6 +1,5 @@
 # Peak allocated memory of a managed training loop on the tutorial's shape, on "cuda".
 library(torchmem)
-options(torchmem.collection_budget = 0) # as on a card whose steps are fast
 options(torchmem.cuda = "cudnn") # emulating the fused kernels would take hours at this size
 source(system.file("examples", "models.R", package = "torchmem"))
 
