@@ -35,7 +35,8 @@
 #' @inheritParams mem_estimate
 #' @param ... Must be empty; or, for `plot()`, arguments of [graphics::barplot()].
 #' @param depth How many levels of modules get rows of their own. A row leaves out
-#'   what the rows of its children have.
+#'   what the rows of its children have. Each call of such a module costs two full
+#'   collections, so lower it for a model that calls its layers hundreds of times.
 #' @returns A data frame with a row for each module, whose `total` column adds up to
 #'   the peak. Its attribute `timeline` is a data frame with a row for each request:
 #'   its `phase`, its `module`, the size that was `requested`, and the six kinds.
@@ -190,7 +191,8 @@ measure_modules <- function(modules, objective, batch, device) {
   # Charges what has happened since the last call to the module that was running, and changes over.
   hand_over <- function(next_owner) {
     before <- allocated_on(device)
-    collect_garbage(full = FALSE)
+    # R turns some minor collections into deeper ones, which would debit this module with what others had left.
+    collect_garbage(full = TRUE)
     after <- allocated_on(device)
     owner <- books$owner
     books$left[owner] <- books$left[owner] + after - books$level

@@ -50,9 +50,10 @@ step_timeline <- function(modules, objective, batch, device, ceiling) {
   owners <- calls$owners[findInterval(seq_len(nrow(forward)) - 1, calls$starts)]
   backward <- trace_requests(loss$backward(), device, base, ceiling = ceiling)
   forward$module <- c("(model)", names(modules))[owners + 1]
-  # An operation makes its node and then its requests. The nodes that add up a weight's gradient have no number.
+  # An operation makes its node and then its requests. The nodes that add up a weight's gradient have no number, and
+  # the first request, for the loss's own gradient, has no node.
   made_by <- findInterval(backward$node, forward$node) + 1
-  is_numbered <- made_by <= nrow(forward)
+  is_numbered <- made_by <= nrow(forward) & seq_along(made_by) > 1
   backward$module <- c("(model)", forward$module[made_by[is_numbered]])[cumsum(is_numbered) + 1]
 
   loss <- NULL

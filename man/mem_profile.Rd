@@ -35,7 +35,8 @@ first. Trials cut them along with the input.}
 \item{optimizer}{\code{"adam"}, \code{"adamw"}, \code{"rmsprop"}, \code{"adagrad"}, \code{"momentum"} or \code{"sgd"}.}
 
 \item{depth}{How many levels of modules get rows of their own. A row leaves out
-what the rows of its children have.}
+what the rows of its children have. Each call of such a module costs two full
+collections, so lower it for a model that calls its layers hundreds of times.}
 
 \item{x}{A profile.}
 

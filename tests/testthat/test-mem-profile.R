@@ -61,6 +61,16 @@ test_that("a list of modules has the activations of its children in a profile", 
   expect_gte(shallow, 2 * mib)
 })
 
+test_that("equal layers have equal activations however many there are, and backward starts at the loss", {
+  skip_unless_full()
+  layers <- replicate(12, list(torch::nn_linear(64, 64), torch::nn_relu()))
+  profile <- mem_profile(rlang::exec(torch::nn_sequential, !!!layers), c(1024, 64))
+  expect_length(unique(profile$activations[1:24]), 1)
+  expect_gt(as.double(profile$activations[[1]]), 0)
+  timeline <- attr(profile, "timeline")
+  expect_equal(rle(timeline$module[timeline$phase == "backward"])$values, c("(model)", 23:0))
+})
+
 test_that("a trial's timeline is scaled to the whole step", {
   rows <- data.frame(phase = c("forward", "backward", "backward"), requested = 1)
   rows[c("activations", "other", "garbage")] <- list(c(1, 4, 2), c(1, 1, 0), c(0, 2, 3))
