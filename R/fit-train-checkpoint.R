@@ -4,7 +4,8 @@
 #   settings  the arguments that decide the result
 #   data      checksums of the data
 #   seed      R's random state when the first call began
-#   runs      for the "fit" and the "second fit": the run's `fields`, the trainer's `state`, the `kept` state, and the `seed`
+#   runs      for the "fit" and the "second fit": the run's `fields`, the trainer's `state`, the `kept` state,
+#             and the `seed`
 #
 # All else is worked out again from the data, in the same way.
 

@@ -2,7 +2,8 @@
 #
 # R torch runs each pass on one of five worker threads, while the main thread serves its calls into R.
 # When an allocation fails there, R torch asks for a collection and waits for it. It gets one only if
-# $backward() started the pass: under autograd_grad() it would wait for ever.
+# $backward() started the pass: under autograd_grad() it would wait for ever. If the request then fails again
+# quickly, the main thread takes the error as its collection's and drops it, and the pass seems to succeed.
 
 torch_workers <- 5
 
@@ -11,19 +12,29 @@ guards_allocators <- function(devices = known_devices()) {
   the$build$cpu_allocator && all(vapply(devices, `[[`, TRUE, "exact"))
 }
 
-# torch::autograd_grad(), without its ways to hang.
-safe_autograd_grad <- function(...) {
+# torch::autograd_grad(), without its ways to hang or to fail in silence.
+safe_autograd_grad <- function(outputs, inputs, ..., call = caller_env()) {
   depth <- backward_depth()
   if (depth >= torch_workers) {
     abort_input(
       "Checkpoints must be nested less deeply: R torch runs at most {torch_workers} backward passes at once."
     )
   }
-  if (depth > 0 || guards_allocators()) {
-    torch::autograd_grad(...)
+  gradients <- if (depth > 0 || guards_allocators()) {
+    torch::autograd_grad(outputs, inputs, ...)
   } else {
-    inside_backward(torch::autograd_grad(...))
+    inside_backward(torch::autograd_grad(outputs, inputs, ...))
   }
+  if (length(gradients) == 0) {
+    # Only the text gets out of an enclosing pass, so it is one that read_message() knows.
+    abort_torchmem(
+      "memory",
+      "torchmem: {toupper(split_tensors(inputs)$tensors[[1]]$device$type)} out of memory in a backward pass.",
+      call = call,
+      .envir = environment()
+    )
+  }
+  gradients
 }
 
 # Evaluates `code` while R torch believes that $backward() is running.

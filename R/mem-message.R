@@ -71,7 +71,7 @@ message_kinds <- local({
     kind("cu(blas|dnn|fft)_(status_)?alloc_failed", "cuda"),
     kind("unabletofindavalidcudnnalgorithm|(find|get)wasunabletofindanengine", "cuda", "workspace"),
     kind("hipoutofmemory|hiperror:outofmemory|hiperroroutofmemory", "rocm"),
-    kind("mpsbackendoutofmemory", "mps"),
+    kind("mps(backend)?outofmemory", "mps"),
     kind("invalidbuffersize:[0-9]", "mps", "oversized_request"),
     kind("torchmem:cpuoutofmemory|defaultcpuallocator:(cantallocate|notenough)memory", "cpu"),
     kind("std::bad_alloc|std::bad_array_new_length|unabletommap.{0,300}?\\(12\\)", "cpu"),

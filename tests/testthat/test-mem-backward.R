@@ -58,6 +58,25 @@ test_that("a failed allocation in backward is an error, and not a hang", {
   expect_equal(unlist(outcomes), rep("torchmem_error_memory", 2))
 })
 
+test_that("a pass whose error R torch has dropped counts as out of memory", {
+  skip_without_torch()
+  failures <- 1
+  original <- torch::autograd_grad
+  local_mocked_bindings(
+    autograd_grad = function(...) if ((failures <<- failures - 1) >= 0) list() else original(...),
+    .package = "torch"
+  )
+  model <- torch::nn_linear(1, 1, bias = FALSE)
+  x <- torch::torch_tensor(matrix(c(1, 2, 3, 6)))
+  loss <- mem_microbatch(x, function(x) model(x)$mean(), model$parameters)
+  expect_equal(attr(loss, "size"), 2)
+  expect_equal(model$weight$grad$item(), 3)
+
+  failures <- Inf
+  error <- expect_error(safe_autograd_grad(model(x)$sum(), model$weight), class = "torchmem_error_memory")
+  expect_true(is_out_of_memory(simpleError(conditionMessage(error))))
+})
+
 test_that("a pass that runs out of memory leaves none of its graph behind", {
   skip_unless_full()
   weight <- torch::torch_ones(mib, requires_grad = TRUE)
